@@ -1,0 +1,1 @@
+"""Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct."""

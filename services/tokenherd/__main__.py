@@ -1,0 +1,3 @@
+from tokenherd.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Routes changes to their owners, and brings each owner in step."""

@@ -1,0 +1,1 @@
+"""One pure module for each API that can ask for accounts, grants and tokens."""

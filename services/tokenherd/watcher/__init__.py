@@ -1,0 +1,1 @@
+"""Turns changes on the cluster into messages on the bus."""
