@@ -1,0 +1,85 @@
+"""Keeps one connection's credentials current."""
+
+import math
+import time
+
+import anyio
+from anyio.abc import TaskGroup
+
+from tokenherd.kube.access import Access, Credential, Issuer
+from tokenherd.model.errors import TokenherdError
+
+ISSUE_TIMEOUT_SECONDS = 60.0
+RENEW_EARLY_SECONDS = 10.0
+# An issuer that fails, or hands out what is about to expire, is not asked again for every request.
+REST_SECONDS = 1.0
+
+
+class StoredCredentials:
+    """Those that are in the kubeconfig, or in files that it names."""
+
+    waiting_for = ""
+
+    def __init__(self, access: Access) -> None:
+        self._authorization = access.authorization
+        self._key_pair = access.key_pair
+
+    async def current(self) -> Credential:
+        return Credential(
+            self._authorization.current() if self._authorization else "",
+            self._key_pair.current() if self._key_pair else b"",
+        )
+
+    def refused(self, credential: Credential) -> None:
+        for material in (self._authorization, self._key_pair):
+            if material:
+                material.reread()
+
+
+class IssuedCredentials:
+    """Those of a plug-in or an identity provider. One run serves all the requests that wait for it."""
+
+    def __init__(self, issuer: Issuer, tasks: TaskGroup) -> None:
+        self._issuer = issuer
+        self._tasks = tasks
+        self._outcome: Credential | str = ""  # Or why there is none.
+        self._good_until = -math.inf
+        self._running: anyio.Event | None = None
+        self._refused: Credential | None = None
+
+    @property
+    def waiting_for(self) -> str:
+        return self._issuer.description if self._running else ""
+
+    async def current(self) -> Credential:
+        if time.time() >= self._good_until:
+            if self._running is None:
+                # A task of its own, so that an issuer slower than one request's timeout still finishes.
+                self._running = anyio.Event()
+                self._tasks.start_soon(self._issue, self._running)
+            await self._running.wait()
+        if isinstance(self._outcome, str):
+            raise TokenherdError(self._outcome)
+        return self._outcome
+
+    def refused(self, credential: Credential) -> None:
+        # A late 401 for an earlier credential says nothing of this one.
+        if credential is self._outcome:
+            self._refused = credential
+            self._good_until = -math.inf
+
+    async def _issue(self, finished: anyio.Event) -> None:
+        refused, self._refused = self._refused, None
+        self._outcome = f"{self._issuer.description} was stopped after {ISSUE_TIMEOUT_SECONDS:g} s"
+        good_until = -math.inf
+        try:
+            with anyio.move_on_after(ISSUE_TIMEOUT_SECONDS):
+                self._outcome = credential = await self._issuer.issue(refused)
+                expires_at = math.inf if credential.expires_at is None else credential.expires_at
+                good_until = expires_at - RENEW_EARLY_SECONDS
+        except TokenherdError as error:
+            self._outcome = str(error)
+        finally:
+            self._good_until = max(good_until, time.time() + REST_SECONDS)
+            self._running = None
+            finished.set()

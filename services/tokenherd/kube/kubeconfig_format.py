@@ -1,0 +1,147 @@
+"""The kubeconfig file format. Nothing here touches the disk."""
+
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec import Struct, field
+
+from tokenherd.model.errors import TokenherdError
+
+# libyaml, like kubectl, also reads JSON that is indented with tabs.
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Opaque(Struct, frozen=True):
+    """A struct that may hold a credential, so its repr shows no field."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return []
+
+
+class Extension(Opaque, frozen=True):
+    name: str = ""
+    extension: Any = None
+
+
+class Cluster(Opaque, frozen=True, rename="kebab"):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    tls_server_name: str = ""
+    insecure_skip_tls_verify: bool = False
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[Extension, ...] = ()
+
+
+class Variable(Opaque, frozen=True):
+    name: str
+    value: str = ""
+
+
+class Exec(Opaque, frozen=True, rename="camel"):
+    command: str = ""
+    api_version: str = ""
+    args: tuple[str, ...] = ()
+    env: tuple[Variable, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = ""
+
+
+class AuthProvider(Opaque, frozen=True):
+    name: str = ""
+    config: dict[str, Any] = {}
+
+
+class User(Opaque, frozen=True, rename="kebab"):
+    token: str = ""
+    token_file: str = field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    username: str = ""
+    password: str = ""
+    exec: Exec | None = None
+    auth_provider: AuthProvider | None = None
+    as_user: str = field(default="", name="as")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, tuple[str, ...]] = {}
+
+
+class Context(Struct, frozen=True):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class NamedCluster(Struct, frozen=True):
+    name: str = ""
+    cluster: Cluster = Cluster()
+
+
+class NamedUser(Struct, frozen=True):
+    name: str = ""
+    user: User = field(default_factory=User)
+
+
+class NamedContext(Struct, frozen=True):
+    name: str = ""
+    context: Context = Context()
+
+
+class Kubeconfig(Struct, frozen=True, rename="kebab"):
+    kind: str = "Config"
+    current_context: str = ""
+    clusters: tuple[NamedCluster, ...] = ()
+    users: tuple[NamedUser, ...] = ()
+    contexts: tuple[NamedContext, ...] = ()
+
+
+def parse_kubeconfig(content: bytes, origin: str) -> Kubeconfig:
+    """`origin` names the content in errors."""
+    try:
+        config = msgspec.convert(_without_nulls(parse_yaml(content, origin) or {}), Kubeconfig)
+    except msgspec.ValidationError as error:
+        raise TokenherdError(f"{origin} is not a valid kubeconfig: {error}") from None
+    except RecursionError:
+        raise TokenherdError(f"{origin} is not a valid kubeconfig: it is nested too deeply") from None
+    if config.kind != "Config":
+        raise TokenherdError(f"{origin} is not a kubeconfig: its kind is not Config")
+    for plural in ("clusters", "users", "contexts"):
+        seen: set[str] = set()
+        for entry in getattr(config, plural):
+            if entry.name in seen:
+                raise TokenherdError(f"{origin} has two {plural} named {entry.name!r}")
+            seen.add(entry.name)
+    return config
+
+
+def parse_yaml(content: bytes, origin: str) -> Any:
+    """The first document, which is all that kubectl reads."""
+    try:
+        return next(yaml.load_all(content, _Loader), None)
+    except yaml.MarkedYAMLError as error:
+        # Only the position: the parser's own text can quote the line, and the line can hold a credential.
+        mark = error.problem_mark
+        problem = f"see line {mark.line + 1}, column {mark.column + 1}" if mark else "it does not parse"
+    except yaml.YAMLError:
+        problem = "it is not UTF-8 text, nor UTF-16 with a byte order mark"
+    except ValueError:
+        problem = "a value that looks like a date or number is not one; put it in quotes"
+    raise TokenherdError(f"{origin} is not valid YAML: {problem}")
+
+
+def _without_nulls(value: Any) -> Any:
+    """kubectl writes `null` for what is unset."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value
