@@ -1,0 +1,75 @@
+"""The sandbox's programs, installed from conda-forge into the user's cache."""
+
+import asyncio
+import hashlib
+import platform
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenherd.model.errors import TokenherdError
+from tokenherd.sandbox.folders import cache_folder
+from tokenherd.sandbox.installing import Progress, locked_cache, print_progress, require_extra
+from tokenherd.sandbox.nats_binary import ensure_nats_server
+
+CHANNEL = "conda-forge"
+PACKAGES = (
+    "etcd",
+    "kubernetes-client 1.34.*",
+    "kubernetes-server 1.34.*",
+)
+
+
+@dataclass(frozen=True)
+class Tools:
+    bin: Path
+    """Holds the programs of every package in `PACKAGES`."""
+    nats_server: Path
+
+    @property
+    def kubectl(self) -> Path:
+        return self.bin / "kubectl"
+
+
+def ensure_tools(progress: Progress = print_progress) -> Tools:
+    """Install what is missing. When nothing is, this touches no network and says nothing."""
+    return Tools(bin=_ensure_packages(progress) / "bin", nats_server=ensure_nats_server(progress))
+
+
+def _ensure_packages(progress: Progress) -> Path:
+    # Another list gets another folder, so checkouts of different ages can share the cache.
+    digest = hashlib.sha256(repr((PACKAGES, sys.platform, platform.machine())).encode()).hexdigest()
+    prefix = cache_folder() / f"tools-{digest[:12]}"
+    # Conda packages cannot be moved once installed, so a mark written last stands in for a rename.
+    complete = prefix / ".complete"
+    if complete.exists():
+        return prefix
+    require_extra("rattler")
+    with locked_cache(progress) as cache:
+        if not complete.exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            try:
+                asyncio.run(_install(prefix, cache / "downloads", progress))
+            except Exception as error:  # rattler's exceptions share no base class.
+                cause = " ".join(str(error).split())
+                raise TokenherdError(f"cannot install Kubernetes from {CHANNEL}: {cause}") from error
+            complete.touch()
+    return prefix
+
+
+async def _install(prefix: Path, downloads: Path, progress: Progress) -> None:
+    import rattler
+
+    progress(f"Looking up {', '.join(PACKAGES)} on {CHANNEL}")
+    records = await rattler.solve(
+        [CHANNEL],
+        PACKAGES,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    megabytes = sum(record.size or 0 for record in records) / 1e6
+    progress(f"Installing {len(records)} packages ({megabytes:.0f} MB) into {prefix}; this happens once")
+    await rattler.install(
+        records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
+    )
