@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+# Runs pip from the environment, or from the wheel that the last resort below unpacks.
+PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
+	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
+
+.PHONY: help demo test lint schemas sandbox lock tools
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+
+demo: $(INSTALLED) ## Watch a token heal itself, on a local control plane
+	@$(BIN)/tokenherd demo
+
+test: tools ## Run the tests on real servers; ARGS='-k name' picks some
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m tokenherd.cli.schemas --check schemas
+
+schemas: $(INSTALLED) ## Generate schemas/ from the model
+	$(BIN)/python -m tokenherd.cli.schemas schemas
+
+sandbox: $(INSTALLED) ## Run a local control plane and NATS until Ctrl-C
+	@$(BIN)/tokenherd sandbox
+
+lock: | $(BIN)/uv ## Bring requirements.lock in line with pyproject.toml; ARGS=--upgrade moves the pins
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--generate-hashes --custom-compile-command 'make lock' --quiet --output-file requirements.lock $(ARGS)
+
+# Before pytest starts, which would hide the progress and count the download against a test's time limit.
+tools: $(INSTALLED) ## Install the sandbox's programs
+	@$(BIN)/python -m tokenherd.sandbox
+
+$(BIN)/uv:
+	@$(MAKE) --no-print-directory --always-make $(INSTALLED)
+
+# Debian's Python has no ensurepip until root installs python3-venv, but anyone may unpack its pip wheel.
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'error: tokenherd needs Python 3.11 or later; name one as in make PYTHON=python3.12' >&2; exit 1; }
+	@echo 'Installing Python packages into $(VENV)'
+	@test -x $(BIN)/python || $(PYTHON) -m venv --without-pip $(VENV)
+	@{ $(PIP) --version || $(BIN)/python -m ensurepip || (cd $(VENV) && \
+		apt-get download python3-pip-whl && dpkg -x python3-pip-whl_*.deb debian-pip); } >/dev/null 2>&1 || \
+		{ echo 'error: $(PYTHON) has no ensurepip; on Debian or Ubuntu: apt install python3-venv' >&2; exit 1; }
+	@$(PIP) install --require-hashes --no-deps --compile --requirement requirements.lock
+	@$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	@$(PIP) check >/dev/null || { $(PIP) check; echo 'error: the lock is out of date: run make lock' >&2; exit 1; }
+	@$(BIN)/python -m compileall -q services
+	@touch $@
