@@ -41,6 +41,7 @@ tools: $(INSTALLED) ## Install the sandbox's programs
 $(BIN)/uv:
 	@$(MAKE) --no-print-directory --always-make $(INSTALLED)
 
+# Bytecode is compiled apart from pip, to use every core; a file that will not compile is no reason to stop.
 # Debian's Python has no ensurepip until root installs python3-venv, but anyone may unpack its pip wheel.
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -50,8 +51,9 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@{ $(PIP) --version || $(BIN)/python -m ensurepip || (cd $(VENV) && \
 		apt-get download python3-pip-whl && dpkg -x python3-pip-whl_*.deb debian-pip); } >/dev/null 2>&1 || \
 		{ echo 'error: $(PYTHON) has no ensurepip; on Debian or Ubuntu: apt install python3-venv' >&2; exit 1; }
-	@$(PIP) install --require-hashes --no-deps --compile --requirement requirements.lock
+	@$(PIP) install --require-hashes --no-deps --no-compile --requirement requirements.lock
 	@$(PIP) install --quiet --no-deps --no-build-isolation --editable .
 	@$(PIP) check >/dev/null || { $(PIP) check; echo 'error: the lock is out of date: run make lock' >&2; exit 1; }
-	@$(BIN)/python -m compileall -q services
+	@echo 'Compiling bytecode'
+	@$(BIN)/python -m compileall -qq -j 0 services $(VENV)/lib || true
 	@touch $@

@@ -21,7 +21,9 @@ def sandbox(
     from tokenherd.sandbox import Sandbox, ensure_tools
     from tokenherd.sandbox.folders import write_private
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, because a script's background jobs start with it ignored.
+    for request in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         tools = ensure_tools()
         typer.echo("Starting etcd, kube-apiserver, kube-controller-manager and nats-server", err=True)
