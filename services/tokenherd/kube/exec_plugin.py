@@ -9,16 +9,17 @@ import signal
 import sys
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from subprocess import DEVNULL
-from typing import Any
+from typing import IO, Any
 
 import anyio
 import msgspec
-from anyio.abc import ByteReceiveStream, Process
+from anyio.abc import Process
 
 from tokenherd.kube.access import Credential, parse_bearer
 from tokenherd.kube.kubeconfig_format import Exec, Opaque
-from tokenherd.kube.tls import parse_key_pair
+from tokenherd.kube.tls import fleeting_file, parse_key_pair
 from tokenherd.model.errors import TokenherdError
 
 API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
@@ -63,11 +64,32 @@ class ExecPlugin:
             raise TokenherdError(f"{self.description} {error}") from None
 
     async def _run(self) -> bytes:
+        output = bytearray()
+        # Not a pipe: an agent that the plug-in starts would hold one open long after the plug-in has ended.
+        with fleeting_file(b"") as path, Path(path).open("r+b") as complaints:  # noqa: ASYNC230
+            async with await self._start(complaints) as process:
+                assert process.stdout is not None
+                try:
+                    async for chunk in process.stdout:
+                        if len(output) < MAX_OUTPUT_BYTES:
+                            output += chunk
+                    status = await process.wait()
+                except BaseException:
+                    _kill(process)
+                    raise
+            if status == 0:
+                return bytes(output)
+            complaints.seek(0)
+            said = self._quotable(complaints.read(MAX_OUTPUT_BYTES))
+        raise TokenherdError(f"{self.description} exited with status {status}: {said}".removesuffix(": "))
+
+    async def _start(self, complaints: IO[bytes]) -> Process:
         try:
             # In a session of its own it has no terminal to ask at, and its children can be stopped with it.
-            process = await anyio.open_process(
+            return await anyio.open_process(
                 [self._config.command, *self._config.args],
                 stdin=DEVNULL,
+                stderr=complaints,
                 env=os.environ | self._env,
                 start_new_session=True,
             )
@@ -77,22 +99,8 @@ class ExecPlugin:
             raise TokenherdError(problem.strip()) from None
         except ValueError:
             raise TokenherdError(f"{self.description} has an invalid argument or variable") from None
-        output, complaints = bytearray(), bytearray()
-        async with process:
-            try:
-                async with anyio.create_task_group() as readers:
-                    readers.start_soon(_collect, process.stdout, output)
-                    readers.start_soon(_collect, process.stderr, complaints)
-                status = await process.wait()
-            except BaseException:
-                _kill(process)
-                raise
-        if status != 0:
-            problem = f"{self.description} exited with status {status}: {self._quotable(complaints)}"
-            raise TokenherdError(problem.removesuffix(": "))
-        return bytes(output)
 
-    def _quotable(self, complaints: bytearray) -> str:
+    def _quotable(self, complaints: bytes) -> str:
         """Its standard error often says how to log in again, but could also echo a secret."""
         text = complaints.decode(errors="replace")
         given = [*self._env.values(), *(argument.rpartition("=")[2] for argument in self._config.args)]
@@ -125,13 +133,6 @@ class ExecPlugin:
 
 def _is_like_a_secret(word: str) -> bool:
     return any(re.search(r"\d", run) for run in _LIKE_A_SECRET.findall(word))
-
-
-async def _collect(stream: ByteReceiveStream | None, into: bytearray) -> None:
-    assert stream is not None
-    async for chunk in stream:
-        if len(into) < MAX_OUTPUT_BYTES:
-            into += chunk
 
 
 def _kill(process: Process) -> None:

@@ -31,10 +31,15 @@ __all__ = ["Access", "load_access"]
 
 T = TypeVar("T")
 
+# PEM, JSON and a kubeconfig, then the same three in base64. The fifth is also how a JWT starts.
+_CONTENT_STARTS = ("-----BEGIN", "{", "apiVersion:", "LS0tLS1", "eyJ", "YXBpVmVyc2lvbj")
+
 
 def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
     """`kubeconfig` is one path or several, as in KUBECONFIG. None: in-cluster, then ~/.kube/config."""
     if kubeconfig:
+        if _is_content(kubeconfig):
+            raise TokenherdError("KUBECONFIG and --kubeconfig take a path, not the content of the file")
         names = [name for name in kubeconfig.split(os.pathsep) if name]
         if files := _read(names):
             return _from_files(files, context)
@@ -89,6 +94,8 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> A
 
     with _blaming(", ".join(map(str, files))):
         name = context_name or next(filter(None, (file.current_context for file in files.values())), None)
+        if not contexts:
+            raise TokenherdError("the kubeconfig is empty, or defines no context")
         if not name:
             raise TokenherdError(f"no current-context is set and none was asked for; {_choices(contexts)}")
         context, context_file = _named("context", name, contexts)
@@ -160,10 +167,14 @@ def _input(field: str, data: str, file: str, folder: Path) -> Path | bytes | Non
             return base64.b64decode("".join(data.split()), validate=True)
         except ValueError:
             raise TokenherdError(f"{field}-data is not base64") from None
-    if "-----BEGIN" in file or (len(file) > 255 and file.startswith("LS0tLS1")):
-        # A key pasted here would be quoted as the name of a missing file.
+    if _is_content(file):
         raise TokenherdError(f"{field} must name a file; put the content, as base64, in {field}-data")
     return folder / file if file else None
+
+
+def _is_content(path: str) -> bool:
+    """A credential pasted where its path belongs must not be quoted as the name of a missing file."""
+    return path.startswith(_CONTENT_STARTS) or "\n" in path.strip()
 
 
 def _with_stored_credentials(access: Access, user: User, folder: Path) -> Access:
@@ -175,7 +186,7 @@ def _with_stored_credentials(access: Access, user: User, folder: Path) -> Access
         access = replace(
             access, key_pair=Material("the client certificate", parse_key_pair, certificate, key)
         )
-    if user.token_file.startswith("eyJ"):
+    if _is_content(user.token_file):
         raise TokenherdError("tokenFile must name a file; put the token itself in token")
     if user.token_file or user.token:
         token = folder / user.token_file if user.token_file else user.token.encode()

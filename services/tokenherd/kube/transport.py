@@ -32,6 +32,8 @@ from tokenherd.model.errors import TokenherdError
 
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 MAX_LINE_BYTES = 64 * 2**20
+# A watch may last minutes, but a server that hangs while it is opened should be noticed sooner.
+OPEN_STREAM_SECONDS = 30.0
 
 _JSON = "application/json"
 _EXPECTED_STATUSES = (404, 409)  # "Not there" and "already there" are answers that callers plan on.
@@ -107,11 +109,11 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a watch. One that is still open after `timeout` raises Unreachable."""
         headers = {"Accept": _JSON}
-        deadline = anyio.current_time() + timeout
-        with self._span("GET", path, headers) as span, self._until(deadline, timeout):
-            response = await self._send("GET", self._url(path, params), headers, None, deadline)
+        started, patience = anyio.current_time(), min(timeout, OPEN_STREAM_SECONDS)
+        with self._span("GET", path, headers) as span, self._until(started + patience, patience):
+            response = await self._send("GET", self._url(path, params), headers, None, started + patience)
             span.set_attribute("http.response.status_code", response.status)
-        lines = self._lines(response, deadline, timeout)
+        lines = self._lines(response, started + timeout, timeout)
         try:
             yield lines
         finally:
