@@ -55,6 +55,7 @@ def _ensure_packages(progress: Progress) -> Path:
                 cause = " ".join(str(error).split())
                 raise TokenherdError(f"cannot install Kubernetes from {CHANNEL}: {cause}") from error
             complete.touch()
+            shutil.rmtree(cache / "downloads", ignore_errors=True)  # With what interrupted tries left there.
     return prefix
 
 
