@@ -1,0 +1,59 @@
+"""What the journal holds for one owner.
+
+Whoever can write to NATS can forge all of this. So it may delay work and shape events, and it never
+decides a grant, a token or a deletion.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tokenherd.model.events import Event
+from tokenherd.model.reasons import Problem
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.tokens import TokenRecord
+
+
+class Failure(Struct, frozen=True):
+    """A write that failed. It is not tried again before its time, unless it would be a different write."""
+
+    attempt: str
+    problem: Problem
+    since: float
+    retry_at: float
+
+
+class Memory(Struct, omit_defaults=True):
+    """What was true after the last pass."""
+
+    owner_uid: str = ""
+    generation: int = 0  # The last one that was applied in full.
+    cluster: str = LOCAL  # Where the owner's account lives.
+    objects: frozenset[Ref] = frozenset()
+    needs: frozenset[Ref] = frozenset()
+    account_uids: dict[str, str] = {}
+    tokens: dict[str, TokenRecord] = {}  # Delivered and alive, by id.
+    ended: frozenset[str] = frozenset()  # Ids of tokens whose end was already told.
+    failures: dict[str, Failure] = {}
+    problems: frozenset[str] = frozenset()
+
+
+class Intent(Struct, frozen=True, omit_defaults=True):
+    """A write that may be under way, and the events that are owed if it happened."""
+
+    plan: str
+    verb: Literal["create", "update", "delete"]
+    ref: Ref
+    events: tuple[Event, ...]
+    uid: str = ""  # Of the object before the write.
+    stamp: str = ""  # The plan that had written it last.
+    also: tuple[Ref, ...] = ()  # What the step makes on its way: an anchor.
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    v: int
+    phase: Literal["planned", "done"]
+    memory: Memory
+    claimed_until: float = 0
+    findings: tuple[Event, ...] = ()  # Owed whatever becomes of the intents.
+    intents: tuple[Intent, ...] = ()  # In a `done` entry: writes that got no answer, and may yet land.

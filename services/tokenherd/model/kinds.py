@@ -1,0 +1,61 @@
+"""The Kubernetes kinds that tokenherd reads or writes."""
+
+from msgspec import Struct
+
+from tokenherd.model.refs import Ref, is_dns_label
+
+RBAC_GROUP = "rbac.authorization.k8s.io"
+
+
+class Kind(Struct, frozen=True):
+    name: str
+    group: str
+    versions: tuple[str, ...]  # The first that the cluster serves is used.
+    plural: str
+    fields: tuple[str, ...] = ()  # What a planner reads, besides metadata.
+    namespaced: bool = True
+    custom: bool = False  # Served by a CRD, which may come and go.
+
+    def api_version(self, version: str | None = None) -> str:
+        return "/".join(filter(None, (self.group, version or self.versions[0])))
+
+    @property
+    def definition(self) -> str:
+        return f"{self.plural}.{self.group}"
+
+
+NAMESPACE = Kind("Namespace", "", ("v1",), "namespaces", namespaced=False)
+ACCOUNT = Kind("ServiceAccount", "", ("v1",), "serviceaccounts", ("imagePullSecrets",))
+SECRET = Kind("Secret", "", ("v1",), "secrets", ("type", "immutable"))
+ROLE = Kind("Role", RBAC_GROUP, ("v1",), "roles", ("rules",))
+ROLE_BINDING = Kind("RoleBinding", RBAC_GROUP, ("v1",), "rolebindings", ("roleRef", "subjects"))
+CLUSTER_ROLE_BINDING = Kind(
+    "ClusterRoleBinding",
+    RBAC_GROUP,
+    ("v1",),
+    "clusterrolebindings",
+    ("roleRef", "subjects"),
+    namespaced=False,
+)
+DEFINITION = Kind(
+    "CustomResourceDefinition", "apiextensions.k8s.io", ("v1",), "customresourcedefinitions", namespaced=False
+)
+MANAGED_TOKEN = Kind(
+    "ManagedToken", "tokenherd.io", ("v1alpha1",), "managedtokens", ("spec", "status"), custom=True
+)
+
+MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
+KINDS = {kind.name: kind for kind in (NAMESPACE, *MANAGED, DEFINITION, MANAGED_TOKEN)}
+
+
+def can_exist(ref: Ref) -> bool:
+    """False for an address that no object can have. Marks and messages can hold anything."""
+    kind = KINDS.get(ref.kind)
+    return (
+        kind is not None
+        and is_dns_label(ref.cluster)
+        and (is_dns_label(ref.namespace) if kind.namespaced else not ref.namespace)
+        and ref.name not in ("", ".", "..")
+        and "/" not in ref.name
+        and "%" not in ref.name
+    )

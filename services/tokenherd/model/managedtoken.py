@@ -1,0 +1,265 @@
+"""The ManagedToken API. Its CRD is generated from these types, and `kubectl explain` shows these words."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from tokenherd.model.times import DURATION_PATTERN
+
+
+def _checked(*rules: tuple[str, str]) -> Meta:
+    """CEL rules that the API server enforces, each with the message that it then gives."""
+    validations = [{"rule": rule, "message": message} for rule, message in rules]
+    return Meta(extra_json_schema={"x-kubernetes-validations": validations})
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+_DNS_PART = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_IS_DURATION = f"self.matches('{DURATION_PATTERN}')"
+_IS_OBJECT_NAME = (
+    f"self.matches('^{_DNS_PART}([.]{_DNS_PART})*$')",
+    "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+)
+
+ObjectName = Annotated[str, Meta(max_length=253), _checked(_IS_OBJECT_NAME)]
+NamespaceName = Annotated[
+    str,
+    Meta(max_length=63),
+    _checked(
+        (
+            f"self.matches('^{_DNS_PART}$')",
+            "must be lower-case letters, digits and '-', with a letter or digit at each end",
+        )
+    ),
+]
+RoleName = Annotated[
+    str,
+    Meta(min_length=1, max_length=253),
+    _checked(("self != '.' && self != '..' && !self.matches('[/%]')", "may not be . or .., or hold / or %")),
+]
+Word = Annotated[str, Meta(min_length=1, max_length=253)]
+Words = Annotated[tuple[Word, ...], Meta(min_length=1)]
+
+
+class AccountSpec(Struct, frozen=True, rename="camel"):
+    """The ServiceAccount that the token is for. One that someone else made is used as it is, and is never
+    changed or deleted."""
+
+    name: Annotated[ObjectName | None, _about("The account's name. Default: this object's name.")] = None
+    namespace: Annotated[
+        NamespaceName | None, _about("The account's namespace. Default: this object's namespace.")
+    ] = None
+    create: Annotated[
+        bool, _about("Whether to create a missing account. If false, wait for it. Default: true.")
+    ] = True
+    image_pull_secrets: Annotated[
+        tuple[ObjectName, ...],
+        Meta(max_length=64),
+        _about("Names of pull secrets to add, if tokenherd made the account. Those that others add stay."),
+    ] = ()
+
+
+class Rule(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """One RBAC rule. A Role cannot hold nonResourceURLs: bind a ClusterRole for those."""
+
+    api_groups: Annotated[
+        tuple[Annotated[str, Meta(max_length=253)], ...],
+        Meta(min_length=1),
+        _about('API groups, such as apps. The core group is "".'),
+    ]
+    resources: Annotated[Words, _about("Resources, such as deployments or pods/log.")]
+    verbs: Annotated[Words, _about("Verbs, such as get or patch.")]
+    resource_names: Annotated[tuple[Word, ...], _about("Limits the rule to objects of these names.")] = ()
+
+
+class Binding(Struct, frozen=True, rename="camel"):
+    """Binds the account to one Role or ClusterRole."""
+
+    role: Annotated[RoleName | None, _about("A Role in the binding's namespace.")] = None
+    cluster_role: Annotated[RoleName | None, _about("A ClusterRole.")] = None
+    namespace: Annotated[
+        NamespaceName | None, _about("Where the binding grants. Default: the account's namespace.")
+    ] = None
+    cluster_wide: Annotated[bool, _about("Grant the ClusterRole everywhere. Default: false.")] = False
+
+
+CheckedBinding = Annotated[
+    Binding,
+    _checked(
+        ("has(self.role) != has(self.clusterRole)", "set exactly one of role and clusterRole"),
+        (
+            "!(has(self.clusterWide) && self.clusterWide && has(self.role))",
+            "clusterWide needs a clusterRole, not a role",
+        ),
+        (
+            "!(has(self.clusterWide) && self.clusterWide && has(self.__namespace__))",
+            "clusterWide and namespace exclude each other",
+        ),
+    ),
+]
+
+
+class TokenSpec(Struct, frozen=True):
+    """How long tokens live, and who accepts them."""
+
+    lifetime: Annotated[
+        str,
+        Meta(max_length=32),
+        _about(
+            "How long a token lives, from 10m to 8760h. The API server may grant less. It is renewed when "
+            "70 to 80% of the granted life has passed. Default: 24h."
+        ),
+        _checked(
+            (
+                f"{_IS_DURATION} && duration(self) >= duration('10m') && duration(self) <= duration('8760h')",
+                "must be a duration from 10m to 8760h, such as 24h or 1h30m (there is no unit for days)",
+            )
+        ),
+    ] = "24h"
+    audiences: Annotated[
+        tuple[Word, ...],
+        Meta(max_length=32),
+        _about(
+            "Who the token is for. Default: the API server. It refuses a token that is made only for others."
+        ),
+    ] = ()
+    overlap: Annotated[
+        Annotated[
+            str,
+            Meta(max_length=32),
+            _checked(
+                (
+                    f"{_IS_DURATION} && duration(self) <= duration('8760h')",
+                    "must be a duration from 0s to 8760h, such as 10m",
+                )
+            ),
+        ]
+        | None,
+        _about("How long a replaced token keeps working, such as 10m. Default: until it expires."),
+    ] = None
+
+
+SecretName = Annotated[
+    str,
+    Meta(max_length=253),
+    _checked(
+        _IS_OBJECT_NAME,
+        ("!self.startsWith('tokenherd-anchor-')", "the prefix tokenherd-anchor- is reserved"),
+    ),
+]
+ServerUrl = Annotated[
+    str,
+    Meta(max_length=2048),
+    _checked(
+        (
+            "self.matches('^https://[^/?#@[:space:]]+(/[^?#[:space:]]*)?$') && isURL(self)",
+            "must be an https:// URL with no user, query or fragment",
+        )
+    ),
+]
+CaBundle = Annotated[
+    str,
+    Meta(max_length=262144),
+    _checked(
+        (
+            "self.contains('-----BEGIN CERTIFICATE-----') && self.contains('-----END CERTIFICATE-----')",
+            "must be PEM certificates, as text and not base64",
+        ),
+        ("!self.contains('PRIVATE KEY-----')", "must not hold a private key"),
+    ),
+]
+MountPath = Annotated[
+    str,
+    Meta(max_length=1024),
+    _checked(("self.matches('^/[^[:cntrl:]]*$')", "must be an absolute path")),
+]
+
+
+class SecretSpec(Struct, frozen=True, rename="camel"):
+    """The Secret, in this object's namespace, that holds the token and a kubeconfig."""
+
+    name: Annotated[
+        SecretName | None,
+        _about("The Secret's name. Default: <name>-token, shortened with a hash when too long."),
+    ] = None
+    format: Annotated[Literal["kubeconfig"], _about("The Secret's layout. Default: kubeconfig.")] = (
+        "kubeconfig"
+    )
+    server: Annotated[
+        ServerUrl | None,
+        _about("The API server's URL in the kubeconfig. Default: the one that tokenherd itself uses."),
+    ] = None
+    ca_bundle: Annotated[
+        CaBundle | None,
+        _about("PEM certificates to trust for that server. Default: those that tokenherd itself trusts."),
+    ] = None
+    mount_path: Annotated[
+        MountPath | None,
+        _about(
+            "Where a pod mounts the Secret. If set, the kubeconfig names the file <mountPath>/token instead "
+            "of holding the token, so running clients follow renewals."
+        ),
+    ] = None
+
+
+class Spec(Struct, frozen=True, rename="camel"):
+    """What is wanted. Every field is optional."""
+
+    service_account: AccountSpec = AccountSpec()
+    rules: Annotated[
+        tuple[Rule, ...],
+        Meta(max_length=256),
+        _about("Permissions in the account's namespace, given through a Role and a binding of its own."),
+    ] = ()
+    bindings: Annotated[
+        tuple[CheckedBinding, ...], Meta(max_length=12), _about("Existing roles to bind the account to.")
+    ] = ()
+    token: TokenSpec = TokenSpec()
+    secret: SecretSpec = SecretSpec()
+
+
+Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+
+
+class Condition(Struct, frozen=True, rename="camel"):
+    """One aspect of the object's state."""
+
+    type: Annotated[str, _about("Ready is true when the Secret has a live token and every grant is made.")]
+    status: Annotated[Literal["True", "False", "Unknown"], _about("Whether the condition holds.")]
+    reason: Annotated[str, _about("Why, in one word.")] = ""
+    message: Annotated[str, _about("Why, and what to do about it.")] = ""
+    last_transition_time: Annotated[Instant | None, _about("When the status last flipped.")] = None
+    observed_generation: Annotated[int | None, _about("The generation that this describes.")] = None
+
+
+class Status(Struct, frozen=True, rename="camel"):
+    """What tokenherd saw and did. It never holds a token."""
+
+    observed_generation: Annotated[int, _about("The generation last acted on; -1 until first seen.")] = -1
+    service_account: Annotated[str | None, _about("The account, as namespace/name.")] = None
+    service_account_uid: Annotated[str | None, _about("The account's UID.")] = field(
+        default=None, name="serviceAccountUID"
+    )
+    secret_name: Annotated[str | None, _about("The Secret that holds the token.")] = None
+    token_id: Annotated[str | None, _about("The current token's jti claim.")] = field(
+        default=None, name="tokenID"
+    )
+    expires_at: Annotated[Instant | None, _about("When the current token expires.")] = None
+    renew_at: Annotated[Instant | None, _about("When the current token will be replaced.")] = None
+    server: Annotated[str | None, _about("The API server's URL in the delivered kubeconfig.")] = None
+    conditions: Annotated[
+        tuple[Condition, ...],
+        _about("The condition Ready, and any that others add."),
+        Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
+    ] = ()
+
+
+class ManagedToken(Struct, frozen=True):
+    """A ServiceAccount, its permissions, and a Secret with a token for it. tokenherd renews the token, and
+    replaces it when it dies. Deleting this object kills its tokens and removes what tokenherd made."""
+
+    spec: Spec = Spec()
+    status: Status = Status()

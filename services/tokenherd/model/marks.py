@@ -1,0 +1,49 @@
+"""How tokenherd recognises what it made.
+
+Marks name the object that carries them, so a copy is not ours, while a restored backup is.
+"""
+
+from msgspec import Struct
+
+from tokenherd.model import stored
+from tokenherd.model.kinds import can_exist
+from tokenherd.model.names import fingerprint
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Snapshot
+
+PREFIX = "tokenherd.io/"
+MANAGED_BY = "app.kubernetes.io/managed-by"
+MANAGED_SELECTOR = f"{MANAGED_BY}=tokenherd"
+SEAL = PREFIX + "seal"  # A label that proves an object ours after its annotations were wiped.
+MARKS = PREFIX + "marks"
+PLAN = PREFIX + "plan"  # Which plan wrote the object last: this settles a crash.
+
+
+class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    v: int
+    installation: str
+    object: str
+    owners: tuple[str, ...]
+    pull_secrets: dict[str, tuple[str, ...]] = {}  # By owner: those that tokenherd added.
+
+
+class Installation(Struct, frozen=True):
+    name: str
+
+    def labels(self, ref: Ref) -> dict[str, str]:
+        return {MANAGED_BY: "tokenherd", SEAL: fingerprint(self.name, ref.key)}
+
+    def mark(self, ref: Ref, *owners: Ref) -> Marks:
+        return Marks(stored.FORMAT, self.name, ref.key, tuple(sorted(owner.key for owner in owners)))
+
+    def marks_on(self, seen: Snapshot) -> Marks | None:
+        marks = stored.load(seen.annotations.get(MARKS), Marks)
+        return marks if marks and (marks.installation, marks.object) == (self.name, seen.ref.key) else None
+
+    def owners_of(self, seen: Snapshot) -> frozenset[Ref]:
+        marks = self.marks_on(seen)
+        named = map(Ref.from_key, marks.owners if marks else ())
+        return frozenset(ref for ref in named if ref and ref.cluster == LOCAL and can_exist(ref))
+
+    def lost_its_marks(self, seen: Snapshot) -> bool:
+        return MARKS not in seen.annotations and seen.labels.get(SEAL) == self.labels(seen.ref)[SEAL]

@@ -1,0 +1,21 @@
+"""An audit event in one sentence, for logs and Kubernetes Events."""
+
+from tokenherd.model.events import Event
+
+
+def narrate(event: Event) -> str:
+    data = event.data
+    subject = data.object.ref
+    match event.what:
+        case "serviceaccount.replaced":
+            return f"{subject} was replaced: its UID was {data.previous_uid} and is {data.object.uid}."
+        case "token.issued":
+            return f"Issued token {data.token_id} for {subject}. It expires at {data.expires_at}."
+        case "token.invalidated":
+            which = f"Token {data.token_id}" if data.token_id else "Every token"
+            return f"{which} of {subject} no longer works."
+        case "token.revoked":
+            return f"Revoked token {data.token_id} of {subject}."
+        case "reconcile.recovered":
+            return "Everything is in place again."
+    return data.message or f"{event.what.partition('.')[2].capitalize()} {subject}."

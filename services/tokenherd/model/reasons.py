@@ -1,0 +1,54 @@
+"""The one list of reasons, for conditions, audit events and Kubernetes Events."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Reason(StrEnum):
+    # Why something was written, issued or revoked.
+    REQUESTED = "Requested"
+    SPEC_CHANGED = "SpecChanged"
+    DRIFTED = "Drifted"
+    OBJECT_DELETED = "ObjectDeleted"
+    OWNER_DELETED = "OwnerDeleted"
+    OWNER_REPLACED = "OwnerReplaced"
+    ACCOUNT_DELETED = "ServiceAccountDeleted"
+    ACCOUNT_REPLACED = "ServiceAccountReplaced"
+    ANCHOR_DELETED = "AnchorDeleted"
+    SECRET_MISSING = "SecretMissing"
+    SECRET_DAMAGED = "SecretDamaged"
+    RENEWAL_DUE = "RenewalDue"
+    KUBECONFIG_CHANGED = "KubeconfigChanged"
+    OVERLAP_ENDED = "OverlapEnded"
+    TOO_MANY_TOKENS = "TooManyTokens"
+    DELIVERY_ABANDONED = "DeliveryAbandoned"
+    RECOVERED = "Recovered"
+    # What stands in an owner's way.
+    CONFLICT = "Conflict"
+    ACCOUNT_NOT_FOUND = "ServiceAccountNotFound"
+    NAMESPACE_NOT_FOUND = "NamespaceNotFound"
+    FORBIDDEN = "Forbidden"
+    INVALID = "Invalid"
+    WRITE_FAILED = "WriteFailed"
+
+
+REPAIRS = frozenset(
+    {
+        Reason.DRIFTED,
+        Reason.OBJECT_DELETED,
+        Reason.ACCOUNT_DELETED,
+        Reason.ACCOUNT_REPLACED,
+        Reason.ANCHOR_DELETED,
+        Reason.SECRET_MISSING,
+        Reason.SECRET_DAMAGED,
+    }
+)
+
+
+class Problem(Struct, frozen=True):
+    """Something that keeps an owner from having what it asked for."""
+
+    reason: Reason
+    about: str  # With the reason, this tells a new problem from a retry of an old one.
+    message: str

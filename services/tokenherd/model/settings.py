@@ -1,0 +1,21 @@
+"""How an installation is set up."""
+
+from msgspec import Struct
+
+DEFAULT_NATS_URL = "nats://127.0.0.1:4222"
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    name: str = "default"
+    sources: tuple[str, ...] = ("managedtoken",)
+    kubeconfig: str | None = None
+    context: str | None = None
+    nats_url: str = DEFAULT_NATS_URL
+    log_level: str = "info"
+    listen: tuple[str, int] | None = None
+    claim: float = 15  # Seconds until a silent worker's owner is taken over.
+    restore_grace: float = 600  # Seconds that an orphan waits for its owner to be restored too.
+
+    def __repr__(self) -> str:
+        # The NATS URL can hold a password.
+        return f"Settings(name={self.name!r})"

@@ -1,0 +1,36 @@
+"""What tokenherd knows of one object at one version."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from tokenherd.model.refs import Ref
+
+Json = dict[str, Any]
+
+
+class Snapshot(Struct, frozen=True, omit_defaults=True):
+    """Safe to publish: of a Secret's data it holds only a digest of tokenherd's own keys."""
+
+    ref: Ref
+    uid: str
+    version: str
+    created: float = 0
+    generation: int = 0
+    terminating: bool = False
+    api_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    fields: Json = {}
+    digest: str = ""
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """The newest state of a watched object. With no snapshot it is a tombstone."""
+
+    v: int
+    ref: Ref
+    snapshot: Snapshot | None = None
+    oversized: bool = False  # The snapshot lacks its fields: read the object from the cluster.
+    owners: tuple[Ref, ...] = ()  # Who its marks name or lately named.
+    urgent: bool = False
