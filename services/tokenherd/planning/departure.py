@@ -1,0 +1,52 @@
+"""Whether an owner is really gone. A wrong yes kills tokens, so every doubt counts as no."""
+
+from tokenherd.model.kinds import DEFINITION, Kind
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.tokens import record_on
+from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
+
+
+def seems_gone(draft: Draft) -> bool:
+    owner = draft.inputs.owner
+    namespace = draft.world.get(owner.its_namespace) if owner.namespace else None
+    return draft.owner is None or bool(namespace and namespace.terminating)
+
+
+def may_clean_up(draft: Draft, kind: Kind) -> bool:
+    """For an owner that seems gone. If the answer is no, the draft says when to ask again."""
+    world, owner = draft.world, draft.inputs.owner
+    world.confirm(owner)
+    if draft.owner:
+        world.confirm(owner.its_namespace)
+    if world.incomplete:
+        return False  # The CRD is read after the owner, or its deletion could fall between the two.
+    if not draft.owned:
+        return True
+    world.confirm_all(ref for ref in draft.owned if draft.is_anchor(ref))
+    oldest = min(seen.created for seen in draft.owned.values())
+    restored_at = 0.0 if draft.owner or _was_seen(draft) else _youngest_confirmed(draft)
+    if kind.custom:
+        definition = world.confirm(Ref(LOCAL, DEFINITION.name, "", kind.definition))
+        if definition is None or definition.terminating:
+            draft.wake_at(draft.now + UNWATCHED_RECHECK)
+            return False
+        if definition.created > oldest and not draft.owner:
+            # The CRD was made again, and its objects may be about to follow.
+            restored_at = max(restored_at, definition.created)
+    if draft.now < restored_at + draft.inputs.restore_grace:
+        draft.wake_at(restored_at + draft.inputs.restore_grace)
+        return False
+    return True
+
+
+def _was_seen(draft: Draft) -> bool:
+    """A restore gives new UIDs. So an anchor that still has the UID which it records was not restored."""
+    records = ((record_on(seen), seen) for ref, seen in draft.owned.items() if draft.is_anchor(ref))
+    return bool(draft.before.owner_uid) or any(
+        record and record.anchor_uid == anchor.uid for record, anchor in records
+    )
+
+
+def _youngest_confirmed(draft: Draft) -> float:
+    draft.world.confirm_all(draft.owned)
+    return max(seen.created for seen in draft.owned.values())

@@ -1,0 +1,140 @@
+"""A plan in the making: the inputs that every phase shares, and what the phases have found."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tokenherd.model import stored
+from tokenherd.model.events import EventData, Object, Owner
+from tokenherd.model.journal import Memory
+from tokenherd.model.marks import MARKS, Marks
+from tokenherd.model.names import fingerprint
+from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.steps import Notice
+from tokenherd.planning.wanted import Recalled, Wanted
+from tokenherd.planning.world import World
+
+UNWATCHED_RECHECK = 60
+
+
+@dataclass(frozen=True)
+class Inputs:
+    owner: Ref
+    world: World
+    memory: Memory
+    now: float
+    began: float  # When the pass did. A write that fails during a pass waits for the next.
+    plan_id: str
+    restore_grace: float
+
+
+@dataclass
+class Draft:
+    inputs: Inputs
+    owner: Snapshot | None
+    gone: bool = False
+    wanted: Wanted = field(default_factory=Wanted)
+    recalled: Recalled = field(default_factory=Recalled)
+    findings: list[Notice] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)  # Problems that leave the owner ready.
+    notes: list[str] = field(default_factory=list)
+    needs: set[Ref] = field(default_factory=set)
+    due: float | None = None
+
+    def __post_init__(self) -> None:
+        self.world = self.inputs.world
+        self.now = self.inputs.now
+        self.before = self.inputs.memory
+        self.memory = copy.copy(self.before)
+
+    def wake_at(self, instant: float) -> None:
+        self.due = instant if self.due is None else min(self.due, instant)
+
+    def blocked(self, reason: Reason, by: Ref, message: str) -> None:
+        """Records an obstacle, and asks to be woken when the object behind it changes."""
+        self.world.confirm(by)
+        self.needs.add(by)
+        self.problems.append(Problem(reason, by.key, message))
+
+    def conflict(self, seen: Snapshot, way_out: str) -> None:
+        others = ", ".join(sorted(map(str, self.world.installation.owners_of(seen))))
+        whose = f"belongs to {others}" if others else "was not made by this tokenherd, which leaves it alone"
+        self.blocked(Reason.CONFLICT, seen.ref, f"{seen.ref} {whose}. {way_out}")
+        self.wake_at(self.now + UNWATCHED_RECHECK)
+
+    def can_create(self, ref: Ref) -> bool:
+        if ref in self.before.objects:
+            self.world.confirm(ref)  # The view may only be behind our own write.
+        if not ref.namespace:
+            return True
+        namespace = self.world.get(ref.its_namespace)
+        if namespace and not namespace.terminating:
+            return True
+        state = "is being deleted" if namespace else "does not exist"
+        message = f"Namespace {ref.namespace} {state}. Create it, or name another."
+        self.blocked(Reason.NAMESPACE_NOT_FOUND, ref.its_namespace, message)
+        return False
+
+    @cached_property
+    def anchor_prefix(self) -> str:
+        return f"tokenherd-anchor-{fingerprint(self.world.installation.name, self.inputs.owner.key)}-"
+
+    def is_anchor(self, ref: Ref) -> bool:
+        return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)
+
+    def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
+        installation = self.world.installation
+        if installation.lost_its_marks(seen):
+            return asked_for or self.is_anchor(seen.ref)
+        marks = installation.marks_on(seen)
+        return marks is not None and self.inputs.owner.key in marks.owners
+
+    @cached_property
+    def owned(self) -> dict[Ref, Snapshot]:
+        candidates = (self.world.get(ref) for ref in sorted(self.world.marked))
+        return {seen.ref: seen for seen in candidates if seen and self.owns(seen)}
+
+    def metadata(self, ref: Ref, marks: Marks | None = None) -> Json:
+        installation = self.world.installation
+        marks = marks or installation.mark(ref, self.inputs.owner)
+        return {"labels": installation.labels(ref), "annotations": {MARKS: stored.dump(marks)}}
+
+    def notice(
+        self, what: str, ref: Ref, uid: str, reason: Reason, identity: str | None = None, **details: Any
+    ) -> Notice:
+        who = self.inputs.owner
+        owner = Owner(who.kind, who.namespace, who.name, self.memory.owner_uid)
+        return Notice(what, EventData(owner, Object.at(ref, uid), reason, **details), identity)
+
+    def write_notice(self, ref: Ref, seen: Snapshot | None, reason: Reason, **details: Any) -> Notice:
+        what = f"{ref.kind.lower()}.{'updated' if seen else 'created'}"
+        return self.notice(what, ref, seen.uid if seen else "", reason, **details)
+
+    def why_write(self, ref: Ref, seen: Snapshot | None) -> Reason:
+        if ref not in self.before.objects:
+            return Reason.REQUESTED
+        if seen is None and ref not in self.world.written:
+            return Reason.ACCOUNT_DELETED if ref.kind == "ServiceAccount" else Reason.OBJECT_DELETED
+        same_spec = self.owner and (self.owner.uid, self.owner.generation) == (
+            self.before.owner_uid,
+            self.before.generation,
+        )
+        return Reason.DRIFTED if same_spec else Reason.SPEC_CHANGED
+
+    @property
+    def why_remove(self) -> Reason:
+        return Reason.OWNER_DELETED if self.gone else Reason.SPEC_CHANGED
+
+
+def lacks(seen: Snapshot, metadata: Json) -> bool:
+    """Whether some of our labels or annotations are missing or altered. Others' do not matter."""
+    pairs: Iterable[tuple[dict[str, str], Json]] = (
+        (seen.labels, metadata["labels"]),
+        (seen.annotations, metadata["annotations"]),
+    )
+    return any(have.get(key) != value for have, want in pairs for key, value in want.items())

@@ -1,0 +1,60 @@
+"""The writes that a plan can ask for."""
+
+from msgspec import Struct
+
+from tokenherd.model.events import EventData
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.wanted import Token
+
+
+class Notice(Struct, frozen=True):
+    """An audit event that has no time or trace yet."""
+
+    what: str
+    data: EventData
+    identity: str | None = None  # Notices that share one get the same event id, whichever plan found them.
+
+
+class _Step(Struct, frozen=True, kw_only=True):
+    ref: Ref
+    seen: Snapshot | None  # The write holds only if the object is still like this.
+    notices: tuple[Notice, ...] = ()  # Told once the write is made.
+
+
+class Write(_Step, frozen=True, kw_only=True):
+    """Creates the object if none was seen, and else merges the body into it."""
+
+    body: Json
+
+
+class Delete(_Step, frozen=True, kw_only=True):
+    seen: Snapshot
+
+
+class Issue(_Step, frozen=True, kw_only=True):
+    """Makes an anchor, mints a token bound to it, and delivers that in the Secret at `ref`."""
+
+    token: Token
+    metadata: Json
+    anchor: Ref
+    anchor_metadata: Json
+    account_uid: str
+    owner_uid: str
+    previous: str | None
+    repairs: int
+
+
+class Rewrite(_Step, frozen=True, kw_only=True):
+    """Lays the Secret out anew around the token that it has."""
+
+    seen: Snapshot
+    token: Token
+
+
+class Report(_Step, frozen=True, kw_only=True):
+    seen: Snapshot
+    status: Json
+
+
+Step = Write | Delete | Issue | Rewrite | Report

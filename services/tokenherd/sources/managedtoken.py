@@ -1,0 +1,141 @@
+"""ManagedToken, tokenherd's own API."""
+
+import msgspec
+
+from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.events import Grant
+from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.managedtoken import AccountSpec, Binding, SecretSpec, Spec
+from tokenherd.model.names import fit
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.times import parse_duration, rfc3339
+from tokenherd.planning.conditions import as_message, conditions_of, with_condition
+from tokenherd.planning.rbac import account_subject, binding, role_with_binding
+from tokenherd.planning.renewal import renew_at
+from tokenherd.planning.wanted import Account, InvalidOwner, Layout, Outcome, Rbac, Recalled, Token, Wanted
+from tokenherd.planning.world import World
+
+NAME = "managedtoken"
+KIND = MANAGED_TOKEN
+
+
+def wanted(owner: Snapshot, world: World) -> Wanted:
+    try:
+        spec = msgspec.convert(owner.fields.get("spec") or {}, Spec)
+        lifetime = int(parse_duration(spec.token.lifetime))
+        overlap = None if spec.token.overlap is None else parse_duration(spec.token.overlap)
+    except ValueError as error:
+        raise InvalidOwner(f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?") from error
+    account = _account(owner.ref, spec.service_account)
+    rbac, grants = _rbac(_rbac_stem(world.installation.name, owner.ref), account, spec)
+    token = Token(
+        Ref(LOCAL, "Secret", owner.ref.namespace, spec.secret.name or fit(owner.ref.name, "-token")),
+        Layout(account, _endpoint(world.endpoints[account.cluster], spec.secret), spec.secret.mount_path),
+        lifetime,
+        tuple(sorted(set(spec.token.audiences))),
+        overlap,
+        grants,
+    )
+    settings = spec.service_account
+    return Wanted(
+        account.cluster, (Account(account, settings.create, settings.image_pull_secrets),), rbac, token
+    )
+
+
+def accounts(owner: Snapshot) -> frozenset[Ref]:
+    # Read leniently: an owner with a bad spec still wants its account.
+    named = (owner.fields.get("spec") or {}).get("serviceAccount") or {}
+    return frozenset({_account(owner.ref, AccountSpec(named.get("name"), named.get("namespace")))})
+
+
+def recalled(owner: Snapshot) -> Recalled:
+    status = owner.fields.get("status") or {}
+    uid = status.get("serviceAccountUID")
+    uids = {ref: uid for ref in accounts(owner) if uid and ref.short == status.get("serviceAccount")}
+    return Recalled(uids, status.get("tokenID"))
+
+
+def status(owner: Snapshot, outcome: Outcome) -> Json | None:
+    conditions = with_condition(conditions_of(owner), _ready(owner, outcome), outcome.now)
+    fields: Json = {"observedGeneration": owner.generation, "conditions": conditions}
+    if outcome.wanted:
+        fields |= _token_fields(outcome.wanted.token, outcome)
+    before = owner.fields.get("status") or {}
+    return fields if any(before.get(name) != value for name, value in fields.items()) else None
+
+
+def _account(owner: Ref, spec: AccountSpec) -> Ref:
+    return Ref(LOCAL, "ServiceAccount", spec.namespace or owner.namespace, spec.name or owner.name)
+
+
+def _rbac_stem(installation: str, owner: Ref) -> str:
+    """No part holds a colon, so no two owners and no two installations share a name."""
+    prefix = "tokenherd" if installation == "default" else f"tokenherd-{installation}"
+    return f"{prefix}:{owner.namespace}:{owner.name}"
+
+
+def _rbac(stem: str, account: Ref, spec: Spec) -> tuple[tuple[Rbac, ...], dict[Ref, Grant]]:
+    subjects = [account_subject(account)]
+    objects: dict[Ref, Rbac] = {}
+    grants: dict[Ref, Grant] = {}
+    if spec.rules:
+        rules = msgspec.json.decode(msgspec.json.encode(spec.rules))
+        role, bound = role_with_binding(
+            Ref(account.cluster, "Role", account.namespace, fit(stem)), rules, subjects
+        )
+        objects |= {role.ref: role, bound.ref: bound}
+        grants[bound.ref] = Grant("Role", role.ref.name, account.namespace, rules)
+    for item in spec.bindings:
+        kind, role_name = _role_of(item)
+        namespace = "" if item.cluster_wide else item.namespace or account.namespace
+        name = fit(f"{stem}:{kind.lower()}:{role_name}")
+        bound = binding(account.cluster, namespace, name, (kind, role_name), subjects)
+        objects[bound.ref] = bound
+        grants[bound.ref] = Grant(kind, role_name, namespace or None)
+    return tuple(objects.values()), grants
+
+
+def _role_of(item: Binding) -> tuple[str, str]:
+    if item.cluster_role and not item.role:
+        return "ClusterRole", item.cluster_role
+    if item.role and not (item.cluster_role or item.cluster_wide):
+        return "Role", item.role
+    raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")
+
+
+def _endpoint(own: Endpoint, spec: SecretSpec) -> Endpoint:
+    if spec.server and spec.server != own.server:
+        # Our server name, proxy and lack of verification belong to our way in, not to this one.
+        own = Endpoint(spec.server, own.ca_pem)
+    return msgspec.structs.replace(own, ca_pem=spec.ca_bundle, insecure=False) if spec.ca_bundle else own
+
+
+def _ready(owner: Snapshot, outcome: Outcome) -> Json:
+    if outcome.problems:
+        ready, reason = "False", outcome.problems[0].reason.value
+        sentences = [problem.message for problem in outcome.problems]
+    else:
+        assert outcome.wanted and outcome.wanted.token
+        ready, reason = "True", "Delivered"
+        sentences = [f"The token is in {outcome.wanted.token.secret}."]
+    return {
+        "type": "Ready",
+        "status": ready,
+        "reason": reason,
+        "message": as_message([*sentences, *outcome.notes]),
+        "observedGeneration": owner.generation,
+    }
+
+
+def _token_fields(token: Token | None, outcome: Outcome) -> Json:
+    record = outcome.token
+    return {
+        "serviceAccount": token and token.account.short,
+        "serviceAccountUID": token and outcome.account_uids.get(token.account),
+        "secretName": token and token.secret.name,
+        "server": token and token.layout.endpoint.server,
+        "tokenID": record and record.id,
+        "expiresAt": record and record.expires_at,
+        "renewAt": record and rfc3339(renew_at(record)),
+    }
