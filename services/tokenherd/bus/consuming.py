@@ -1,0 +1,157 @@
+"""Taking messages from a stream, never more than can be started at once."""
+
+import math
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import msgspec
+from nats.aio.msg import Msg
+
+from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, failures_as_bus_errors
+from tokenherd.bus.streams import SECOND
+
+PULL_SECONDS = 2
+GRACE_SECONDS = 2.5  # For handlers to finish in when the service stops.
+_SCAN_BATCH = 500
+
+
+class _Puller:
+    """nats-py's fetch holds messages while it fills a batch. This hands on each as it arrives."""
+
+    def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
+        self._bus = bus
+        self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self.inbox = bus.client.new_inbox()
+        self.arrive, self.arrived = anyio.create_memory_object_stream[Msg](math.inf)
+
+    async def on_message(self, message: Msg) -> None:
+        self.arrive.send_nowait(message)
+
+    async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[Msg]:
+        request = {"batch": count, **({"expires": PULL_SECONDS * SECOND} if wait else {"no_wait": True})}
+        with failures_as_bus_errors():
+            await self._bus.client.publish(self._next, msgspec.json.encode(request), reply=self.inbox)
+        for _ in range(count):
+            message = await self._receive()
+            if message.reply:
+                yield message
+                continue
+            status = message.headers or {}
+            if status.get("Status") in ("404", "408"):
+                return
+            raise BusError(f"a consumer ended: {status.get('Status')} {status.get('Description', '')}")
+
+    async def _receive(self) -> Msg:
+        with suppress(anyio.WouldBlock):
+            return self.arrived.receive_nowait()
+        with anyio.move_on_after(PULL_SECONDS + REQUEST_SECONDS):
+            return await self.arrived.receive()
+        raise BusError("a consumer stopped answering")
+
+
+@asynccontextmanager
+async def _pulling(bus: Bus, stream: str, consumer: str) -> AsyncIterator[_Puller]:
+    puller = _Puller(bus, stream, consumer)
+    with puller.arrive, puller.arrived:
+        with failures_as_bus_errors():
+            subscription = await bus.client.subscribe(puller.inbox, cb=puller.on_message)
+        try:
+            yield puller
+        finally:
+            # What arrived too late goes straight back, rather than wait out its ack timer.
+            with anyio.move_on_after(0.5, shield=True), suppress(BusError, anyio.WouldBlock):
+                with failures_as_bus_errors():
+                    await subscription.drain()  # type: ignore[no-untyped-call]
+                while True:
+                    if (message := puller.arrived.receive_nowait()).reply:
+                        await again_in(message, 0)
+
+
+async def serve(
+    bus: Bus,
+    stream: str,
+    consumer: str,
+    subjects: str,
+    handle: Callable[[Msg], Awaitable[None]],
+    *,
+    slots: int,
+    ack_wait: float,
+) -> None:
+    """Shares a durable consumer with the other replicas. The handler must answer each message."""
+    config = {
+        "durable_name": consumer,
+        "filter_subject": subjects,
+        "ack_policy": "explicit",
+        "ack_wait": int(ack_wait * SECOND),
+        "max_ack_pending": -1,  # A delayed nak is a timer, and counts as pending.
+        "max_deliver": -1,
+    }
+    await _create_consumer(bus, f"DURABLE.CREATE.{stream}.{consumer}", stream, config)
+    free = anyio.Semaphore(slots, fast_acquire=True)
+    running: set[anyio.CancelScope] = set()
+
+    async def run(message: Msg, scope: anyio.CancelScope) -> None:
+        try:
+            with scope:
+                await handle(message)
+        finally:
+            running.discard(scope)
+            free.release()
+
+    async with anyio.create_task_group() as handlers, _pulling(bus, stream, consumer) as puller:
+        try:
+            while True:
+                await free.acquire()
+                free.release()
+                async for message in puller.pull(free.value):
+                    free.acquire_nowait()
+                    running.add(scope := anyio.CancelScope(shield=True))
+                    handlers.start_soon(run, message, scope)
+        finally:
+            for scope in running:
+                scope.deadline = anyio.current_time() + GRACE_SECONDS
+
+
+async def scan(bus: Bus, stream: str, subjects: str, visit: Callable[[Msg], Awaitable[None]]) -> None:
+    """Visits every message that is on these subjects now."""
+    name = f"scan-{secrets.token_hex(8)}"
+    config = {
+        "name": name,
+        "filter_subject": subjects,
+        "ack_policy": "none",
+        "inactive_threshold": 30 * SECOND,
+        "mem_storage": True,
+        "num_replicas": 1,
+    }
+    await _create_consumer(bus, f"CREATE.{stream}.{name}", stream, config)
+    async with _pulling(bus, stream, name) as puller:
+        count = _SCAN_BATCH
+        while count == _SCAN_BATCH:
+            count = 0
+            async for message in puller.pull(_SCAN_BATCH, wait=False):
+                count += 1
+                await visit(message)
+    await bus.api(f"CONSUMER.DELETE.{stream}.{name}", None, Answer)
+
+
+async def finish(message: Msg) -> None:
+    with failures_as_bus_errors():
+        await message.ack()
+
+
+async def again_in(message: Msg, seconds: float) -> None:
+    """The server keeps this timer, so it outlives a restart of either side."""
+    with failures_as_bus_errors():
+        await message.nak(delay=max(seconds, 0))
+
+
+async def still_working(message: Msg) -> None:
+    with failures_as_bus_errors():
+        await message.in_progress()
+
+
+async def _create_consumer(bus: Bus, operation: str, stream: str, config: dict[str, Any]) -> None:
+    await bus.api(f"CONSUMER.{operation}", {"stream_name": stream, "config": config}, Answer)

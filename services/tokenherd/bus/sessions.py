@@ -1,0 +1,39 @@
+"""Keeping a service on the bus: waiting for NATS, and starting afresh whenever it was lost or emptied."""
+
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import anyio
+
+from tokenherd.bus.connection import Bus, BusError, connect, without_credentials
+from tokenherd.bus.streams import ensure_streams
+from tokenherd.model.errors import first_of
+from tokenherd.model.settings import Settings
+from tokenherd.telemetry.health import Health
+
+RETRY_SECONDS = 0.5
+STREAM_CHECK_SECONDS = 5
+
+
+async def in_sessions(
+    service: str, settings: Settings, health: Health, work: Callable[[Bus], Awaitable[object]]
+) -> NoReturn:
+    nats = health.dependency(service, f"NATS at {without_credentials(settings.nats_url)}")
+    while True:
+        try:
+            async with connect(settings.nats_url, f"tokenherd-{service}") as bus:
+                created = await ensure_streams(bus, settings.name)
+                nats.up()
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(bus.raise_when_lost)
+                    tasks.start_soon(_raise_when_emptied, bus, settings.name, created)
+                    await work(bus)
+        except* BusError as errors:
+            nats.down(first_of(errors))
+        await anyio.sleep(RETRY_SECONDS)
+
+
+async def _raise_when_emptied(bus: Bus, installation: str, created: dict[str, str]) -> NoReturn:
+    while await ensure_streams(bus, installation) == created:
+        await anyio.sleep(STREAM_CHECK_SECONDS)
+    raise BusError("a stream was lost, and is being rebuilt")

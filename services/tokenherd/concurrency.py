@@ -1,0 +1,30 @@
+"""Running a few calls at once."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+import anyio
+
+from tokenherd.model.errors import first_of
+
+T = TypeVar("T")
+
+
+async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[object]], at_once: int = 16) -> None:
+    """The first failure cancels the rest, and is raised as itself."""
+    queue = list(items)
+    pending = iter(queue)
+
+    async def work() -> None:
+        for item in pending:
+            await call(item)
+
+    if len(queue) < 2:
+        return await work()
+    try:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(min(at_once, len(queue))):
+                tasks.start_soon(work)
+    except ExceptionGroup as errors:
+        raise first_of(errors) from None
+    return None

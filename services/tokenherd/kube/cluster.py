@@ -1,0 +1,177 @@
+"""Reading, writing and watching the objects of one cluster."""
+
+import base64
+import random
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from tokenherd.kube import decoding
+from tokenherd.kube.errors import ApiError, KubeError, Unreachable
+from tokenherd.kube.transport import Transport
+from tokenherd.model.kinds import KINDS, SECRET, Kind
+from tokenherd.model.marks import MANAGED_SELECTOR
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Json, Snapshot
+
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+LIST_TIMEOUT = 60
+WATCH_SECONDS = (120, 240)  # Also how long a silently dropped watch can go unnoticed.
+
+_WRITER = {"fieldManager": "tokenherd"}
+_MERGE_PATCH = "application/merge-patch+json"
+
+
+class NotServed(KubeError):
+    """The path is not served, as when a CRD is absent. That says nothing about any object."""
+
+
+class WatchExpired(KubeError):
+    """The watch cannot go on from its version. List again."""
+
+
+class Cluster:
+    def __init__(self, name: str, transport: Transport) -> None:
+        self.name = name
+        self.transport = transport
+        self._versions: dict[str, str] = {}
+
+    async def ping(self) -> None:
+        await self.transport.request("GET", "/version", timeout=5)
+
+    async def get(self, ref: Ref) -> Snapshot | None:
+        raw = await self._get(ref)
+        return self._snapshot(raw, KINDS[ref.kind]) if raw else None
+
+    async def token_in(self, secret: Snapshot) -> str | None:
+        """None if the Secret is no longer at that version."""
+        raw = await self._get(secret.ref)
+        if raw is None or raw.metadata.resource_version != secret.version:
+            return None
+        return base64.b64decode((raw.data or {}).get("token") or "").decode()
+
+    async def create(self, ref: Ref, body: Json) -> Snapshot:
+        kind = KINDS[ref.kind]
+        metadata = body["metadata"] | {"name": ref.name}
+        manifest = {"apiVersion": kind.api_version(), "kind": kind.name, **body, "metadata": metadata}
+        answer = await self.post(self._collection(kind, ref.namespace), manifest)
+        return self._snapshot(decoded(decoding.decode_object, answer), kind)
+
+    async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot:
+        """Fails with 409 unless the object is still at the version that was seen."""
+        patch = body | {"metadata": body.get("metadata", {}) | {"resourceVersion": seen.version}}
+        answer = await self.transport.request(
+            "PATCH",
+            self.path(seen.ref) + subresource,
+            params=_WRITER,
+            body=msgspec.json.encode(patch),
+            content_type=_MERGE_PATCH,
+        )
+        return self._snapshot(decoded(decoding.decode_object, answer), KINDS[seen.ref.kind])
+
+    async def delete(self, seen: Snapshot) -> Snapshot | None:
+        """Only at the version that was seen. Returns the object if a finalizer holds it."""
+        options = {"preconditions": {"uid": seen.uid, "resourceVersion": seen.version}}
+        answer = await self.transport.request(
+            "DELETE", self.path(seen.ref), body=msgspec.json.encode(options)
+        )
+        raw = decoded(decoding.decode_object, answer)
+        return self._snapshot(raw, KINDS[seen.ref.kind]) if raw.metadata.deletion_timestamp else None
+
+    async def post(self, path: str, body: Json) -> bytes:
+        return await self.transport.request("POST", path, params=_WRITER, body=msgspec.json.encode(body))
+
+    async def pages(self, kind: Kind, namespace: str = "") -> AsyncIterator[tuple[list[Snapshot], str]]:
+        """Each page of a list, with the version from which to watch."""
+        params = {"limit": str(PAGE_SIZE), **_scope(kind)}
+        while True:
+            answer = await self._read(kind, namespace, "", params, LIST_TIMEOUT)
+            page = decoded(decoding.decode_list, answer)
+            yield [self._snapshot(raw, kind) for raw in page.items or ()], page.metadata.resource_version
+            if not page.metadata.next_page:
+                return
+            params["continue"] = page.metadata.next_page
+
+    @asynccontextmanager
+    async def watch(self, kind: Kind, version: str) -> AsyncIterator[AsyncIterator[tuple[str, Snapshot]]]:
+        """Events as a type and an object, until the server ends the watch."""
+        seconds = random.randint(*WATCH_SECONDS)
+        params = {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds), **_scope(kind)}
+
+        async def events(lines: AsyncIterator[bytes]) -> AsyncIterator[tuple[str, Snapshot]]:
+            async for line in lines:
+                event = decoded(decoding.decode_event, line)
+                if event.type == "ERROR":
+                    raise WatchExpired(ApiError.from_status(410, bytes(event.object)).message)
+                yield event.type, self._snapshot(decoded(decoding.decode_object, event.object), kind)
+
+        try:
+            async with self.transport.stream(
+                self._collection(kind), params=params | {"resourceVersion": version}, timeout=seconds + 15
+            ) as lines:
+                yield events(lines)
+        except ApiError as error:
+            if error.status in (404, 410):
+                raise WatchExpired(error.message) from error
+            raise
+
+    def path(self, ref: Ref) -> str:
+        return f"{self._collection(KINDS[ref.kind], ref.namespace)}/{quote(ref.name, safe='')}"
+
+    async def _get(self, ref: Ref) -> decoding.RawObject | None:
+        try:
+            answer = await self._read(KINDS[ref.kind], ref.namespace, f"/{quote(ref.name, safe='')}")
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+        return decoded(decoding.decode_object, answer)
+
+    async def _read(
+        self,
+        kind: Kind,
+        namespace: str,
+        suffix: str,
+        params: Mapping[str, str] | None = None,
+        timeout: float = 10,
+    ) -> bytes:
+        """Finds the version that is served. A 404 that comes out of here is about the object itself."""
+        for version in dict.fromkeys((self._version(kind), *kind.versions)):
+            path = self._collection(kind, namespace, version) + suffix
+            try:
+                answer = await self.transport.request("GET", path, params=params, timeout=timeout)
+            except ApiError as error:
+                if error.status != 404 or error.details_name:
+                    raise
+            else:
+                self._versions[kind.name] = version
+                return answer
+        raise NotServed(f"the API server does not serve {kind.definition.rstrip('.')}")
+
+    def _version(self, kind: Kind) -> str:
+        return self._versions.get(kind.name, kind.versions[0])
+
+    def _collection(self, kind: Kind, namespace: str = "", version: str | None = None) -> str:
+        root = "/apis" if kind.group else "/api"
+        within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        return f"{root}/{kind.api_version(version or self._version(kind))}{within}/{kind.plural}"
+
+    def _snapshot(self, raw: decoding.RawObject, kind: Kind) -> Snapshot:
+        return decoding.to_snapshot(raw, self.name, kind, self._version(kind))
+
+
+def decoded(decode: Callable[[bytes], T], answer: bytes | msgspec.Raw) -> T:
+    try:
+        return decode(answer)
+    except ValueError:
+        raise Unreachable("the API server, or a proxy before it, gave an answer that is no object") from None
+
+
+def _scope(kind: Kind) -> dict[str, str]:
+    """Other people's Secrets are never listed."""
+    return {"labelSelector": MANAGED_SELECTOR} if kind is SECRET else {}

@@ -1,0 +1,89 @@
+"""From the API server's JSON to snapshots. This is where a Secret's data is left behind."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tokenherd.model import stored
+from tokenherd.model.kinds import SECRET, Kind
+from tokenherd.model.marks import MARKS, PLAN
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.tokens import DELIVERY, TOKEN, Delivery, digest_of
+
+# Any other may hold a Secret's data, as kubectl's last-applied-configuration does.
+_KEPT_ANNOTATIONS = frozenset({MARKS, PLAN, TOKEN, DELIVERY})
+
+
+class Metadata(Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class RawObject(Struct):
+    """Every field that some kind's planner reads, as the API spells it. The decoder skips the rest."""
+
+    metadata: Metadata
+    data: dict[str, str | None] | None = None
+    type: Any = None
+    immutable: Any = None
+    imagePullSecrets: Any = None
+    rules: Any = None
+    roleRef: Any = None
+    subjects: Any = None
+    spec: msgspec.Raw = msgspec.Raw()
+    status: msgspec.Raw = msgspec.Raw()
+
+    def __repr__(self) -> str:
+        return f"RawObject({self.metadata.name!r})"
+
+
+class RawList(Struct):
+    metadata: Metadata
+    items: list[RawObject] | None = None
+
+
+class RawEvent(Struct):
+    type: str
+    object: msgspec.Raw
+
+
+decode_object = msgspec.json.Decoder(RawObject).decode
+decode_list = msgspec.json.Decoder(RawList).decode
+decode_event = msgspec.json.Decoder(RawEvent).decode
+
+
+def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snapshot:
+    meta = raw.metadata
+    annotations = {key: text for key, text in (meta.annotations or {}).items() if key in _KEPT_ANNOTATIONS}
+    delivery = stored.load(annotations.get(DELIVERY), Delivery) if kind is SECRET else None
+    fields = {name: _plain(getattr(raw, name)) for name in kind.fields}
+    return Snapshot(
+        ref=Ref(cluster, kind.name, meta.namespace, meta.name),
+        uid=meta.uid,
+        version=meta.resource_version,
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
+        generation=meta.generation,
+        terminating=meta.deletion_timestamp is not None,
+        api_version=kind.api_version(version) if kind.custom else "",
+        labels=meta.labels or {},
+        annotations=annotations,
+        fields={name: value for name, value in fields.items() if value is not None},
+        digest=digest_of(raw.data or {}, delivery.keys) if delivery else "",
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, msgspec.Raw):
+        return msgspec.json.decode(value) if len(value) else None
+    return value

@@ -1,0 +1,72 @@
+"""One owner's place in the journal. Winning the append of a plan is the claim on that owner."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from tokenherd.bus import records
+from tokenherd.bus.connection import Bus
+from tokenherd.bus.streams import JOURNAL
+from tokenherd.model import stored, subjects
+from tokenherd.model.events import Event
+from tokenherd.model.journal import Entry, Intent, Memory
+from tokenherd.model.refs import Ref
+
+_BLANK = Entry(stored.FORMAT, "done", Memory())
+
+
+class Busy(Exception):
+    """Another worker has the owner."""
+
+    def __init__(self, retry_in: float = 0.02) -> None:
+        self.retry_in = retry_in
+
+
+class Journal:
+    def __init__(self, bus: Bus, owner: Ref, claim_seconds: float, on_renewal: Callable[[], Awaitable[None]]):
+        self._bus, self._claim_seconds, self._on_renewal = bus, claim_seconds, on_renewal
+        self._subject = f"tokenherd.journal.owner.{subjects.of_ref(owner)}"
+        self._sequence = 0
+        self.entry = _BLANK
+        self.claimed = False
+
+    async def open(self) -> None:
+        last = await records.read(self._bus, JOURNAL, self._subject, Entry)
+        self._sequence, self.entry = last.sequence, last.record or _BLANK
+        left = self.entry.claimed_until - time.time()
+        # No worker wrote a claim that runs for much longer than one can.
+        if 0 < left < max(4 * self._claim_seconds, 60):
+            age = self._claim_seconds - left
+            raise Busy(min(max(age, 0.02), left, 1))
+
+    async def plan(self, memory: Memory, findings: tuple[Event, ...], intents: tuple[Intent, ...]) -> None:
+        until = time.time() + self._claim_seconds
+        await self._append(Entry(stored.FORMAT, "planned", memory, until, findings, intents))
+        self.claimed = True
+
+    async def hold(self) -> None:
+        """Before each write. The renewal fails if the claim has lapsed and been taken."""
+        if self.entry.claimed_until - time.time() < self._claim_seconds * 2 / 3:
+            await self._append(replace(self.entry, claimed_until=time.time() + self._claim_seconds))
+            await self._on_renewal()
+
+    async def give_up(self) -> None:
+        """Lets the claim lapse now. The next pass settles the plan, as after a crash."""
+        if self.claimed:
+            await self._append(replace(self.entry, claimed_until=0))
+
+    async def done(self, memory: Memory, doubts: tuple[Intent, ...]) -> None:
+        entry = Entry(stored.FORMAT, "done", memory, intents=doubts)
+        if entry != self.entry:
+            await self._append(entry)
+        self.claimed = False
+        if entry == _BLANK and self._sequence:
+            await records.forget(self._bus, JOURNAL, self._sequence)
+
+    async def _append(self, entry: Entry) -> None:
+        sequence = await records.swap(self._bus, self._subject, self._sequence, entry)
+        if sequence is None:
+            self.claimed = False
+            raise Busy
+        self._sequence, self.entry = sequence, entry

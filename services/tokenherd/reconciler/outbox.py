@@ -1,0 +1,48 @@
+"""Telling what a pass did: on the audit stream, in the log, and as Kubernetes Events."""
+
+import structlog
+from msgspec.structs import replace
+from opentelemetry.trace import SpanKind
+
+from tokenherd.bus.audit import publish_event
+from tokenherd.bus.connection import Bus
+from tokenherd.kube import events as kube_events
+from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.model.events import Event
+from tokenherd.model.narration import narrate
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.runtime import Runtime
+from tokenherd.telemetry import metrics
+from tokenherd.telemetry.traces import context_from, current_traceparent
+
+MOST_KUBERNETES_EVENTS = 10  # For one pass. The audit stream has them all.
+
+log = structlog.get_logger(service="reconciler")
+
+
+class Outbox:
+    def __init__(self, runtime: Runtime, bus: Bus) -> None:
+        self._runtime, self._bus = runtime, bus
+        self._to_show: list[Event] = []
+
+    async def tell(self, event: Event, cluster: str) -> None:
+        # After a crash, the event's trace is still that of the pass that planned it.
+        parent = context_from({"traceparent": event.traceparent})
+        with self._runtime.tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
+            await publish_event(self._bus, replace(event, traceparent=current_traceparent()), cluster)
+            say = log.warning if event.what in kube_events.WARNINGS else log.info
+            say(event.what, reason=str(event.data.reason), message=narrate(event))
+        metrics.AUDIT_EVENTS.labels(event.what).inc()
+        if kube_events.is_worth_showing(event):
+            self._to_show.append(event)
+
+    async def show_on(self, owner: Snapshot) -> None:
+        """Best effort, and after the writes, so that a repair never waits for it."""
+        for event in self._to_show[:MOST_KUBERNETES_EVENTS]:
+            try:
+                await kube_events.show(self._runtime.home, owner, event)
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status == 409:
+                    continue
+                log.warning("cannot write a Kubernetes Event", why=str(error))
+                return

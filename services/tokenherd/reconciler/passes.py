@@ -1,0 +1,166 @@
+"""One pass over one owner: settle what a crash left, then plan and apply until nothing is left to do."""
+
+import copy
+import random
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+import anyio
+from msgspec.structs import replace
+
+from tokenherd.bus import view
+from tokenherd.bus.connection import Bus, BusError
+from tokenherd.bus.needs import set_need
+from tokenherd.kube.errors import KubeError
+from tokenherd.model.events import Event
+from tokenherd.model.journal import Intent, Memory
+from tokenherd.model.kinds import can_exist
+from tokenherd.model.reasons import Problem
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.times import rfc3339
+from tokenherd.planning import retries, settling
+from tokenherd.planning.draft import Inputs
+from tokenherd.planning.plan import Plan, plan
+from tokenherd.planning.steps import Step
+from tokenherd.planning.world import World
+from tokenherd.reconciler import refusals
+from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.journal import Busy, Journal
+from tokenherd.reconciler.outbox import Outbox
+from tokenherd.reconciler.reading import Reader
+from tokenherd.reconciler.writing import Writer
+from tokenherd.runtime import Runtime
+from tokenherd.telemetry.traces import current_traceparent
+
+# Past these, something else is fighting over the object.
+MOST_LOST_RACES = 12
+MOST_REPEATS = 3
+
+
+class Pass:
+    def __init__(self, runtime: Runtime, bus: Bus, census: Census, journal: Journal, owner: Ref) -> None:
+        self._runtime, self._bus, self._journal, self._owner = runtime, bus, journal, owner
+        home = runtime.home
+        self._world = World(runtime.installation, {home.name: home.transport.endpoint()})
+        self._reader = Reader(runtime, bus, census, self._world)
+        self._outbox = Outbox(runtime, bus)
+        self._began = time.time()
+        self._memory = Memory()
+        self._doubts: list[Intent] = []
+        self._lost_races: Counter[str] = Counter()
+        self._repeats: Counter[str] = Counter()
+
+    async def run(self) -> float | None:
+        """Returns when the owner is next due, if ever."""
+        await self._journal.open()
+        self._memory = copy.copy(self._journal.entry.memory)
+        needed = self._memory.needs
+        try:
+            await self._settle()
+            await self._look_around()
+            while (current := await self._plan())[0].steps or current[0].findings:
+                await self._carry_out(*current)
+        except (BusError, Busy):
+            raise
+        except Exception:
+            with suppress(Busy):
+                await self._journal.give_up()
+            raise
+        final = current[0]
+        missed_a_change = await self._record_needs(needed, final.memory.needs)
+        await self._journal.done(final.memory, tuple(self._doubts))
+        if final.owner:
+            await self._outbox.show_on(final.owner)
+        return time.time() if missed_a_change else final.due
+
+    async def _settle(self) -> None:
+        entry = self._journal.entry
+        await self._tell(filter(settling.is_well_formed, entry.findings))
+        for intent in entry.intents:
+            if all(map(settling.is_well_formed, intent.events)):
+                await self._tell(await self._outcome_of(intent) or ())
+
+    async def _outcome_of(self, intent: Intent) -> list[Event] | None:
+        self._world.marked.update((intent.ref, *intent.also))
+        for ref in intent.also:
+            await self._reader.live(ref)
+        return settling.settle(intent, await self._reader.live(intent.ref))
+
+    async def _look_around(self) -> None:
+        world = self._world
+        world.marked |= self._memory.objects | await view.read_holdings(self._bus, self._owner)
+        # The planner would ask for these, but in several turns.
+        for ref in (self._owner, self._owner.its_namespace, *world.marked):
+            world.get(ref)
+
+    async def _plan(self) -> tuple[Plan, Inputs]:
+        world, source = self._world, self._runtime.sources[self._owner.kind]
+        grace, plan_id = self._runtime.settings.restore_grace, secrets.token_hex(8)
+        while True:
+            try:
+                await self._reader.complete()
+            except KubeError as error:
+                if world.obstacle or not refusals.is_forbidden(error):
+                    raise
+                world.obstruct(refusals.unreadable(error))
+            inputs = Inputs(self._owner, world, self._memory, time.time(), self._began, plan_id, grace)
+            planned = plan(source, inputs)
+            if not world.incomplete:
+                return planned, inputs
+
+    async def _carry_out(self, planned: Plan, inputs: Inputs) -> None:
+        traceparent = current_traceparent()
+        findings = tuple(settling.event_for(notice, inputs, traceparent) for notice in planned.findings)
+        intents = [settling.intent_for(step, inputs, traceparent) for step in planned.steps]
+        owing = tuple(intent for intent in intents if intent.events)
+        if findings or owing or not self._journal.claimed:
+            await self._journal.plan(planned.memory, findings, (*self._doubts, *owing))
+        self._memory = copy.copy(planned.memory)
+        await self._tell(findings)
+        writer = Writer(self._runtime.home, self._world, inputs.plan_id, self._journal.hold)
+        for step, intent in zip(planned.steps, intents, strict=True):
+            await self._apply(writer, step, intent, planned.owner)
+
+    async def _apply(self, writer: Writer, step: Step, intent: Intent, owner: Snapshot | None) -> None:
+        key = retries.step_key(step)
+        if self._repeats[key] >= MOST_REPEATS or self._lost_races[key] >= MOST_LOST_RACES:
+            return self._fail(step, owner, refusals.contested(step))
+        try:
+            result = await writer.apply(step)
+        except KubeError as error:
+            if stale := refusals.proves_stale(error, step):
+                self._world.doubt(stale)
+                await anyio.sleep(random.uniform(0, 0.01 * self._lost_races[key]))
+                self._lost_races[key] += 1
+                return None
+            if refusals.may_have_landed(error):
+                if (events := await self._outcome_of(intent)) is not None:
+                    self._repeats[key] += 1
+                    return await self._tell(events)
+                self._doubts.append(intent)
+            return self._fail(step, owner, refusals.problem_from(error, step))
+        self._repeats[key] += 1
+        now = rfc3339(time.time(), "milliseconds")
+        return await self._tell(
+            replace(event, time=now) for event in settling.events_of_write(intent, result)
+        )
+
+    def _fail(self, step: Step, owner: Snapshot | None, problem: Problem) -> None:
+        retries.record_failure(self._memory, step, owner, problem, time.time())
+
+    async def _tell(self, events: Iterable[Event]) -> None:
+        for event in events:
+            await self._outbox.tell(event, self._memory.cluster)
+            settling.remember(self._memory, event)
+
+    async def _record_needs(self, before: frozenset[Ref], now: frozenset[Ref]) -> bool:
+        """Returns whether one is new. Its object may have changed between our read and this record."""
+        for ref in filter(can_exist, before - now):
+            await set_need(self._bus, ref, self._owner, needed=False)
+        return any(
+            [await set_need(self._bus, ref, self._owner, needed=True) for ref in filter(can_exist, now)]
+        )

@@ -1,0 +1,60 @@
+"""What a failed request means."""
+
+from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.refs import Ref
+from tokenherd.planning.steps import Delete, Issue, Report, Step
+
+
+def proves_stale(error: KubeError, step: Step) -> set[Ref]:
+    """The objects that may not be as the plan took them to be. Empty if the failure is of another kind."""
+    if not isinstance(error, ApiError):
+        return set()
+    touched = {step.ref, step.anchor, step.token.account} if isinstance(step, Issue) else {step.ref}
+    if "NamespaceTerminating" in error.causes or (error.status, error.details_kind) == (404, "namespaces"):
+        return {ref.its_namespace for ref in touched if ref.namespace}
+    # A plain create's 404 is about something else, such as a binding's role.
+    vanished = error.status == 404 and (step.seen is not None or isinstance(step, Issue))
+    return touched if vanished or error.status == 409 else set()
+
+
+def may_have_landed(error: KubeError) -> bool:
+    return not isinstance(error, ApiError) or error.status >= 500 or error.status == 408
+
+
+def is_forbidden(error: KubeError) -> bool:
+    return isinstance(error, ApiError) and error.status == 403
+
+
+def problem_from(error: KubeError, step: Step) -> Problem:
+    status = error.status if isinstance(error, ApiError) else 0
+    if status in (401, 403):
+        reason, advice = Reason.FORBIDDEN, "Give tokenherd's account that right, or lift the limit."
+    elif status in (400, 413, 422):
+        reason, advice = Reason.INVALID, "Change the spec, or the policy that refuses it."
+    else:
+        reason, advice = Reason.WRITE_FAILED, "It is tried again."
+    cause = " ".join(str(error).split())
+    if isinstance(step, Issue):
+        cause = cause.replace(step.anchor.name, "<anchor>")  # Or each retry would change the status.
+    return Problem(reason, step.ref.key, f"Cannot {_deed(step)}: {cause}. {advice}")
+
+
+def unreadable(error: KubeError) -> Problem:
+    return Problem(Reason.FORBIDDEN, "read", f"Cannot read: {error}. Give tokenherd's account that right.")
+
+
+def contested(step: Step) -> Problem:
+    message = f"Cannot {_deed(step)}: another controller or a webhook keeps changing it. Stop that one."
+    return Problem(Reason.CONFLICT, step.ref.key, message)
+
+
+def _deed(step: Step) -> str:
+    match step:
+        case Issue():
+            return f"issue a token for {step.token.account} into {step.ref}"
+        case Report():
+            return f"write the status of {step.ref}"
+        case Delete():
+            return f"delete {step.ref}"
+    return f"{'update' if step.seen else 'create'} {step.ref}"

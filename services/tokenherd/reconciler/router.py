@@ -1,0 +1,25 @@
+"""From a change to the owners that must look at it."""
+
+from nats.aio.msg import Msg
+
+from tokenherd.bus import records
+from tokenherd.bus.connection import Bus
+from tokenherd.bus.consuming import finish
+from tokenherd.bus.needs import who_needs
+from tokenherd.bus.work import Lane, could_own, wake
+from tokenherd.concurrency import for_each
+from tokenherd.model.kinds import can_exist
+from tokenherd.model.snapshot import Change
+from tokenherd.runtime import Runtime
+from tokenherd.telemetry.traces import context_from
+
+
+async def route(runtime: Runtime, bus: Bus, message: Msg) -> None:
+    change = records.decode(message.data, Change)
+    if change and can_exist(change.ref):
+        owners = set(filter(could_own, (*change.owners, *await who_needs(bus, change.ref))))
+        if owners:
+            lane = Lane.URGENT if change.urgent else Lane.BULK
+            with runtime.tracer.start_as_current_span("route", context_from(message.headers)):
+                await for_each(owners, lambda owner: wake(bus, owner, lane))
+    await finish(message)

@@ -1,0 +1,97 @@
+"""Turning a message into a pass, and the pass's outcome into an ack or a timer."""
+
+import time
+from functools import partial
+
+import anyio
+import structlog
+from nats.aio.msg import Msg
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from tokenherd.bus.connection import Bus, BusError
+from tokenherd.bus.consuming import again_in, finish, still_working
+from tokenherd.bus.work import owner_in
+from tokenherd.kube.cluster import NotServed
+from tokenherd.kube.errors import KubeError, Unreachable
+from tokenherd.model.refs import Ref
+from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.journal import Busy, Journal
+from tokenherd.reconciler.passes import Pass
+from tokenherd.runtime import Runtime
+from tokenherd.telemetry import metrics
+from tokenherd.telemetry.health import Dependency
+from tokenherd.telemetry.traces import context_from
+
+SOURCE_RECHECK = 60
+LONGEST_RETRY = 10
+TRACE_LIFETIME = 60  # A message older than this is a timer, and starts a trace of its own.
+
+log = structlog.get_logger(service="reconciler")
+
+
+class Worker:
+    def __init__(self, runtime: Runtime, bus: Bus, server: Dependency) -> None:
+        self._runtime, self._bus, self._server = runtime, bus, server
+        self._census = Census(runtime)
+        self._passes: dict[Ref, anyio.Event] = {}
+
+    async def handle(self, message: Msg) -> None:
+        owner = owner_in(message)
+        if owner is None:
+            log.warning("dropped a message that names no owner", subject=message.subject)
+            return await finish(message)
+        if owner.kind not in self._runtime.sources:
+            # Its source is off here. It may be on in another replica, or later.
+            return await again_in(message, SOURCE_RECHECK)
+        # The journal would keep two passes apart too, but only by making one of them poll.
+        while running := self._passes.get(owner):
+            await running.wait()
+        self._passes[owner] = anyio.Event()
+        try:
+            delay = await self._traced(owner, message)
+        finally:
+            self._passes.pop(owner).set()
+        return await (finish(message) if delay is None else again_in(message, delay))
+
+    async def _traced(self, owner: Ref, message: Msg) -> float | None:
+        fresh = time.time() - message.metadata.timestamp.timestamp() < TRACE_LIFETIME
+        with (
+            self._runtime.tracer.start_as_current_span(
+                f"reconcile {owner.kind}",
+                context_from(message.headers) if fresh else Context(),
+                trace.SpanKind.CONSUMER,
+                {"tokenherd.owner": owner.key},
+                record_exception=False,
+            ) as span,
+            structlog.contextvars.bound_contextvars(owner=str(owner)),
+        ):
+            began = time.monotonic()
+            result, delay = await self._attempt(owner, message)
+            span.set_attribute("tokenherd.result", result)
+            if result == "failed":
+                span.set_status(trace.StatusCode.ERROR)
+            metrics.PASSES.labels(result).observe(time.monotonic() - began)
+            log.debug("pass", result=result, next_in=delay)
+        return delay
+
+    async def _attempt(self, owner: Ref, message: Msg) -> tuple[str, float | None]:
+        journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
+        try:
+            due = await Pass(self._runtime, self._bus, self._census, journal, owner).run()
+        except Busy as busy:
+            return "busy", busy.retry_in
+        except NotServed as error:
+            log.debug("nothing is done without the owner's API", why=str(error))
+            return "waiting", SOURCE_RECHECK
+        except Unreachable as error:
+            self._server.down(error)
+        except KubeError as error:
+            log.warning("the pass failed, and is tried again", why=str(error))
+        except BusError:
+            raise
+        except Exception:
+            log.exception("the pass failed unexpectedly, and is tried again")
+        else:
+            return "done", None if due is None else due - time.time()
+        return "failed", min(0.25 * 2 ** min(message.metadata.num_delivered, 8), LONGEST_RETRY)

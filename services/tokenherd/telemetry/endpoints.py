@@ -1,0 +1,39 @@
+"""/healthz, /readyz and /metrics."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+import prometheus_client
+from aiohttp import web
+
+from tokenherd.model.errors import TokenherdError
+from tokenherd.telemetry.health import Health
+
+
+@asynccontextmanager
+async def listening(host: str, port: int, health: Health) -> AsyncIterator[None]:
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(_: web.Request) -> web.Response:
+        missing = health.missing()
+        return web.Response(status=503 if missing else 200, text="\n".join(missing or ["ok"]) + "\n")
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port).start()
+        except OSError as error:
+            raise TokenherdError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()

@@ -1,0 +1,44 @@
+"""What a service is waiting for: said in the log, and at /readyz."""
+
+import time
+
+import structlog
+
+REMINDER_SECONDS = 30
+
+log = structlog.get_logger()
+
+
+class Dependency:
+    def __init__(self, name: str, **labels: str) -> None:
+        self.name = name
+        self.trouble: str | None = "not tried yet"
+        self.essential = True
+        self._labels = labels
+        self._logged_at: float | None = None
+
+    def down(self, why: object, *, essential: bool = True) -> None:
+        """The service is ready without a dependency that is not essential."""
+        self.essential = essential
+        now, trouble = time.monotonic(), str(why)
+        if trouble != self.trouble or self._logged_at is None or now - self._logged_at > REMINDER_SECONDS:
+            log.warning(f"waiting for {self.name}", why=trouble, **self._labels)
+            self._logged_at = now
+        self.trouble = trouble
+
+    def up(self) -> None:
+        if self._logged_at is not None:
+            log.info(f"no longer waiting for {self.name}", **self._labels)
+        self.trouble = self._logged_at = None
+
+
+class Health:
+    def __init__(self) -> None:
+        self._dependencies: dict[tuple[str, str], Dependency] = {}
+
+    def dependency(self, service: str, name: str) -> Dependency:
+        return self._dependencies.setdefault((service, name), Dependency(name, service=service))
+
+    def missing(self) -> list[str]:
+        troubled = (item for item in self._dependencies.values() if item.trouble and item.essential)
+        return list(dict.fromkeys(f"{item.name}: {item.trouble}" for item in troubled))

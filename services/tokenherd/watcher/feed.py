@@ -1,0 +1,77 @@
+"""Following one kind on one cluster: list, then watch from the list's version, for ever."""
+
+from typing import NoReturn
+
+import anyio
+
+from tokenherd.concurrency import for_each
+from tokenherd.kube.cluster import Cluster, NotServed, WatchExpired
+from tokenherd.kube.errors import KubeError, Unreachable
+from tokenherd.model.kinds import MANAGED_TOKEN, Kind
+from tokenherd.model.refs import Ref
+from tokenherd.telemetry.health import Dependency
+from tokenherd.watcher.mirror import Mirror
+
+RELIST_SECONDS = 3600
+RETRY_SECONDS = 1
+
+
+class Feed:
+    def __init__(
+        self, cluster: Cluster, kind: Kind, mirror: Mirror, server: Dependency, api: Dependency
+    ) -> None:
+        self._cluster, self._kind, self._mirror = cluster, kind, mirror
+        self._server, self._api = server, api
+        self.listed = anyio.Event()
+
+    async def follow(self) -> NoReturn:
+        while True:
+            try:
+                version = await self._list()
+                self._server.up()
+                self._api.up()
+                self.listed.set()
+                await self._watch(version)
+                continue
+            except WatchExpired:
+                pass
+            except NotServed as error:
+                await self._not_served(error)
+            except Unreachable as error:
+                self._server.down(error)
+            except KubeError as error:
+                self._api.down(error)
+            await anyio.sleep(RETRY_SECONDS)
+
+    async def _list(self) -> str:
+        vanished, version = self._mirror.present(self._cluster.name, self._kind.name), ""
+        async for page, version in self._cluster.pages(self._kind):  # noqa: B007
+            vanished.difference_update(seen.ref for seen in page)
+            await for_each(page, lambda seen: self._mirror.update(seen.ref, seen))
+        await self._bury(vanished)
+        return version
+
+    async def _watch(self, version: str) -> None:
+        relist_at = anyio.current_time() + RELIST_SECONDS
+        while (opened := anyio.current_time()) < relist_at:
+            async with self._cluster.watch(self._kind, version) as events:
+                async for what, seen in events:
+                    if what != "BOOKMARK":
+                        await self._mirror.update(seen.ref, None if what == "DELETED" else seen)
+                    version = seen.version
+            # A proxy that ends every watch at once must not make this spin.
+            await anyio.sleep_until(opened + RETRY_SECONDS)
+
+    async def _not_served(self, error: NotServed) -> None:
+        if not self._kind.custom:
+            self._api.down(error)
+            return
+        # The other sources go on without this one.
+        self._server.up()
+        hint = ": run `tokenherd crds | kubectl apply -f -`" if self._kind is MANAGED_TOKEN else ""
+        self._api.down(f"{error}{hint}", essential=False)
+        await self._bury(self._mirror.present(self._cluster.name, self._kind.name))
+        self.listed.set()
+
+    async def _bury(self, refs: set[Ref]) -> None:
+        await for_each(refs, lambda ref: self._mirror.update(ref, None))
