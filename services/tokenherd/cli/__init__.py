@@ -2,7 +2,7 @@
 
 import sys
 
-from tokenherd.model.errors import TokenherdError
+from tokenherd.model.errors import TokenherdError, first_of
 
 COULD_NOT_ANSWER = 2
 
@@ -12,6 +12,17 @@ def main() -> None:
 
     try:
         app(prog_name="tokenherd")
-    except TokenherdError as error:
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
+    except Exception as raised:
+        error = first_of(raised)
+        why = str(error) if isinstance(error, TokenherdError) else f"{_where(error)}: {error}"
+        print("error:", " ".join(why.split()), file=sys.stderr)
         sys.exit(COULD_NOT_ANSWER)
+
+
+def _where(error: BaseException) -> str:
+    """Enough to report a bug by, in one line."""
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" in {frames[-1].name} ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    return f"unexpected {type(error).__name__}{place}"

@@ -1,6 +1,13 @@
 """The list of commands. Each imports its client libraries when it runs, so `--help` is quick."""
 
+from typing import Annotated
+
 import typer
+
+from tokenherd.cli import services
+from tokenherd.cli.crds import crds
+from tokenherd.cli.demo import demo
+from tokenherd.cli.sandbox import sandbox
 
 app = typer.Typer(
     help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
@@ -8,3 +15,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("run")(services.run)
+app.command("watcher")(services.watcher)
+app.command("reconciler")(services.reconciler)
+app.command()(crds)
+app.command()(sandbox)
+app.command()(demo)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"tokenherd {version('tokenherd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

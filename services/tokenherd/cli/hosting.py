@@ -1,0 +1,82 @@
+"""Running services as a process: telemetry, signals and a clean end."""
+
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, ExitStack
+from queue import SimpleQueue
+from typing import NoReturn
+
+import anyio
+import structlog
+from msgspec.structs import replace
+from opentelemetry.trace import Tracer
+
+from tokenherd.bus.connection import servers_in
+from tokenherd.kube.cluster import Cluster
+from tokenherd.kube.kubeconfig import Access, load_access
+from tokenherd.kube.transport import Transport
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.refs import LOCAL
+from tokenherd.model.settings import DEFAULT_NATS_URL, Settings
+from tokenherd.reconciler.service import reconcile
+from tokenherd.runtime import Runtime
+from tokenherd.sandbox import find_private_nats, private_nats
+from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.logs import set_up_logs
+from tokenherd.telemetry.traces import tracing
+from tokenherd.watcher.service import watch
+
+_SERVICES = {"watcher": watch, "reconciler": reconcile}
+_DEATH_CHECK_SECONDS = 0.2
+
+log = structlog.get_logger()
+
+
+def host(services: Sequence[str], settings: Settings) -> None:
+    set_up_logs(settings.log_level)
+    access = load_access(settings.kubeconfig, settings.context)
+    deaths = SimpleQueue[TokenherdError]()
+    with ExitStack() as stack:
+        tracers = stack.enter_context(tracing(*(f"tokenherd-{service}" for service in services)))
+        if settings.nats_url:
+            servers_in(settings.nats_url)
+        elif len(services) > 1:
+            settings = replace(
+                settings, nats_url=stack.enter_context(private_nats(settings.name, deaths.put))
+            )
+        else:
+            settings = replace(settings, nats_url=find_private_nats(settings.name) or DEFAULT_NATS_URL)
+        by_service = dict(zip(services, tracers, strict=True))
+        anyio.run(_serve, by_service, settings, access, deaths, backend_options={"use_uvloop": True})
+        for request in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(request, signal.SIG_IGN)
+    log.info("stopped")
+
+
+async def _serve(
+    tracers: dict[str, Tracer], settings: Settings, access: Access, deaths: SimpleQueue[TokenherdError]
+) -> None:
+    health = Health()
+    async with AsyncExitStack() as stack:
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        runtimes = {}
+        for service, tracer in tracers.items():
+            transport = await stack.enter_async_context(Transport(access, user_agent=f"tokenherd-{service}"))
+            runtimes[service] = Runtime(settings, Cluster(LOCAL, transport), health, tracer)
+        if settings.listen:
+            from tokenherd.telemetry.endpoints import listening
+
+            await stack.enter_async_context(listening(*settings.listen, health))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_raise_on_death, deaths)
+            for service, runtime in runtimes.items():
+                log.info("starting", service=service, name=settings.name, server=str(access.server))
+                tasks.start_soon(_SERVICES[service], runtime)
+            await anext(signals)
+            tasks.cancel_scope.cancel()
+
+
+async def _raise_on_death(deaths: SimpleQueue[TokenherdError]) -> NoReturn:
+    while deaths.empty():
+        await anyio.sleep(_DEATH_CHECK_SECONDS)
+    raise deaths.get()

@@ -1,0 +1,127 @@
+"""The options that several commands share, and how they become settings."""
+
+from typing import Annotated
+
+import typer
+
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.refs import is_dns_label
+from tokenherd.model.times import parse_duration
+
+Kubeconfig = Annotated[
+    str | None,
+    typer.Option(
+        "--kubeconfig",
+        envvar="KUBECONFIG",
+        metavar="PATH",
+        help="The home cluster. Default: in-cluster, then ~/.kube/config.",
+    ),
+]
+Context = Annotated[
+    str | None,
+    typer.Option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
+]
+Nats = Annotated[
+    str | None,
+    typer.Option(
+        "--nats",
+        envvar="NATS_URL",
+        metavar="URL",
+        help="NATS, with JetStream. Default: that of a running `tokenherd run`, else nats://127.0.0.1:4222.",
+    ),
+]
+Sources = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--source",
+        envvar="TOKENHERD_SOURCES",
+        metavar="NAME",
+        help="The APIs to serve: repeat it, or use commas. Default: managedtoken.",
+    ),
+]
+Name = Annotated[
+    str,
+    typer.Option(
+        "--name",
+        envvar="TOKENHERD_NAME",
+        metavar="NAME",
+        help="This installation, in its marks, streams and events.",
+    ),
+]
+Listen = Annotated[
+    str | None,
+    typer.Option(
+        "--listen",
+        envvar="TOKENHERD_LISTEN",
+        metavar="HOST:PORT",
+        help="Serve /healthz, /readyz and /metrics. Default: no port is opened.",
+    ),
+]
+LogLevel = Annotated[
+    str,
+    typer.Option(
+        "--log-level", envvar="TOKENHERD_LOG_LEVEL", metavar="LEVEL", help="debug, info, warning or error."
+    ),
+]
+Claim = Annotated[
+    str,
+    typer.Option(
+        "--claim",
+        envvar="TOKENHERD_CLAIM",
+        metavar="DURATION",
+        help="How long until the work of a silent worker is taken over. The same for all reconcilers.",
+    ),
+]
+RestoreGrace = Annotated[
+    str,
+    typer.Option(
+        "--restore-grace",
+        envvar="TOKENHERD_RESTORE_GRACE",
+        metavar="DURATION",
+        help="How long restored objects wait for their owner to be restored too.",
+    ),
+]
+
+
+def comma_list(values: list[str] | None) -> tuple[str, ...]:
+    parts = (part.strip() for value in values or () for part in value.split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
+
+
+def source_names(values: list[str] | None) -> tuple[str, ...]:
+    from tokenherd.sources import enabled
+
+    names = comma_list(values) or ("managedtoken",)
+    enabled(names)
+    return names
+
+
+def installation_name(name: str) -> str:
+    if not is_dns_label(name):
+        raise TokenherdError(f"--name must be up to 63 lower-case letters, digits and '-', not {name!r}")
+    return name
+
+
+def listen_address(text: str | None) -> tuple[str, int] | None:
+    if not text:
+        return None
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and 0 < int(port) < 65536):
+        raise TokenherdError(f"--listen must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
+    return host.strip("[]"), int(port)
+
+
+def log_level(text: str) -> str:
+    if text.lower() not in ("debug", "info", "warning", "error"):
+        raise TokenherdError(f"--log-level must be debug, info, warning or error, not {text!r}")
+    return text.lower()
+
+
+def seconds(flag: str, text: str, at_least: float = 0) -> float:
+    try:
+        duration = parse_duration(text)
+    except ValueError as error:
+        raise TokenherdError(f"{flag}: {error}") from None
+    if duration < at_least:
+        raise TokenherdError(f"{flag} must be at least {at_least:g}s")
+    return duration

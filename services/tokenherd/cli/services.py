@@ -1,0 +1,66 @@
+"""`tokenherd watcher`, `reconciler` and `run`"""
+
+import signal
+import sys
+from collections.abc import Callable
+
+from tokenherd.cli import options
+from tokenherd.model.settings import Settings
+
+
+def _command(*services: str, about: str) -> Callable[..., None]:
+    def command(
+        kubeconfig: options.Kubeconfig = None,
+        context: options.Context = None,
+        nats: options.Nats = None,
+        source: options.Sources = None,
+        name: options.Name = "default",
+        listen: options.Listen = None,
+        log_level: options.LogLevel = "info",
+        claim: options.Claim = "15s",
+        restore_grace: options.RestoreGrace = "10m",
+    ) -> None:
+        # The libraries take a second to load, and a stop in that time is a clean one too.
+        for request in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(request, lambda *_: sys.exit(0))
+        settings = Settings(
+            name=options.installation_name(name),
+            sources=options.source_names(source),
+            kubeconfig=kubeconfig,
+            context=context,
+            nats_url=nats or "",
+            listen=options.listen_address(listen),
+            log_level=options.log_level(log_level),
+            claim=options.seconds("--claim", claim, at_least=1),
+            restore_grace=options.seconds("--restore-grace", restore_grace),
+        )
+        from tokenherd.cli.hosting import host
+
+        host(services, settings)
+
+    command.__doc__ = about
+    return command
+
+
+watcher = _command(
+    "watcher",
+    about="""Publish the cluster's changes to NATS. Run one.
+
+    Example: tokenherd watcher --nats nats://127.0.0.1:4222
+    """,
+)
+reconciler = _command(
+    "reconciler",
+    about="""Keep accounts, RBAC and tokens as their owners ask. Run any number.
+
+    Example: tokenherd reconciler --nats nats://127.0.0.1:4222
+    """,
+)
+run = _command(
+    "watcher",
+    "reconciler",
+    about="""Run the watcher and a reconciler in one process. Without NATS_URL, it starts its own nats-server.
+
+    Example: tokenherd run --context kind-dev
+    """,
+)

@@ -1,0 +1,1 @@
+"""The main job, told as a story on a sandbox."""
