@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 
 from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, failures_as_bus_errors
 from tokenherd.bus.streams import SECOND
+from tokenherd.telemetry import metrics
 
 PULL_SECONDS = 2
 GRACE_SECONDS = 2.5  # For handlers to finish in when the service stops.
@@ -95,7 +96,7 @@ async def serve(
 
     async def run(message: Msg, scope: anyio.CancelScope) -> None:
         try:
-            with scope:
+            with scope, metrics.IN_HAND.track_inprogress():
                 await handle(message)
         finally:
             running.discard(scope)

@@ -1,28 +1,31 @@
 """The `tokenherd` command: parse, call, print."""
 
 import sys
+import traceback
 
+import typer
+
+from tokenherd.cli.app import app
 from tokenherd.model.errors import TokenherdError, first_of
 
 COULD_NOT_ANSWER = 2
 
 
 def main() -> None:
-    from tokenherd.cli.app import app
-
     try:
-        app(prog_name="tokenherd")
-    except Exception as raised:
-        error = first_of(raised)
-        why = str(error) if isinstance(error, TokenherdError) else f"{_where(error)}: {error}"
-        print("error:", " ".join(why.split()), file=sys.stderr)
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="tokenherd", standalone_mode=False))
+    except Exception as error:
+        print("error:", " ".join(_cause(first_of(error)).split()), file=sys.stderr)
         sys.exit(COULD_NOT_ANSWER)
 
 
-def _where(error: BaseException) -> str:
-    """Enough to report a bug by, in one line."""
-    import traceback
-
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" in {frames[-1].name} ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    return f"unexpected {type(error).__name__}{place}"
+def _cause(error: BaseException) -> str:
+    if isinstance(error, TokenherdError):
+        return str(error)
+    if isinstance(error, typer.TyperException):
+        return f"{error.format_message()} (see --help)"
+    if isinstance(error, typer.Abort):
+        return "aborted"
+    # A bug. This is enough to report it by.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"unexpected {type(error).__name__} in {frame.name} ({frame.filename}:{frame.lineno}): {error}"

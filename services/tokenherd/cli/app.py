@@ -7,17 +7,18 @@ import typer
 from tokenherd.cli import services
 from tokenherd.cli.crds import crds
 from tokenherd.cli.demo import demo
+from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.sandbox import sandbox
 
 app = typer.Typer(
     help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(services.run)
 app.command("watcher")(services.watcher)
 app.command("reconciler")(services.reconciler)
+app.command(cls=ManyPathsCommand)(preflight)
 app.command()(crds)
 app.command()(sandbox)
 app.command()(demo)

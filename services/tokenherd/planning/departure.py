@@ -24,7 +24,8 @@ def may_clean_up(draft: Draft, kind: Kind) -> bool:
         return True
     world.confirm_all(ref for ref in draft.owned if draft.is_anchor(ref))
     oldest = min(seen.created for seen in draft.owned.values())
-    restored_at = 0.0 if draft.owner or _was_seen(draft) else _youngest_confirmed(draft)
+    draft.memory.owner_uid = draft.memory.owner_uid or _owner_uid_on_an_original(draft)
+    restored_at = 0.0 if draft.memory.owner_uid else _youngest_confirmed(draft)
     if kind.custom:
         definition = world.confirm(Ref(LOCAL, DEFINITION.name, "", kind.definition))
         if definition is None or definition.terminating:
@@ -39,11 +40,11 @@ def may_clean_up(draft: Draft, kind: Kind) -> bool:
     return True
 
 
-def _was_seen(draft: Draft) -> bool:
+def _owner_uid_on_an_original(draft: Draft) -> str:
     """A restore gives new UIDs. So an anchor that still has the UID which it records was not restored."""
     records = ((record_on(seen), seen) for ref, seen in draft.owned.items() if draft.is_anchor(ref))
-    return bool(draft.before.owner_uid) or any(
-        record and record.anchor_uid == anchor.uid for record, anchor in records
+    return next(
+        (record.owner_uid for record, seen in records if record and record.anchor_uid == seen.uid), ""
     )
 
 

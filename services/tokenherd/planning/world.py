@@ -79,6 +79,12 @@ class World:
             self._live.discard(ref)
             self.confirm(ref)
 
+    def doubt_the_view(self) -> bool:
+        """Asks for everything that came from the bus to be read live. False if nothing did."""
+        viewed = self._seen.keys() - self._live
+        self.doubt(viewed)
+        return bool(viewed)
+
     def obstruct(self, obstacle: Problem) -> None:
         """What was asked for cannot be read. The planner then only reports that."""
         self.obstacle = obstacle

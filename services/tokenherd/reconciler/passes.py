@@ -108,7 +108,13 @@ class Pass:
                     raise
                 world.obstruct(refusals.unreadable(error))
             inputs = Inputs(self._owner, world, self._memory, time.time(), self._began, plan_id, grace)
-            planned = plan(source, inputs)
+            try:
+                planned = plan(source, inputs)
+            except Exception:
+                # The API server holds objects to their schemas. The bus does not.
+                if world.doubt_the_view():
+                    continue
+                raise
             if not world.incomplete:
                 return planned, inputs
 

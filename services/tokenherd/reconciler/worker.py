@@ -25,6 +25,7 @@ from tokenherd.telemetry.traces import context_from
 
 SOURCE_RECHECK = 60
 LONGEST_RETRY = 10
+LONGEST_TIMER = 86400
 TRACE_LIFETIME = 60  # A message older than this is a timer, and starts a trace of its own.
 
 log = structlog.get_logger(service="reconciler")
@@ -93,5 +94,5 @@ class Worker:
         except Exception:
             log.exception("the pass failed unexpectedly, and is tried again")
         else:
-            return "done", None if due is None else due - time.time()
+            return "done", None if due is None else min(due - time.time(), LONGEST_TIMER)
         return "failed", min(0.25 * 2 ** min(message.metadata.num_delivered, 8), LONGEST_RETRY)
