@@ -1,0 +1,176 @@
+"""A worker that is killed, paused or left without an answer in the middle of a plan."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.support.faults import tripwire
+from tests.support.herd import Herd
+from tests.support.kube import claims
+from tests.support.waiting import eventually
+
+RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+CREATION = ["serviceaccount.created", "role.created", "rolebinding.created", "secret.created", "token.issued"]
+REMOVAL = ["token.revoked", "secret.deleted", "rolebinding.deleted", "role.deleted", "serviceaccount.deleted"]
+WRITES = ["account", "role", "binding", "anchor", "mint", "label", "secret", "status"]
+
+
+@pytest.fixture(scope="module")
+def wire(sandbox):
+    with tripwire(sandbox) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def herd(kube, wire):
+    with Herd(kube, TOKENHERD_CLAIM="2s") as running:
+        running.start("watcher")
+        start_reconciler(running, wire)
+        yield running
+
+
+def start_reconciler(herd, wire):
+    return herd.start("reconciler", KUBECONFIG=herd.kubeconfig("reconciler", wire.url, wire.ca_pem))
+
+
+def nth_write(ns, number):
+    seen = []
+
+    def choose(request):
+        if f"/{ns}/" in request.path:
+            seen.append(request)
+        return len(seen) == number + 1
+
+    return choose
+
+
+def crash(herd, wire):
+    wire.wait()
+    (victim,) = herd.running("reconciler")
+    victim.kill()
+    start_reconciler(herd, wire)
+
+
+def told_once_each(herd, ns):
+    """A repeat is allowed, under the same id."""
+    herd.settle()
+    return list({event["id"]: event for event in herd.audit(ns)}.values())
+
+
+def assert_only_the_delivered_token_is_left(herd, kube, ns):
+    token = herd.token(f"{ns}/app")
+    herd.settle()
+    assert kube.accepts(token)
+    anchors = [item for item in kube.managed(ns) if "anchor" in item["metadata"]["name"]]
+    assert [item["metadata"]["labels"].get("tokenherd.io/token-id") for item in anchors] == [
+        claims(token)["jti"]
+    ]
+    return token
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_killed_just_after_any_write_of_a_creation(herd, wire, kube, ns, write):
+    wire.arm(nth_write(ns, WRITES.index(write)), applied=True)
+    herd.declare(f"{ns}/app", rules=RULES)
+
+    crash(herd, wire)
+
+    token = assert_only_the_delivered_token_is_left(herd, kube, ns)
+    events = eventually(lambda: len(told := told_once_each(herd, ns)) >= len(CREATION) and told, "the events")
+    assert [event["what"] for event in events] == CREATION
+    assert all(event["data"].get("confirmed", True) and event["data"]["object"]["uid"] for event in events)
+    assert events[-1]["data"]["tokenID"] == claims(token)["jti"]
+
+
+def test_killed_just_before_a_write_it_tells_no_lie(herd, wire, kube, ns):
+    wire.arm(nth_write(ns, WRITES.index("role")), applied=False)
+    herd.declare(f"{ns}/app", rules=RULES)
+    wire.wait()
+    herd.edit(f"{ns}/app", rules=None)
+
+    crash(herd, wire)
+
+    herd.token(f"{ns}/app")
+    assert [event["what"] for event in told_once_each(herd, ns)] == [
+        "serviceaccount.created",
+        "secret.created",
+        "token.issued",
+    ]
+
+
+@pytest.mark.parametrize("write", ["token.revoked", "serviceaccount.deleted"])
+def test_killed_just_after_a_deletion_it_says_that_it_cannot_be_sure(herd, wire, kube, ns, write):
+    herd.ready(f"{ns}/app", rules=RULES)
+    herd.settle()
+    wire.arm(nth_write(ns, REMOVAL.index(write)), applied=True)
+    kube.delete("ManagedToken", f"{ns}/app")
+
+    crash(herd, wire)
+
+    herd.told(ns, "serviceaccount.deleted")
+    events = told_once_each(herd, ns)[len(CREATION) :]
+    assert [event["what"] for event in events] == REMOVAL
+    assert events[REMOVAL.index(write)]["data"]["confirmed"] is False
+    assert not kube.managed(ns)
+
+
+def test_killed_in_the_middle_of_healing_each_fact_is_still_told(herd, wire, kube, ns):
+    first = herd.ready(f"{ns}/app")
+    before = len(told_once_each(herd, ns))
+    wire.arm(lambda request: request.path.endswith("/app-token"), applied=True)
+    kube.delete("ServiceAccount", f"{ns}/app")
+
+    crash(herd, wire)
+
+    second = herd.token(f"{ns}/app", other_than=first)
+    assert_only_the_delivered_token_is_left(herd, kube, ns)
+    events = told_once_each(herd, ns)[before:]
+    assert Counter(event["what"] for event in events) == Counter(
+        [
+            "serviceaccount.created",
+            "serviceaccount.replaced",
+            "token.invalidated",
+            "secret.updated",
+            "token.issued",
+        ]
+    )
+    assert events[-1]["data"]["tokenID"] == claims(second)["jti"]
+    assert len({event["traceparent"].split("-")[1] for event in events}) == 1
+
+
+@pytest.mark.parametrize("write", ["role", "anchor", "secret"])
+def test_a_write_whose_answer_is_lost_is_told_and_not_made_twice(herd, wire, kube, ns, write):
+    wire.arm(nth_write(ns, WRITES.index(write)), applied=True, then="500")
+
+    herd.declare(f"{ns}/app", rules=RULES)
+
+    assert_only_the_delivered_token_is_left(herd, kube, ns)
+    told = [event["what"] for event in told_once_each(herd, ns)]
+    assert [what for what in told if not what.startswith("reconcile.")] == CREATION
+
+
+def test_a_paused_worker_cannot_deliver_a_token_that_was_given_up(herd, wire, kube, ns):
+    first = herd.ready(f"{ns}/app")
+    herd.settle()
+    (sleeper,) = herd.running("reconciler")
+    wire.arm(lambda request: request.path.endswith("/app-token"), applied=False)
+    herd.edit(f"{ns}/app", token={"lifetime": "1h"})
+    wire.wait()
+    sleeper.signal(signal.SIGSTOP)
+    assert len(kube.anchors(ns)) == 2
+    herd.edit(f"{ns}/app", token={"lifetime": "24h"})
+
+    deputy = start_reconciler(herd, wire)
+    herd.told(ns, "secret.updated", reason="DeliveryAbandoned")
+    eventually(lambda: len(kube.anchors(ns)) == 1, "the undelivered token's anchor to go")
+    mark = herd.requests()[1]
+    wire.release()
+    sleeper.signal(signal.SIGCONT)
+
+    def late_write():
+        return [request for request in herd.requests(mark)[0] if "/app-token?" in request["requestURI"]]
+
+    assert eventually(late_write, "the paused write")[0]["responseStatus"]["code"] == 409
+    assert assert_only_the_delivered_token_is_left(herd, kube, ns) == first
+    deputy.stop()

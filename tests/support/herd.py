@@ -1,0 +1,260 @@
+"""An installation of tokenherd: its services as real processes, under the rights in deploy/."""
+
+import base64
+import json
+import os
+import re
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import requests
+import yaml
+
+from tests.support.bus import BusClient
+from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
+from tests.support.waiting import eventually
+from tokenherd.bus.records import decode
+from tokenherd.model.crd import managed_token_crd
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Change
+from tokenherd.model.subjects import of_ref
+from tokenherd.model.yamltext import to_yaml
+from tokenherd.sandbox import Child, NatsServer, PrivateFolder, ReservedPort
+
+ROOT = Path(__file__).parents[2]
+TOKENHERD = [sys.executable, "-m", "tokenherd"]
+CRD = to_yaml(managed_token_crd())
+SERVICE_USERS = "system:serviceaccount:tokenherd:tokenherd-"
+
+
+def clean_environment():
+    ours = ("TOKENHERD_", "OTEL_", "NATS_", "KUBE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return kept | {name: value for name, value in os.environ.items() if name == "TOKENHERD_CACHE_DIR"}
+
+
+def install(kube):
+    kube.install_crd(CRD)
+    kube.kubectl("apply", "-f", ROOT / "deploy/rbac.yaml")
+
+
+def kubeconfig_text(server, ca_pem, token):
+    cluster = {"server": server, "certificate-authority-data": base64.b64encode(ca_pem.encode()).decode()}
+    return yaml.safe_dump(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "it", "cluster": cluster}],
+            "users": [{"name": "it", "user": {"token": token}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "current-context": "it",
+        }
+    )
+
+
+class Service(Child):
+    port = None
+
+    def lines(self):
+        return [
+            json.loads(line) for line in self.log.read_text().splitlines(keepends=True) if line[-1] == "\n"
+        ]
+
+    def said(self, text):
+        return [line for line in self.lines() if text in line["event"]]
+
+    def wait_to_say(self, text, times=1):
+        self.wait_until(lambda: len(self.said(text)) >= times, timeout=60)
+        return self.said(text)[-1]
+
+    def fetch(self, path):
+        with requests.Session() as http:
+            http.trust_env = False
+            return http.get(f"http://127.0.0.1:{self.port}{path}", timeout=10)
+
+    def metric(self, name):
+        return sum(
+            map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.fetch("/metrics").text, re.MULTILINE))
+        )
+
+
+class Herd:
+    """Entering it starts only NATS. `environment` goes to every service."""
+
+    def __init__(self, kube, **environment):
+        self.kube = kube
+        self.environment = environment
+        self.services = []
+        self._audit, self._audit_began = [], None
+
+    def __enter__(self):
+        self._stack = ExitStack()
+        self.folder = self._stack.enter_context(PrivateFolder("tokenherd-test-"))
+        self.nats = self._stack.enter_context(NatsServer(self.kube.sandbox.tools.nats_server))
+        self.bus = self._stack.enter_context(BusClient(self.nats.url))
+        return self
+
+    def __exit__(self, failure, *_):
+        with self._stack:
+            for service in self.services:
+                service.kill()
+            logs = {service.log.name: service.log.read_text() for service in self.services}
+            if failure:
+                print(*(f"--- {name}\n{text[-6000:]}" for name, text in logs.items()), sep="\n")
+            # The next installation on this cluster would serve these too.
+            for kind in ("ManagedToken", *MANAGED_KINDS):
+                for item in self.kube.list(kind, selector="" if kind == "ManagedToken" else MANAGED):
+                    self.kube.delete(kind, name_of(item))
+        assert not [line for text in logs.values() for line in text.splitlines() if "Traceback" in line]
+
+    def kubeconfig(self, service, server=None, ca_pem=None):
+        sandbox, path = self.kube.sandbox, self.folder / f"{service}-{len(self.services)}.kubeconfig"
+        token = self.kube.mint(f"tokenherd/tokenherd-{service}")
+        path.write_text(kubeconfig_text(server or sandbox.server, ca_pem or sandbox.ca_pem, token))
+        return str(path)
+
+    def launch(self, command, **environment):
+        """A value of None takes a variable out."""
+        port = self._stack.enter_context(ReservedPort())
+        settings = {"NATS_URL": self.nats.url, "TOKENHERD_LISTEN": f"127.0.0.1:{port}"}
+        settings |= self.environment | environment
+        if "KUBECONFIG" not in settings:
+            settings["KUBECONFIG"] = self.kubeconfig(command)
+        service = Service(
+            [*TOKENHERD, command],
+            log=self.folder / f"{command}-{len(self.services)}.log",
+            env=clean_environment()
+            | {name: str(value) for name, value in settings.items() if value is not None},
+            name=command,
+        )
+        service.port = port
+        self.services.append(service)
+        return service
+
+    def start(self, *commands, **environment):
+        started = [self.launch(command, **environment) for command in commands or ("watcher", "reconciler")]
+        for service in started:
+            service.wait_to_say("reconciling" if service.name == "reconciler" else "watching")
+        return started[0] if len(started) == 1 else started
+
+    def running(self, *commands):
+        alive = (service for service in self.services if service.returncode is None)
+        return [service for service in alive if not commands or service.name in commands]
+
+    def stop(self, *commands):
+        assert {service.stop() for service in self.running(*commands)} == {0}
+
+    def declare(self, where, **spec):
+        return self.kube.create("ManagedToken", where, spec=spec)
+
+    def edit(self, where, **spec):
+        return self.kube.patch("ManagedToken", where, {"spec": spec})
+
+    def wait_for(self, where, reason):
+        """The owner, once its Ready condition has this reason for its present spec."""
+
+        def reached():
+            owner = self.kube.get("ManagedToken", where)
+            ready = condition(owner)
+            assert ready.get("reason") == reason, ready
+            return ready["observedGeneration"] == owner["metadata"]["generation"] and owner
+
+        return eventually(reached, f"{where} to be {reason}")
+
+    def token(self, where, other_than=None):
+        """The token in the Secret, once the status names it and is Ready."""
+
+        def delivered():
+            status = self.wait_for(where, "Delivered")["status"]
+            token = self.kube.secret(f"{where.partition('/')[0]}/{status['secretName']}").get("token", "")
+            named = token.count(".") == 2 and claims(token)["jti"] == status["tokenID"]
+            return named and token != other_than and token
+
+        return eventually(delivered, f"{'another' if other_than else 'a'} token for {where}")
+
+    def ready(self, where, **spec):
+        self.declare(where, **spec)
+        return self.token(where)
+
+    def audit(self, where=None):
+        """The events of one owner, or of one namespace, or all. Each gets `what`, `subject` and `headers`."""
+        if (began := self.bus.stream("TOKENHERD_AUDIT").created) != self._audit_began:
+            self._audit, self._audit_began = [], began
+        for message in self.bus.messages("TOKENHERD_AUDIT", after=len(self._audit)):
+            event = json.loads(message.data)
+            what = event["type"].removeprefix("io.tokenherd.").removesuffix(".v1")
+            self._audit.append(event | {"what": what, "subject": message.subject, "headers": message.headers})
+
+        def names(owner):
+            return (None, owner["namespace"], name_of({"metadata": owner}))
+
+        return [event for event in self._audit if where in names(event["data"]["owner"])]
+
+    def told(self, where, what, **data):
+        """Waits for such an event, and returns its data."""
+
+        def found():
+            events = (event["data"] for event in self.audit(where) if event["what"] == what)
+            return next((told for told in events if data.items() <= told.items()), None)
+
+        return eventually(found, f"the event {what} {data} for {where}")
+
+    def story(self, where, since=0):
+        self.settle()
+        return [(event["what"], event["data"]["reason"]) for event in self.audit(where)[since:]]
+
+    def settle(self):
+        """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand."""
+
+        def position():
+            return [
+                self.bus.stream(f"TOKENHERD_{name}").state.last_seq for name in ("CHANGES", "WORK", "JOURNAL")
+            ]
+
+        def at_rest():
+            before = position()
+            if self.running("watcher", "run"):
+                assert self._view() == self._cluster()
+            router = self.bus.consumer("TOKENHERD_CHANGES", "router")
+            assert (router.num_pending, router.num_ack_pending) == (0, 0)
+            for lane in ("urgent", "bulk"):
+                assert self.bus.consumer("TOKENHERD_WORK", lane).num_pending == 0
+            for reconciler in self.running("reconciler", "run"):
+                assert reconciler.metric("tokenherd_messages_in_hand") == 0
+            return position() == before
+
+        eventually(at_rest, "tokenherd to come to rest")
+
+    def _view(self):
+        changes = self.bus.messages("TOKENHERD_CHANGES", "tokenherd.changes.object.local.>")
+        decoded = {message.subject.split(".", 3)[3]: decode(message.data, Change) for message in changes}
+        return {key: change.snapshot.version for key, change in decoded.items() if change and change.snapshot}
+
+    def _cluster(self):
+        return {
+            of_ref(Ref("local", kind, meta.get("namespace", ""), meta["name"])): meta["resourceVersion"]
+            for kind in ("Namespace", "ManagedToken", *MANAGED_KINDS)
+            for meta in (
+                i["metadata"] for i in self.kube.list(kind, selector=MANAGED if kind == "Secret" else "")
+            )
+        }
+
+    def requests(self, since=0):
+        """What the services asked of the API server, from its own audit log, and where that log ends."""
+        lines = self.kube.requests_logged()
+        return [json.loads(line) for line in lines[since:] if SERVICE_USERS in line], len(lines)
+
+    def mark(self):
+        self.settle()
+        return self.requests()[1]
+
+    def writes_since(self, mark):
+        """Attempts count too."""
+        self.settle()
+        return [
+            f"{request['verb']} {request['requestURI'].partition('?')[0]}"
+            for request in self.requests(mark)[0]
+            if request["verb"] not in ("get", "list", "watch")
+            and request["user"]["username"].startswith(SERVICE_USERS)
+        ]
