@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config import ConfigException
-from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME, InClusterConfigLoader
 from msgspec.structs import replace
 from yarl import URL
 
@@ -22,7 +19,6 @@ from tokenherd.kube.access import Access, Issuer, parse_bearer
 from tokenherd.kube.exec_plugin import ExecPlugin
 from tokenherd.kube.kubeconfig_format import Cluster, Kubeconfig, User, parse_kubeconfig
 from tokenherd.kube.material import Material
-from tokenherd.kube.oidc import OidcProvider
 from tokenherd.kube.proxy import parse_proxy
 from tokenherd.kube.tls import parse_ca, parse_key_pair
 from tokenherd.model.errors import TokenherdError
@@ -31,6 +27,7 @@ __all__ = ["Access", "load_access"]
 
 T = TypeVar("T")
 
+_POD_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 # PEM, JSON and a kubeconfig, then the same three in base64. The fifth is also how a JWT starts.
 _CONTENT_STARTS = ("-----BEGIN", "{", "apiVersion:", "LS0tLS1", "eyJ", "YXBpVmVyc2lvbj")
 
@@ -44,7 +41,7 @@ def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
         if files := _read(names):
             return _from_files(files, context)
         raise TokenherdError(f"there is no kubeconfig at {' or '.join(names)}")
-    folder = Path(os.environ.get("TOKENHERD_SERVICEACCOUNT_DIR") or Path(SERVICE_TOKEN_FILENAME).parent)
+    folder = Path(os.environ.get("TOKENHERD_SERVICEACCOUNT_DIR") or _POD_FOLDER)
     in_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and not context
     if in_pod and os.path.exists(folder / "token"):  # noqa: PTH110 - Path.exists can raise.
         return _from_pod(folder.absolute())
@@ -56,6 +53,11 @@ def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
 
 
 def _from_pod(folder: Path) -> Access:
+    # kubernetes_asyncio takes a third of a second to import, so only those who need it pay.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import ConfigException
+    from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+
     with _blaming("this pod's service account"):
         authorization = Material("the token", parse_bearer, folder / "token")
         ca = Material("the CA", parse_ca, folder / "ca.crt")
@@ -212,6 +214,8 @@ def _issuer(access: Access, cluster: Cluster, user: User, file: Path, user_name:
             raise TokenherdError(
                 f"the auth-provider {provider.name!r} is not supported; use its exec plug-in"
             )
+        from tokenherd.kube.oidc import OidcProvider  # It imports kubernetes_asyncio.
+
         field = "idp-certificate-authority"
         data, name = (str(provider.config.get(key, "")) for key in (f"{field}-data", field))
         ca = _input(field, data, name, file.parent)

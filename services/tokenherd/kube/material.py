@@ -6,15 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import structlog
-
 from tokenherd.model.errors import TokenherdError
 
 T = TypeVar("T")
 
 REREAD_SECONDS = 1.0
-
-log = structlog.get_logger()
 
 
 class Material(Generic[T]):
@@ -42,7 +38,9 @@ class Material(Generic[T]):
         except TokenherdError as error:
             # A rotation is not atomic: a file can be missing or empty, or a key newer than its certificate.
             if str(error) != self._problem:
-                log.warning("keeping the last good value of a file", problem=str(error))
+                import structlog  # Slow to import, and a command rarely comes here.
+
+                structlog.get_logger().warning("keeping the last good value of a file", problem=str(error))
             self._problem = str(error)
         else:
             self._problem = ""

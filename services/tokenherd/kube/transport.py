@@ -3,6 +3,7 @@
 import os
 import socket
 import ssl
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
@@ -11,24 +12,23 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlencode
 
 import aiohttp
 import anyio
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
-from opentelemetry import trace
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
 
 from tokenherd.kube.access import Access, Credential
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.proxy import proxy_from_environment
-from tokenherd.kube.tls import client_context, fleeting_file
+from tokenherd.kube.tls import client_context
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.errors import TokenherdError
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer
 
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 MAX_LINE_BYTES = 64 * 2**20
@@ -36,12 +36,12 @@ MAX_LINE_BYTES = 64 * 2**20
 OPEN_STREAM_SECONDS = 30.0
 
 _JSON = "application/json"
+_READ_BUFFER_BYTES = 2**21
 _EXPECTED_STATUSES = (404, 409)  # "Not there" and "already there" are answers that callers plan on.
 _NO_TIMEOUT = aiohttp.ClientTimeout()  # One deadline of ours covers all attempts.
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
-_tracer = trace.get_tracer("tokenherd")
-_propagator = TraceContextTextMapPropagator()
+_tracer: "Tracer | None" = None  # Made for the first span.
 
 
 class Transport:
@@ -58,8 +58,10 @@ class Transport:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            client = _rest_client(self._ca_pem())
-            self._session: aiohttp.ClientSession = client.pool_manager
+            # No limit on connections, so that watches never starve requests.
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0), read_bufsize=_READ_BUFFER_BYTES
+            )
             stack.push_async_callback(self._close_session)
             self._credentials: StoredCredentials | IssuedCredentials = StoredCredentials(self._access)
             if self._access.issuer:
@@ -100,7 +102,8 @@ class Transport:
         deadline = anyio.current_time() + timeout
         with self._span(method, path, headers) as span, self._until(deadline, timeout):
             async with await self._send(method, self._url(path, params), headers, body, deadline) as response:
-                span.set_attribute("http.response.status_code", response.status)
+                if span:
+                    span.set_attribute("http.response.status_code", response.status)
                 return await response.read()
 
     @asynccontextmanager
@@ -112,7 +115,8 @@ class Transport:
         started, patience = anyio.current_time(), min(timeout, OPEN_STREAM_SECONDS)
         with self._span("GET", path, headers) as span, self._until(started + patience, patience):
             response = await self._send("GET", self._url(path, params), headers, None, started + patience)
-            span.set_attribute("http.response.status_code", response.status)
+            if span:
+                span.set_attribute("http.response.status_code", response.status)
         lines = self._lines(response, started + timeout, timeout)
         try:
             yield lines
@@ -215,28 +219,25 @@ class Transport:
     def _unreachable(self, why: str) -> Unreachable:
         return Unreachable(f"cannot reach the API server at {self._route}: {why}")
 
-    def _span(self, method: str, path: str, headers: dict[str, str]) -> AbstractContextManager[trace.Span]:
+    def _span(self, method: str, path: str, headers: dict[str, str]) -> AbstractContextManager["Span | None"]:
+        global _tracer
+        # A process that never imported OpenTelemetry is in no trace, and should not pay for the import.
+        if "opentelemetry.trace" not in sys.modules:
+            return nullcontext()
+        from opentelemetry import trace
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
         if not trace.get_current_span().get_span_context().is_valid:
-            return nullcontext(trace.INVALID_SPAN)
+            return nullcontext()
+        _tracer = _tracer or trace.get_tracer("tokenherd")
         attributes = {"http.request.method": method, "url.path": path, "server.address": self._host}
         span = _tracer.start_span(method, kind=trace.SpanKind.CLIENT, attributes=attributes)
-        _propagator.inject(headers, trace.set_span_in_context(span))
+        TraceContextTextMapPropagator().inject(headers, trace.set_span_in_context(span))
         return _ending(span)
 
     async def _close_session(self) -> None:
         with anyio.move_on_after(1, shield=True):
             await self._session.close()
-
-
-def _rest_client(ca_pem: str) -> RESTClientObject:
-    """Only its session is used: its own request() encodes bodies again and cannot change certificates."""
-    configuration = Configuration()
-    configuration.connection_pool_maxsize = 0  # No limit, so that watches never starve requests.
-    configuration.trust_env = False
-    # Given no CA it loads all of the system's, which is slow and large when there are many clusters.
-    with fleeting_file(ca_pem.encode()) as path:
-        configuration.ssl_ca_cert = path if ca_pem else None
-        return RESTClientObject(configuration)
 
 
 async def _never_repeat(
@@ -252,19 +253,21 @@ async def _never_repeat(
 
 
 @contextmanager
-def _ending(span: trace.Span) -> Iterator[trace.Span]:
+def _ending(span: "Span") -> Iterator["Span"]:
     """Records how a request failed, but never an error's text."""
+    from opentelemetry.trace import StatusCode
+
     try:
         yield span
     except ApiError as error:
         span.set_attribute("http.response.status_code", error.status)
         if error.status not in _EXPECTED_STATUSES:
             span.set_attribute("error.type", str(error.status))
-            span.set_status(trace.StatusCode.ERROR)
+            span.set_status(StatusCode.ERROR)
         raise
     except Unreachable:
         span.set_attribute("error.type", "Unreachable")
-        span.set_status(trace.StatusCode.ERROR)
+        span.set_status(StatusCode.ERROR)
         raise
     finally:
         span.end()
