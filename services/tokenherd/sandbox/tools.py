@@ -17,7 +17,9 @@ CHANNEL = "conda-forge"
 PACKAGES = (
     "etcd",
     "kubernetes-client 1.34.*",
+    "kubernetes-helm",
     "kubernetes-server 1.34.*",
+    "kustomize",
 )
 
 

@@ -1,0 +1,138 @@
+"""The answer from a cluster."""
+
+from collections.abc import Awaitable, Collection
+from typing import Literal, TypeVar
+
+import anyio
+from msgspec.structs import replace
+
+from tokenherd.cli.preflight.files import read_files
+from tokenherd.cli.preflight.install import Finding, Install
+from tokenherd.cli.preflight.question import Question
+from tokenherd.concurrency import for_each
+from tokenherd.kube.discovery import read_kinds, read_version
+from tokenherd.kube.errors import ApiError
+from tokenherd.kube.kubeconfig import Access, load_access
+from tokenherd.kube.rbac import namespace_exists, read_rbac, read_role
+from tokenherd.kube.reviews import read_caller, review
+from tokenherd.kube.transport import Transport
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.permissions import Subject, Verdict
+from tokenherd.model.snapshot import Json
+from tokenherd.preflight.manifests import Manifest, read_manifests
+from tokenherd.preflight.needs import Needs, roles_named_by
+from tokenherd.preflight.rbac import Rbac, RoleKey
+from tokenherd.preflight.rights import Rights
+from tokenherd.preflight.verdict import Reviewed, denied_requests, judge, unheld_permissions
+
+T = TypeVar("T")
+
+_BY_REVIEWS = "you may not list RBAC, so the API server was asked about each permission"
+
+
+async def _unless_forbidden(call: Awaitable[T]) -> T | Literal["forbidden"]:
+    try:
+        return await call
+    except ApiError as error:
+        if error.status == 403:
+            return "forbidden"
+        raise
+
+
+def ask_cluster(question: Question) -> Finding:
+    files = read_files(question.files)
+    return anyio.run(_ask, question, files, load_access(question.kubeconfig, question.context))
+
+
+async def _ask(question: Question, files: list[tuple[str, bytes]], access: Access) -> Finding:
+    async with Transport(access, user_agent="tokenherd-preflight") as transport:
+        manifests, listed = await _parse_and_list(files, transport)
+        version = await read_version(transport) if question.chart else ""
+        namespace = question.default_namespace(access.namespace)
+        install = Install(question, manifests, namespace, await read_kinds(transport), version)
+        rbac = listed or await _read_roles(transport, roles_named_by(install.bundle))
+        needs, authority = install.needs(rbac), Reviewed(Rights(question.subject, rbac))
+        if question.confirm or not listed:
+            await _review(transport, question.subject, needs, authority, knows_rbac=bool(listed))
+        verdict = judge(needs, authority)
+        if not listed:
+            verdict = replace(verdict, warnings=(*verdict.warnings, _BY_REVIEWS))
+        absent = (
+            await _absent_namespaces(transport, verdict, install.own_namespaces()) if question.fix else {}
+        )
+    return Finding(verdict, len(install.bundle), absent)
+
+
+async def _parse_and_list(
+    files: list[tuple[str, bytes]], transport: Transport
+) -> tuple[list[Manifest], Rbac | None]:
+    """The server lists while the files are parsed. A fault in them is told first."""
+    manifests: list[Manifest] = []
+    listed: Rbac | None = None
+    failure: TokenherdError | None = None
+
+    async def parse() -> None:
+        if files:
+            manifests.extend(await anyio.to_thread.run_sync(read_manifests, files))
+
+    async def list_rbac() -> None:
+        nonlocal listed, failure
+        try:
+            objects = await _unless_forbidden(read_rbac(transport))
+            listed = None if objects == "forbidden" else Rbac.of(objects)
+        except TokenherdError as error:
+            failure = error
+
+    await for_each((list_rbac, parse), lambda step: step())
+    if failure:
+        raise failure
+    return manifests, listed
+
+
+async def _read_roles(transport: Transport, keys: Collection[RoleKey]) -> Rbac:
+    roles, hidden = [], set()
+
+    async def read(key: RoleKey) -> None:
+        role = await _unless_forbidden(read_role(transport, *key))
+        if role == "forbidden":
+            hidden.add(key)
+        elif role:
+            roles.append(role)
+
+    await for_each(keys, read)
+    rbac = Rbac.of(roles)
+    rbac.hidden = hidden
+    return rbac
+
+
+async def _review(
+    transport: Transport, subject: Subject, needs: Needs, authority: Reviewed, *, knows_rbac: bool
+) -> None:
+    if not (requests := denied_requests(needs, authority)):
+        return
+    caller = await read_caller(transport)
+    is_caller = caller.user == subject.user and set(subject.groups) <= set(caller.groups)
+    about = None if is_caller else subject
+    answers = await _unless_forbidden(review(transport, about, requests))
+    if answers == "forbidden":
+        lacks = "may not" if knows_rbac else "may neither list RBAC cluster-wide nor"
+        raise TokenherdError(
+            f"{caller} {lacks} create subjectaccessreviews: use the credentials of {subject}, or --rbac"
+        )
+    authority.allowed.update(each for each, answer in answers.items() if answer.allowed)
+    if not knows_rbac:
+        unheld = unheld_permissions(needs, authority)
+        answers |= await review(transport, about, (each for each in unheld if each not in answers))
+        authority.held.update(each for each in unheld if answers[each].by_rbac)
+
+
+async def _absent_namespaces(transport: Transport, verdict: Verdict, own: dict[str, Json]) -> dict[str, Json]:
+    absent = {}
+
+    async def look(name: str) -> None:
+        exists = await _unless_forbidden(namespace_exists(transport, name))
+        if not exists or (exists == "forbidden" and name in own):
+            absent[name] = own.get(name, {})
+
+    await for_each({each.namespace for each in verdict.missing} - {""}, look)
+    return absent

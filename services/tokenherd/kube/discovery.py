@@ -1,0 +1,78 @@
+"""Which kinds an API server serves."""
+
+import msgspec
+from msgspec import Struct
+
+from tokenherd.concurrency import for_each
+from tokenherd.kube.cluster import decoded
+from tokenherd.kube.errors import KubeError
+from tokenherd.kube.transport import Transport
+from tokenherd.model.permissions import Kinds, Resource
+
+# The server answers this from memory, so an aggregated API that is down neither fails it nor slows it.
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_TIMEOUT = 30
+
+
+class _Named(Struct):
+    name: str = ""
+    kind: str = ""
+
+
+class _Resource(Struct, rename="camel"):
+    resource: str
+    scope: str = ""
+    response_kind: _Named | None = None
+
+
+class _Version(Struct):
+    version: str
+    resources: list[_Resource] | None = None
+    freshness: str = ""
+
+
+class _Group(Struct):
+    metadata: _Named
+    versions: list[_Version] | None = None
+
+
+class _Groups(Struct):
+    kind: str
+    items: list[_Group] | None = None
+
+
+class _Release(Struct, rename="camel"):
+    git_version: str
+
+
+async def read_kinds(transport: Transport) -> Kinds:
+    """Two requests, which any authenticated caller may make."""
+    groups: list[_Group] = []
+
+    async def read(path: str) -> None:
+        answer = await transport.request("GET", path, accept=_AGGREGATED, timeout=_TIMEOUT)
+        listing = decoded(msgspec.json.Decoder(_Groups).decode, answer)
+        if listing.kind != "APIGroupDiscoveryList":
+            raise KubeError("the API server has no aggregated discovery; Kubernetes 1.30 or later has")
+        groups.extend(listing.items or ())
+
+    await for_each(("/api", "/apis"), read)
+    served, unavailable = {}, set()
+    for group in groups:
+        for version in group.versions or ():
+            api_version = f"{group.metadata.name}/{version.version}".removeprefix("/")
+            served[api_version] = {
+                each.response_kind.kind: Resource(
+                    group.metadata.name, each.resource, each.scope == "Namespaced"
+                )
+                for each in version.resources or ()
+                if each.response_kind and each.response_kind.kind
+            }
+            if version.freshness == "Stale":
+                unavailable.add(api_version)
+    return Kinds(served, frozenset(unavailable))
+
+
+async def read_version(transport: Transport) -> str:
+    answer = await transport.request("GET", "/version")
+    return decoded(msgspec.json.Decoder(_Release).decode, answer).git_version

@@ -1,0 +1,26 @@
+"""The permissions that someone lacks to install some manifests."""
+
+from collections.abc import Iterable, Mapping
+
+from tokenherd.model.permissions import Kinds, Subject, Verdict
+from tokenherd.model.snapshot import Json
+from tokenherd.preflight.documents import InvalidManifests
+from tokenherd.preflight.manifests import read_manifests
+from tokenherd.preflight.needs import needs_of, place
+from tokenherd.preflight.rbac import Rbac
+from tokenherd.preflight.rights import Rights
+from tokenherd.preflight.verdict import judge
+
+__all__ = ["InvalidManifests", "check"]
+
+
+def check(
+    manifests: Mapping[str, bytes], subject: Subject, namespace: str, kinds: Kinds, rbac: Iterable[Json]
+) -> Verdict:
+    """`namespace` is for objects that name none. `rbac` is a cluster's roles and bindings, each with `kind`.
+
+    Raises InvalidManifests if they do not parse, hold no object, or use a kind that is not in `kinds`.
+    """
+    cluster = Rbac.of(rbac)
+    needs = needs_of(place(read_manifests(manifests.items()), namespace, kinds), cluster)
+    return judge(needs, Rights(subject, cluster))

@@ -1,0 +1,43 @@
+"""What a program that installs objects needs for its own work."""
+
+from collections.abc import Iterable, Iterator
+
+from tokenherd.model.kinds import DEFINITION
+from tokenherd.model.permissions import Kinds, Permission
+from tokenherd.preflight.needs import Placed, Request
+
+_WATCHING = ("list", "watch")
+# Each revision has a record of its own name, and Helm finds them by label.
+_RELEASE_VERBS = ("create", "delete", "get", "list", "update")
+
+
+def manager_requests(bundle: Iterable[Placed]) -> Iterator[Request]:
+    """A controller watches what it manages, in all namespaces."""
+    for each in bundle:
+        for verb in _WATCHING:
+            yield Permission("", each.resource.group, each.resource.plural, "", verb), str(each)
+
+
+def owner_request(group: str, plural: str, name: str, namespace: str, kinds: Kinds) -> Request:
+    """An ownerReference that blocks deletion takes this. Of an unknown resource, it is asked cluster-wide."""
+    resources = (resource for by_kind in kinds.served.values() for resource in by_kind.values())
+    namespaced = any(each.namespaced for each in resources if (each.group, each.plural) == (group, plural))
+    permission = Permission(namespace if namespaced else "", group, f"{plural}/finalizers", name, "update")
+    return permission, f"owner {'.'.join(filter(None, (plural, group)))}/{name}"
+
+
+def helm_requests(bundle: Iterable[Placed], release: str, namespace: str, driver: str) -> Iterator[Request]:
+    """Helm records each release, and waits for its hooks and CRDs. `driver` is HELM_DRIVER."""
+    if driver not in ("memory", "sql"):
+        storage = "configmaps" if driver.startswith("configmap") else "secrets"
+        for verb in _RELEASE_VERBS:
+            yield Permission(namespace, "", storage, "", verb), f"Helm release {namespace}/{release}"
+    for each in bundle:
+        if each.manifest.kind == DEFINITION.name or "helm.sh/hook" in (
+            each.manifest.metadata.annotations or {}
+        ):
+            for verb in _WATCHING:
+                yield (
+                    Permission(each.namespace, each.resource.group, each.resource.plural, "", verb),
+                    str(each),
+                )

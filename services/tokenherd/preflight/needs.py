@@ -1,0 +1,150 @@
+"""What it takes to install some objects, whoever does it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from tokenherd.model.kinds import RBAC_GROUP
+from tokenherd.model.permissions import Kinds, Permission, Resource
+from tokenherd.preflight.aggregation import Aggregator, rules_of
+from tokenherd.preflight.documents import Origin
+from tokenherd.preflight.kinds import Definition, why_unknown, with_definitions
+from tokenherd.preflight.manifests import Manifest
+from tokenherd.preflight.rbac import Binding, Rbac, Role, RoleKey, Rule
+
+MAX_ROLE_PERMISSIONS = 1_000_000  # A rule multiplies its four lists, so a small file can ask for billions.
+
+_BY_NAME = ("get", "patch", "update", "delete")
+_EVERYTHING = (Rule(("*",), ("*",), ("*",)), Rule(("*",), urls=("*",)))
+
+Request = tuple[Permission, str]  # With what needs it.
+
+
+class Placed(NamedTuple):
+    """An object, and where it will be."""
+
+    manifest: Manifest
+    resource: Resource
+    namespace: str
+    name: str  # Empty with generateName.
+
+    @property
+    def is_namespace(self) -> bool:
+        return self.resource.plural == "namespaces" and not self.resource.group
+
+    def __str__(self) -> str:
+        name = self.name or f"{self.manifest.metadata.generate_name}*"
+        return (
+            f"{self.manifest.kind} {self.namespace}/{name}"
+            if self.namespace
+            else f"{self.manifest.kind} {name}"
+        )
+
+
+class Grant(NamedTuple):
+    """A role or a binding. The server takes it from someone who has the waiver, or holds all of its rules."""
+
+    origin: Origin
+    because: str
+    waiver: Permission
+    rules: Sequence[Rule] | None  # None: they are not known, so only the waiver will do.
+    warning: str = ""  # Applies without the waiver.
+
+    def permissions(self) -> Iterator[Permission]:
+        rules = self.rules or ()
+        if sum(rule.size() for rule in rules) > MAX_ROLE_PERMISSIONS:
+            raise self.origin.fault(f"{self.because} grants more than {MAX_ROLE_PERMISSIONS:,} permissions")
+        return chain.from_iterable(rule.permissions(self.waiver.namespace) for rule in rules)
+
+
+class Needs(NamedTuple):
+    requests: list[Request]
+    grants: list[Grant]
+
+
+def definitions_in(manifests: Iterable[Manifest]) -> list[Definition]:
+    return [each.body for each in manifests if isinstance(each.body, Definition)]
+
+
+def place(manifests: Sequence[Manifest], default_namespace: str, kinds: Kinds) -> list[Placed]:
+    kinds = with_definitions(kinds, definitions_in(manifests))
+    bundle = []
+    for each in manifests:
+        resource = kinds.served.get(each.api_version, {}).get(each.kind)
+        if resource is None:
+            raise each.origin.fault(why_unknown(kinds, each.api_version, each.kind))
+        namespace = (each.metadata.namespace or default_namespace) if resource.namespaced else ""
+        bundle.append(Placed(each, resource, namespace, each.metadata.name or ""))
+    return bundle
+
+
+def roles_named_by(bundle: Iterable[Placed]) -> set[RoleKey]:
+    """All of a cluster's roles that `needs_of` looks up by name."""
+    return {
+        body.role(each.namespace) if isinstance(body, Binding) else RoleKey(each.namespace, each.name)
+        for each in bundle
+        if isinstance(body := each.manifest.body, Role | Binding)
+    }
+
+
+def needs_of(bundle: Sequence[Placed], cluster: Rbac) -> Needs:
+    return Needs([request for each in bundle for request in _requests(each)], list(_grants(bundle, cluster)))
+
+
+def _requests(placed: Placed) -> Iterator[Request]:
+    group, plural, because = placed.resource.group, placed.resource.plural, str(placed)
+    # A POST has no name in its URL. A Namespace's own URL is inside that namespace.
+    yield Permission(placed.namespace, group, plural, "", "create"), because
+    scope = placed.name if placed.is_namespace else placed.namespace
+    for verb in _BY_NAME:
+        yield Permission(scope, group, plural, placed.name, verb), because
+
+
+def _grants(bundle: Sequence[Placed], cluster: Rbac) -> Iterator[Grant]:
+    own = [
+        (RoleKey(each.namespace, each.name), body)
+        for each in bundle
+        if isinstance(body := each.manifest.body, Role)
+    ]
+    # When a binding is made, its role may be as it was or as the bundle leaves it.
+    versions = defaultdict[RoleKey, list[Role]](list)
+    for key, role in chain(cluster.roles.items(), own):
+        versions[key].append(role)
+    aggregator = Aggregator(chain(cluster.roles.items(), own))
+    bound_rules: dict[RoleKey, list[Rule]] = {}
+    existing = set(cluster.roles) | cluster.hidden
+    for placed in bundle:
+        body = placed.manifest.body
+        if isinstance(body, Role):
+            key = RoleKey(placed.namespace, placed.name)
+            yield _role_grant(placed, body, cluster.roles.get(key))
+            existing.add(key)
+        elif isinstance(body, Binding):
+            key = body.role(placed.namespace)
+            if key in versions and key not in bound_rules:
+                bound_rules[key] = rules_of(aggregator.reached_from(*versions[key]))
+            yield _binding_grant(placed, key, bound_rules.get(key), key in existing)
+
+
+def _role_grant(placed: Placed, role: Role, stored: Role | None) -> Grant:
+    # Only an update has the role's name in its URL.
+    name = placed.name if stored else ""
+    waiver = Permission(placed.namespace, RBAC_GROUP, placed.resource.plural, name, "escalate")
+    aggregates = not placed.namespace and (role.selectors or (stored and stored.selectors))
+    rules = [*(role.rules or ()), *(_EVERYTHING if aggregates else ())]
+    warning = (
+        f"{placed} aggregates other roles: that takes `escalate` or every permission" if aggregates else ""
+    )
+    return Grant(placed.manifest.origin, str(placed), waiver, rules, warning)
+
+
+def _binding_grant(placed: Placed, role: RoleKey, rules: list[Rule] | None, may_exist: bool) -> Grant:
+    waiver = Permission(placed.namespace, RBAC_GROUP, role.resource, role.name, "bind")
+    warning = ""
+    if rules is None:
+        why = "could not be read" if may_exist else "exists neither in the cluster nor in the manifests"
+        warning = f"{role} {why}, so only `bind` is sure to let {placed} through"
+    elif not may_exist:
+        warning = f"{placed} comes before {role}: put the role first, or kubectl has to apply them twice"
+    return Grant(placed.manifest.origin, str(placed), waiver, rules, warning)

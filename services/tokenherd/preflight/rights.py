@@ -1,0 +1,96 @@
+"""What one subject may do, decided as the API server's RBAC authoriser decides it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tokenherd.model.permissions import ACCOUNT_PREFIX, Permission, Subject
+from tokenherd.preflight.rbac import Member, Rbac, RoleKey, Rule, texts
+
+
+class _Held(NamedTuple):
+    verbs: frozenset[str]
+    groups: frozenset[str]
+    names: frozenset[str]  # Empty: every name.
+
+
+class RuleSet:
+    """Rules, indexed so that a question costs the same however many are about other things."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._by_resource = defaultdict[str, list[_Held]](list)
+        self._urls = defaultdict[str, set[str]](set)  # By verb.
+        self._names: dict[tuple[str, str, str], set[str] | None] = {}
+        for rule in rules:
+            held = _Held(
+                *(frozenset(texts(each)) for each in (rule.verbs, rule.api_groups, rule.resource_names))
+            )
+            for resource in set(texts(rule.resources)):
+                self._by_resource[resource].append(held)
+            for verb in held.verbs if rule.urls else ():
+                self._urls[verb].update(texts(rule.urls))
+
+    def covers(self, wanted: Permission, *, is_request: bool = False) -> bool:
+        if wanted.url:
+            return any(
+                url == wanted.url or (url.endswith("*") and wanted.url.startswith(url.rstrip("*")))
+                for verb in (wanted.verb, "*")
+                for url in self._urls.get(verb, ())
+            )
+        key = (wanted.group, wanted.resource, wanted.verb)
+        if key not in self._names:
+            self._names[key] = self._names_for(*key)
+        names = self._names[key]
+        # The name "" matches a request without a name, but does not cover a rule without names.
+        return names is None or (wanted.name in names and (is_request or bool(wanted.name)))
+
+    def _names_for(self, group: str, resource: str, verb: str) -> set[str] | None:
+        """None: every name."""
+        _, slash, subresource = resource.partition("/")
+        names: set[str] = set()
+        for spelling in (resource, "*", f"*/{subresource}") if slash else (resource, "*"):
+            for held in self._by_resource.get(spelling, ()):
+                if (verb in held.verbs or "*" in held.verbs) and (group in held.groups or "*" in held.groups):
+                    if not held.names:
+                        return None
+                    names |= held.names
+        return names
+
+
+class Rights:
+    def __init__(self, subject: Subject, rbac: Rbac) -> None:
+        self._is_master = "system:masters" in subject.groups
+        bound = defaultdict[str, set[RoleKey]](set)
+        for (namespace, _), binding in rbac.bindings.items():
+            role = binding.role(namespace)
+            if role in rbac.roles and any(_is(subject, each, namespace) for each in binding.subjects or ()):
+                bound[namespace].add(role)
+        # Namespaces that bind the same roles share an index.
+        rule_sets = {
+            roles: RuleSet(rule for role in roles for rule in rbac.roles[role].rules or ())
+            for roles in set(map(frozenset, bound.values()))
+        }
+        self._scopes = {namespace: rule_sets[frozenset(roles)] for namespace, roles in bound.items()}
+
+    def allows(self, request: Permission) -> bool:
+        """Whether such a request would be authorised."""
+        return self._is_master or self._covers(request, "" if request.url else request.namespace, True)
+
+    def holds(self, permission: Permission) -> bool:
+        """Whether the subject may hand it on to others, with neither `escalate` nor `bind`."""
+        return self._is_master or self._covers(permission, permission.namespace, False)
+
+    def _covers(self, wanted: Permission, namespace: str, is_request: bool) -> bool:
+        for scope in ("", namespace) if namespace else ("",):
+            if (rules := self._scopes.get(scope)) and rules.covers(wanted, is_request=is_request):
+                return True
+        return False
+
+
+def _is(subject: Subject, member: Member, binding_namespace: str) -> bool:
+    if member.kind == "Group":
+        return member.name in subject.groups
+    if member.kind == "ServiceAccount":
+        namespace = member.namespace or binding_namespace
+        return bool(namespace) and subject.user == f"{ACCOUNT_PREFIX}{namespace}:{member.name}"
+    return member.kind == "User" and bool(subject.user) and member.name == subject.user

@@ -1,0 +1,64 @@
+"""The permissions from which someone can get all the others."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from tokenherd.model.kinds import RBAC_GROUP
+from tokenherd.model.permissions import Missing, Permission
+from tokenherd.preflight.rbac import Rule
+from tokenherd.preflight.rights import RuleSet
+from tokenherd.preflight.wording import some_of, spelled
+
+_CLUSTER = ("",)
+_SYSTEM = ("", "kube-system")  # The control plane's own accounts live there.
+_WRITE = ("create", "patch", "update")
+_WEBHOOKS = ("mutatingwebhookconfigurations",)
+
+# What it lets one do, the scopes in which it does, and any one permission that is enough.
+_ROUTES = (
+    ("do anything", _CLUSTER, Rule(("*",), ("*",), ("*",))),
+    ("write any rule into a ClusterRole", _CLUSTER, Rule(("escalate",), (RBAC_GROUP,), ("clusterroles",))),
+    ("bind cluster-admin", _SYSTEM, Rule(("bind",), (RBAC_GROUP,), ("clusterroles",), ("cluster-admin",))),
+    ("act as an administrator", _CLUSTER, Rule(("impersonate",), ("",), ("groups",), ("system:masters",))),
+    ("act as an administrator", _CLUSTER, Rule(("impersonate",), ("",), ("users",))),
+    ("act as any account", _SYSTEM, Rule(("impersonate",), ("",), ("serviceaccounts",))),
+    ("mint any account's token", _SYSTEM, Rule(("create",), ("",), ("serviceaccounts/token",))),
+    ("read any account's token Secret", _SYSTEM, Rule(("get", "list", "watch"), ("",), ("secrets",))),
+    ("run a pod as any account", _SYSTEM, Rule(("create",), ("",), ("pods", "replicationcontrollers"))),
+    (
+        "run a pod as any account",
+        _SYSTEM,
+        Rule(_WRITE, ("apps",), ("daemonsets", "deployments", "replicasets", "statefulsets")),
+    ),
+    ("run a pod as any account", _SYSTEM, Rule(_WRITE, ("batch",), ("cronjobs", "jobs"))),
+    ("run commands in any pod", _SYSTEM, Rule(("create",), ("",), ("pods/exec",))),
+    ("run commands in any pod", _CLUSTER, Rule(("create", "get"), ("",), ("nodes/proxy",))),
+    ("rewrite what others create", _CLUSTER, Rule(_WRITE, ("admissionregistration.k8s.io",), _WEBHOOKS)),
+)
+_PROBES = [(route, scopes, each) for route, scopes, rule in _ROUTES for each in rule.permissions("")]
+_NAMES = {"", *(probe.name for _, _, probe in _PROBES)}
+
+
+def route_to_admin(permission: Permission) -> str:
+    """Empty if it does not amount to cluster-admin."""
+    return _route(permission) if permission.namespace in _SYSTEM and permission.name in _NAMES else ""
+
+
+def risk_warnings(missing: Iterable[Missing]) -> Iterator[str]:
+    by_route = defaultdict[str, list[str]](list)
+    for permission in (each.permission for each in missing):
+        if route := route_to_admin(permission):
+            by_route[route].append(spelled(permission))
+    for route, permissions in by_route.items():
+        yield f"amounts to cluster-admin, as it can {route}: {some_of(permissions, 3)}"
+
+
+@lru_cache(maxsize=4096)
+def _route(held: Permission) -> str:
+    rules = RuleSet(
+        [Rule((held.verb,), (held.group,), (held.resource,), (held.name,) if held.name else None)]
+    )
+    return next(
+        (route for route, scopes, probe in _PROBES if held.namespace in scopes and rules.covers(probe)), ""
+    )
