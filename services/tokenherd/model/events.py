@@ -17,6 +17,10 @@ EVENT_TYPES = (
     "token.issued",
     "token.invalidated",
     "token.revoked",
+    "token.expiring",
+    "preflight.passed",
+    "preflight.failed",
+    "workload.restarted",
     "reconcile.failed",
     "reconcile.recovered",
 )
