@@ -1,5 +1,6 @@
 """The options that several commands share, and how they become settings."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -8,6 +9,18 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import is_dns_label
 from tokenherd.model.times import parse_duration
 
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
+Namespace = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Default: that of the kubeconfig's context."),
+]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Kubeconfig = Annotated[
     str | None,
     typer.Option(
