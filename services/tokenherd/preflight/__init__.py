@@ -6,7 +6,7 @@ from tokenherd.model.permissions import Kinds, Subject, Verdict
 from tokenherd.model.snapshot import Json
 from tokenherd.preflight.documents import InvalidManifests
 from tokenherd.preflight.manifests import read_manifests
-from tokenherd.preflight.needs import needs_of, place
+from tokenherd.preflight.needs import as_replaced, needs_of, place
 from tokenherd.preflight.rbac import Rbac
 from tokenherd.preflight.rights import Rights
 from tokenherd.preflight.verdict import judge
@@ -15,12 +15,21 @@ __all__ = ["InvalidManifests", "check"]
 
 
 def check(
-    manifests: Mapping[str, bytes], subject: Subject, namespace: str, kinds: Kinds, rbac: Iterable[Json]
+    manifests: Mapping[str, bytes],
+    subject: Subject,
+    namespace: str,
+    kinds: Kinds,
+    rbac: Iterable[Json],
+    *,
+    max_granted: int = 100_000,
 ) -> Verdict:
     """`namespace` is for objects that name none. `rbac` is a cluster's roles and bindings, each with `kind`.
 
-    Raises InvalidManifests if they do not parse, hold no object, or use a kind that is not in `kinds`.
+    Raises InvalidManifests if they do not parse, hold no object, or use a kind that is not in `kinds`; or if
+    their roles and bindings come to more than `max_granted` permissions, which bounds time and memory.
     """
     cluster = Rbac.of(rbac)
-    needs = needs_of(place(read_manifests(manifests.items()), namespace, kinds), cluster)
-    return judge(needs, Rights(subject, cluster))
+    bundle = place(read_manifests(manifests.items()), namespace, kinds)
+    return judge(
+        needs_of(bundle, cluster), Rights(subject, cluster, as_replaced(cluster, bundle)), max_granted
+    )

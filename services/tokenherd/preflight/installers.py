@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from tokenherd.model.kinds import DEFINITION
 from tokenherd.model.permissions import Kinds, Permission
 from tokenherd.preflight.needs import Placed, Request
 
@@ -27,15 +26,13 @@ def owner_request(group: str, plural: str, name: str, namespace: str, kinds: Kin
 
 
 def helm_requests(bundle: Iterable[Placed], release: str, namespace: str, driver: str) -> Iterator[Request]:
-    """Helm records each release, and waits for its hooks and CRDs. `driver` is HELM_DRIVER."""
+    """Helm records each release, and waits for its hooks. `driver` is HELM_DRIVER."""
     if driver not in ("memory", "sql"):
         storage = "configmaps" if driver.startswith("configmap") else "secrets"
         for verb in _RELEASE_VERBS:
             yield Permission(namespace, "", storage, "", verb), f"Helm release {namespace}/{release}"
     for each in bundle:
-        if each.manifest.kind == DEFINITION.name or "helm.sh/hook" in (
-            each.manifest.metadata.annotations or {}
-        ):
+        if "helm.sh/hook" in (each.manifest.metadata.annotations or {}):
             for verb in _WATCHING:
                 yield (
                     Permission(each.namespace, each.resource.group, each.resource.plural, "", verb),

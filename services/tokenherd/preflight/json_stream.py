@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from tokenherd.preflight.documents import MAX_DEPTH, TOO_DEEP, Document, Origin
 
 _VISIBLE = re.compile(r"\S")
@@ -25,6 +27,10 @@ def json_documents(file: str, text: str) -> Iterator[Document]:
             raise origin.fault(TOO_DEEP) from None
         if _is_too_deep(content):
             raise origin.fault(TOO_DEEP)
+        try:
+            msgspec.json.encode(content)
+        except UnicodeEncodeError:
+            raise origin.fault("invalid JSON: a \\u escape is half of a character") from None
         yield Document(origin, content, {})
 
 

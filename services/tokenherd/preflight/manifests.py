@@ -14,7 +14,7 @@ from tokenherd.preflight.documents import MAX_BYTES, Document, InvalidManifests,
 from tokenherd.preflight.json_stream import json_documents
 from tokenherd.preflight.kinds import Definition
 from tokenherd.preflight.rbac import RBAC_KINDS, Binding, Metadata, Role
-from tokenherd.preflight.yaml_stream import origin_at, yaml_documents
+from tokenherd.preflight.yaml_stream import yaml_documents
 
 T = TypeVar("T")
 
@@ -54,11 +54,8 @@ def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
 
 
 def _documents(file: str, content: bytes) -> Iterator[Document]:
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        origin = origin_at(file, content[: error.start].replace(b"\0", b""))
-        raise origin.fault(f"it is not {error.encoding.upper()} text; save it as UTF-8") from None
+    # Like kubectl, it minds neither a stray byte nor the BOMs of files that were joined.
+    text = content.decode(json.detect_encoding(content), errors="replace").replace("\ufeff", "")
     is_json = _STARTS_AS_JSON.match(text) and _SEPARATOR not in text
     return json_documents(file, text) if is_json else yaml_documents(file, text)
 

@@ -13,8 +13,6 @@ from tokenherd.preflight.kinds import Definition, why_unknown, with_definitions
 from tokenherd.preflight.manifests import Manifest
 from tokenherd.preflight.rbac import Binding, Rbac, Role, RoleKey, Rule
 
-MAX_ROLE_PERMISSIONS = 1_000_000  # A rule multiplies its four lists, so a small file can ask for billions.
-
 _BY_NAME = ("get", "patch", "update", "delete")
 _EVERYTHING = (Rule(("*",), ("*",), ("*",)), Rule(("*",), urls=("*",)))
 
@@ -43,19 +41,17 @@ class Placed(NamedTuple):
 
 
 class Grant(NamedTuple):
-    """A role or a binding. The server takes it from someone who has the waiver, or holds all of its rules."""
+    """A role or a binding. The server takes it from someone who has the waivers, or holds all its rules."""
 
     origin: Origin
     because: str
-    waiver: Permission
-    rules: Sequence[Rule] | None  # None: they are not known, so only the waiver will do.
-    warning: str = ""  # Applies without the waiver.
+    namespace: str
+    waivers: Sequence[Permission]
+    rules: Sequence[Rule] | None  # None: they are not known, so only the waivers will do.
+    warning: str = ""  # Applies without the waivers.
 
     def permissions(self) -> Iterator[Permission]:
-        rules = self.rules or ()
-        if sum(rule.size() for rule in rules) > MAX_ROLE_PERMISSIONS:
-            raise self.origin.fault(f"{self.because} grants more than {MAX_ROLE_PERMISSIONS:,} permissions")
-        return chain.from_iterable(rule.permissions(self.waiver.namespace) for rule in rules)
+        return chain.from_iterable(rule.permissions(self.namespace) for rule in self.rules or ())
 
 
 class Needs(NamedTuple):
@@ -86,6 +82,20 @@ def roles_named_by(bundle: Iterable[Placed]) -> set[RoleKey]:
         for each in bundle
         if isinstance(body := each.manifest.body, Role | Binding)
     }
+
+
+def as_replaced(cluster: Rbac, bundle: Iterable[Placed]) -> Rbac:
+    """The cluster's RBAC once the bundle has overwritten some of it. What the bundle adds is left out."""
+    after = cluster
+    for each in bundle:
+        body, key = each.manifest.body, (each.namespace, each.name)
+        # An aggregating role's rules are the controller's to write.
+        if (isinstance(body, Role) and key in cluster.roles and not body.selectors) or (
+            isinstance(body, Binding) and key in cluster.bindings
+        ):
+            after = cluster.copy() if after is cluster else after
+            after.add(each.namespace, body)
+    return after
 
 
 def needs_of(bundle: Sequence[Placed], cluster: Rbac) -> Needs:
@@ -128,15 +138,17 @@ def _grants(bundle: Sequence[Placed], cluster: Rbac) -> Iterator[Grant]:
 
 
 def _role_grant(placed: Placed, role: Role, stored: Role | None) -> Grant:
-    # Only an update has the role's name in its URL.
-    name = placed.name if stored else ""
-    waiver = Permission(placed.namespace, RBAC_GROUP, placed.resource.plural, name, "escalate")
+    # An update is authorised with the role's name, and a create without it.
+    names = (placed.name,) if stored else ("", placed.name)
+    waivers = [
+        Permission(placed.namespace, RBAC_GROUP, placed.resource.plural, name, "escalate") for name in names
+    ]
     aggregates = not placed.namespace and (role.selectors or (stored and stored.selectors))
     rules = [*(role.rules or ()), *(_EVERYTHING if aggregates else ())]
     warning = (
         f"{placed} aggregates other roles: that takes `escalate` or every permission" if aggregates else ""
     )
-    return Grant(placed.manifest.origin, str(placed), waiver, rules, warning)
+    return Grant(placed.manifest.origin, str(placed), placed.namespace, waivers, rules, warning)
 
 
 def _binding_grant(placed: Placed, role: RoleKey, rules: list[Rule] | None, may_exist: bool) -> Grant:
@@ -147,4 +159,4 @@ def _binding_grant(placed: Placed, role: RoleKey, rules: list[Rule] | None, may_
         warning = f"{role} {why}, so only `bind` is sure to let {placed} through"
     elif not may_exist:
         warning = f"{placed} comes before {role}: put the role first, or kubectl has to apply them twice"
-    return Grant(placed.manifest.origin, str(placed), waiver, rules, warning)
+    return Grant(placed.manifest.origin, str(placed), placed.namespace, [waiver], rules, warning)

@@ -146,6 +146,11 @@ class Rbac:
             rbac.add(body.metadata.namespace or "", body)
         return rbac
 
+    def copy(self) -> Self:
+        other = type(self)()
+        other.roles, other.bindings, other.hidden = dict(self.roles), dict(self.bindings), set(self.hidden)
+        return other
+
     def add(self, namespace: str, body: Role | Binding) -> None:
         name = body.metadata.name or f"{body.metadata.generate_name}%{id(body)}"  # No real name has a %.
         if isinstance(body, Role):

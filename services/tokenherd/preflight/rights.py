@@ -58,33 +58,54 @@ class RuleSet:
 
 
 class Rights:
-    def __init__(self, subject: Subject, rbac: Rbac) -> None:
+    """Those that the subject has `now`, and keeps `afterwards`: an install can take away its own rights."""
+
+    def __init__(self, subject: Subject, now: Rbac, afterwards: Rbac | None = None) -> None:
         self._is_master = "system:masters" in subject.groups
-        bound = defaultdict[str, set[RoleKey]](set)
-        for (namespace, _), binding in rbac.bindings.items():
-            role = binding.role(namespace)
-            if role in rbac.roles and any(_is(subject, each, namespace) for each in binding.subjects or ()):
-                bound[namespace].add(role)
-        # Namespaces that bind the same roles share an index.
-        rule_sets = {
-            roles: RuleSet(rule for role in roles for rule in rbac.roles[role].rules or ())
-            for roles in set(map(frozenset, bound.values()))
-        }
-        self._scopes = {namespace: rule_sets[frozenset(roles)] for namespace, roles in bound.items()}
+        self._now = _by_namespace(subject, now)
+        self._afterwards = (
+            _by_namespace(subject, afterwards) if afterwards and afterwards is not now else None
+        )
 
     def allows(self, request: Permission) -> bool:
         """Whether such a request would be authorised."""
-        return self._is_master or self._covers(request, "" if request.url else request.namespace, True)
+        return self._has(request._replace(namespace="") if request.url else request, is_request=True)
 
     def holds(self, permission: Permission) -> bool:
         """Whether the subject may hand it on to others, with neither `escalate` nor `bind`."""
-        return self._is_master or self._covers(permission, permission.namespace, False)
+        return self._has(permission, is_request=False)
 
-    def _covers(self, wanted: Permission, namespace: str, is_request: bool) -> bool:
-        for scope in ("", namespace) if namespace else ("",):
-            if (rules := self._scopes.get(scope)) and rules.covers(wanted, is_request=is_request):
-                return True
-        return False
+    def loses(self, permission: Permission) -> bool:
+        if self._afterwards is None:
+            return False
+        return _covers(self._now, permission, False) and not _covers(self._afterwards, permission, False)
+
+    def _has(self, wanted: Permission, *, is_request: bool) -> bool:
+        return self._is_master or (
+            _covers(self._now, wanted, is_request)
+            and (self._afterwards is None or _covers(self._afterwards, wanted, is_request))
+        )
+
+
+def _by_namespace(subject: Subject, rbac: Rbac) -> dict[str, RuleSet]:
+    bound = defaultdict[str, set[RoleKey]](set)
+    for (namespace, _), binding in rbac.bindings.items():
+        for member in binding.subjects or ():
+            if _is(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
+                bound[namespace].add(role)
+    # Namespaces that bind the same roles share an index.
+    rule_sets = {
+        roles: RuleSet(rule for role in roles for rule in rbac.roles[role].rules or ())
+        for roles in set(map(frozenset, bound.values()))
+    }
+    return {namespace: rule_sets[frozenset(roles)] for namespace, roles in bound.items()}
+
+
+def _covers(scopes: dict[str, RuleSet], wanted: Permission, is_request: bool) -> bool:
+    for scope in ("", wanted.namespace) if wanted.namespace else ("",):
+        if (rules := scopes.get(scope)) and rules.covers(wanted, is_request=is_request):
+            return True
+    return False
 
 
 def _is(subject: Subject, member: Member, binding_namespace: str) -> bool:

@@ -8,7 +8,7 @@ from tokenherd.preflight.risks import route_to_admin
 from tokenherd.preflight.wording import counted, printable, some_of, target
 
 _HEADING = (" ", "RESOURCE", "NAME", "VERBS", "NEEDED BY")
-_WIDEST_COLUMN = 48  # One long name should not push every other line apart.
+_WIDEST_COLUMN = 64  # One long name should not push every other line apart.
 
 
 def table(verdict: Verdict, subject: Subject, objects: int) -> str:

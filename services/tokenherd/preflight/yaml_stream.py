@@ -24,17 +24,14 @@ def yaml_documents(file: str, text: str) -> Iterator[Document]:
         yield from reader.documents(yaml.CSafeLoader(text).get_event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and may meet its own limit first.
+            raise Origin(file, reader.number, line).fault(TOO_DEEP) from None
         within = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         raise Origin(file, reader.number, line).fault(f"invalid YAML: {error.problem}{within}") from None
     except yaml.reader.ReaderError as error:
-        raise origin_at(file, text.encode()[: error.position]).fault(
-            f"invalid YAML: {error.reason}"
-        ) from None
-
-
-def origin_at(file: str, before: bytes) -> Origin:
-    """For a fault in the bytes themselves, which is found ahead of the parser."""
-    return Origin(file, before.count(b"\n---") + 1, before.count(b"\n") + 1)
+        before = text.encode()[: error.position]  # This fault is found ahead of the parser.
+        origin = Origin(file, before.count(b"\n---") + 1, before.count(b"\n") + 1)
+        raise origin.fault(f"invalid YAML: {error.reason}") from None
 
 
 class _Reader:

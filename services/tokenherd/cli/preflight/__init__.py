@@ -97,9 +97,7 @@ def preflight(
     fix: Annotated[
         bool, _option("--fix", panel=_HOW, help="Print only the roles and bindings that close the gap.")
     ] = False,
-    output: Annotated[
-        str, _option("--output", "-o", takes="FORMAT", panel=_HOW, help="table (the default) or json.")
-    ] = "table",
+    output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:

@@ -3,9 +3,10 @@
 import gc
 import sys
 
-import msgspec
 import typer
 
+from tokenherd.cli.options import Format
+from tokenherd.cli.output import print_json
 from tokenherd.cli.preflight.install import Finding
 from tokenherd.cli.preflight.question import Question
 from tokenherd.model.errors import TokenherdError
@@ -24,10 +25,11 @@ def answer(question: Question) -> bool:
         finding = _find(question)
     except TokenherdError as error:
         raise TokenherdError(printable(" ".join(str(error).split()))) from None
+    gc.freeze()  # Python would look once more as it exits.
     if question.fix:
         _print_fix(finding, subject)
-    elif question.output == "json":
-        typer.echo(msgspec.json.format(msgspec.json.encode(finding.verdict)))
+    elif question.output is Format.JSON:
+        print_json(finding.verdict)
     else:
         typer.echo(table(finding.verdict, subject, finding.objects))
     return finding.verdict.allowed

@@ -11,8 +11,9 @@ from tokenherd.model.snapshot import Json
 from tokenherd.preflight.installers import helm_requests, manager_requests, owner_request
 from tokenherd.preflight.kinds import with_definitions
 from tokenherd.preflight.manifests import Manifest, read_manifests
-from tokenherd.preflight.needs import Needs, Placed, definitions_in, needs_of, place
+from tokenherd.preflight.needs import Needs, Placed, as_replaced, definitions_in, needs_of, place
 from tokenherd.preflight.rbac import Rbac
+from tokenherd.preflight.rights import Rights
 
 
 class Install:
@@ -48,6 +49,9 @@ class Install:
         if owner := question.owner_parts:
             needs.requests.append(owner_request(*owner, self._namespace, self._kinds))
         return needs
+
+    def rights(self, rbac: Rbac) -> Rights:
+        return Rights(self._question.subject, rbac, as_replaced(rbac, self.bundle))
 
     def own_namespaces(self) -> dict[str, Json]:
         """The metadata of those that the install makes. Helm takes over only what bears its marks."""

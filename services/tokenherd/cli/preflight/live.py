@@ -22,7 +22,6 @@ from tokenherd.model.snapshot import Json
 from tokenherd.preflight.manifests import Manifest, read_manifests
 from tokenherd.preflight.needs import Needs, roles_named_by
 from tokenherd.preflight.rbac import Rbac, RoleKey
-from tokenherd.preflight.rights import Rights
 from tokenherd.preflight.verdict import Reviewed, denied_requests, judge, unheld_permissions
 
 T = TypeVar("T")
@@ -51,7 +50,7 @@ async def _ask(question: Question, files: list[tuple[str, bytes]], access: Acces
         namespace = question.default_namespace(access.namespace)
         install = Install(question, manifests, namespace, await read_kinds(transport), version)
         rbac = listed or await _read_roles(transport, roles_named_by(install.bundle))
-        needs, authority = install.needs(rbac), Reviewed(Rights(question.subject, rbac))
+        needs, authority = install.needs(rbac), Reviewed(install.rights(rbac))
         if question.confirm or not listed:
             await _review(transport, question.subject, needs, authority, knows_rbac=bool(listed))
         verdict = judge(needs, authority)
@@ -119,7 +118,11 @@ async def _review(
         raise TokenherdError(
             f"{caller} {lacks} create subjectaccessreviews: use the credentials of {subject}, or --rbac"
         )
-    authority.allowed.update(each for each, answer in answers.items() if answer.allowed)
+    authority.allowed.update(
+        each
+        for each, answer in answers.items()
+        if answer.allowed and not (answer.by_rbac and authority.loses(each))
+    )
     if not knows_rbac:
         unheld = unheld_permissions(needs, authority)
         answers |= await review(transport, about, (each for each in unheld if each not in answers))

@@ -7,7 +7,6 @@ from tokenherd.cli.preflight.question import Question
 from tokenherd.model.permissions import Kinds
 from tokenherd.preflight.aggregation import aggregate
 from tokenherd.preflight.rbac import Binding, Rbac, Role
-from tokenherd.preflight.rights import Rights
 from tokenherd.preflight.verdict import judge
 
 
@@ -25,5 +24,5 @@ def ask_files(question: Question) -> Finding:
         elif each.kind == "Namespace":
             absent.pop(each.metadata.name or "", None)
     aggregate(rbac)
-    verdict = judge(install.needs(rbac), Rights(question.subject, rbac))
+    verdict = judge(install.needs(rbac), install.rights(rbac))
     return Finding(verdict, len(install.bundle), absent)

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct
 
+from tokenherd.cli.options import Format
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Subject
 from tokenherd.model.refs import is_dns_label
@@ -28,7 +29,7 @@ class Question(Struct, frozen=True, kw_only=True):
     rbac: list[str]
     confirm: bool
     fix: bool
-    output: str
+    output: Format
     kubeconfig: str | None
     context: str | None
 
@@ -46,8 +47,7 @@ class Question(Struct, frozen=True, kw_only=True):
             f"--owner must be RESOURCE.GROUP/NAME, not {self.owner!r}": self.owner
             and not _OWNER.fullmatch(self.owner),
             "--confirm asks a cluster, and --rbac stands in for one; give one": self.confirm and self.rbac,
-            f"--output must be table or json, not {self.output!r}": self.output not in ("table", "json"),
-            "--fix prints YAML, so it takes no -o json": self.fix and self.output == "json",
+            "--fix prints YAML, so it takes no -o json": self.fix and self.output is Format.JSON,
             "standard input can be read only once": [*self.files, *self.crds, *self.rbac, *self.values].count(
                 "-"
             )
