@@ -6,10 +6,10 @@ INSTALLED := $(VENV)/.installed
 PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
-.PHONY: help demo test lint schemas sandbox lock tools
+.PHONY: help bench-preflight demo test lint schemas sandbox lock tools
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
 demo: $(INSTALLED) ## Watch a token heal itself, on a local control plane
 	@$(BIN)/tokenherd demo
@@ -23,6 +23,9 @@ lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tokenherd.cli.schemas --check schemas
+
+bench-preflight: tools ## Time the preflight against one access review a permission
+	$(BIN)/python benchmarks/preflight.py $(ARGS)
 
 schemas: $(INSTALLED) ## Generate schemas/ from the model
 	$(BIN)/python -m tokenherd.cli.schemas schemas

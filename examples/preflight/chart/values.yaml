@@ -1,0 +1,2 @@
+greeting: hello
+service: false
