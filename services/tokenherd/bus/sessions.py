@@ -6,7 +6,7 @@ from typing import NoReturn
 import anyio
 
 from tokenherd.bus.connection import Bus, BusError, connect, without_credentials
-from tokenherd.bus.streams import ensure_streams
+from tokenherd.bus.streams import apply_retention, ensure_streams
 from tokenherd.model.errors import first_of
 from tokenherd.model.settings import Settings
 from tokenherd.telemetry.health import Health
@@ -22,18 +22,19 @@ async def in_sessions(
     while True:
         try:
             async with connect(settings.nats_url, f"tokenherd-{service}") as bus:
-                created = await ensure_streams(bus, settings.name)
+                created = await ensure_streams(bus, settings)
+                await apply_retention(bus, settings)
                 nats.up()
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(bus.raise_when_lost)
-                    tasks.start_soon(_raise_when_emptied, bus, settings.name, created)
+                    tasks.start_soon(_raise_when_emptied, bus, settings, created)
                     await work(bus)
         except* BusError as errors:
             nats.down(first_of(errors))
         await anyio.sleep(RETRY_SECONDS)
 
 
-async def _raise_when_emptied(bus: Bus, installation: str, created: dict[str, str]) -> NoReturn:
-    while await ensure_streams(bus, installation) == created:
+async def _raise_when_emptied(bus: Bus, settings: Settings, created: dict[str, str]) -> NoReturn:
+    while await ensure_streams(bus, settings) == created:
         await anyio.sleep(STREAM_CHECK_SECONDS)
     raise BusError("a stream was lost, and is being rebuilt")

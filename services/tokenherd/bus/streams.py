@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from tokenherd.bus.connection import Answer, Bus, Refused
+from tokenherd.bus.connection import Answer, Bus, BusError, Refused
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.settings import Settings
 
 CHANGES = "TOKENHERD_CHANGES"
 WORK = "TOKENHERD_WORK"
@@ -13,7 +14,8 @@ JOURNAL = "TOKENHERD_JOURNAL"
 AUDIT = "TOKENHERD_AUDIT"
 
 SECOND = 10**9
-_STREAM_NOT_FOUND = 10059
+STREAM_NOT_FOUND = 10059
+_AUDIT_DUPLICATE_WINDOW = 120 * SECOND
 _DESCRIPTION = "tokenherd installation "
 
 _NEWEST_WINS = {"max_msgs_per_subject": 1, "duplicate_window": 5 * SECOND}
@@ -25,7 +27,7 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "subjects": ["tokenherd.audit.>"],
         "max_age": 400 * 86400 * SECOND,  # Longer than any token lives.
         "max_bytes": 2**30,
-        "duplicate_window": 120 * SECOND,
+        "duplicate_window": _AUDIT_DUPLICATE_WINDOW,
         "deny_delete": True,
         "deny_purge": True,
     },
@@ -41,14 +43,18 @@ class _Info(Answer):
     created: str = ""
 
 
-async def ensure_streams(bus: Bus, installation: str) -> dict[str, str]:
+class _WholeInfo(Answer):
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
     """Returns when each was created: a later answer that differs means that its data was lost."""
-    created = {}
-    for name, config in _CONFIGS.items():
+    created, installation = {}, settings.name
+    for name, config in (_CONFIGS | {AUDIT: _CONFIGS[AUDIT] | _retention(settings)}).items():
         try:
             info = await bus.api(f"STREAM.INFO.{name}", None, _Info)
         except Refused as refusal:
-            if refusal.code != _STREAM_NOT_FOUND:
+            if refusal.code != STREAM_NOT_FOUND:
                 raise
             wanted = {"name": name, "description": _DESCRIPTION + installation, "storage": "file", **config}
             await bus.api(f"STREAM.CREATE.{name}", wanted, Answer)
@@ -56,6 +62,27 @@ async def ensure_streams(bus: Bus, installation: str) -> dict[str, str]:
         _check_holder(info.config.description, installation)
         created[name] = info.created
     return created
+
+
+async def apply_retention(bus: Bus, settings: Settings) -> None:
+    """Changes the audit stream's limits to those that were given, and nothing else about it."""
+    config = (await bus.api(f"STREAM.INFO.{AUDIT}", None, _WholeInfo)).config
+    if (wanted := config | _retention(settings)) != config:
+        try:
+            await bus.api(f"STREAM.UPDATE.{AUDIT}", wanted, Answer)
+        except Refused as refusal:
+            raise BusError(f"cannot apply --audit-retention and --audit-max-size: {refusal}") from None
+
+
+def _retention(settings: Settings) -> dict[str, int]:
+    limits = {}
+    if settings.audit_retention is not None:
+        limits["max_age"] = age = int(settings.audit_retention * SECOND)
+        # NATS refuses a window that is longer than the age.
+        limits["duplicate_window"] = min(age or _AUDIT_DUPLICATE_WINDOW, _AUDIT_DUPLICATE_WINDOW)
+    if settings.audit_max_bytes is not None:
+        limits["max_bytes"] = settings.audit_max_bytes or -1
+    return limits
 
 
 def _check_holder(description: str, installation: str) -> None:

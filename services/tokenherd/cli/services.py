@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from tokenherd.cli import options
+from tokenherd.cli import options, retention
 from tokenherd.model.settings import Settings
 
 
@@ -19,6 +19,8 @@ def _command(*services: str, about: str) -> Callable[..., None]:
         log_level: options.LogLevel = "info",
         claim: options.Claim = "15s",
         restore_grace: options.RestoreGrace = "10m",
+        audit_retention: retention.Age = None,
+        audit_max_size: retention.Size = None,
     ) -> None:
         # The libraries take a second to load, and a stop in that time is a clean one too.
         for request in (signal.SIGINT, signal.SIGTERM):
@@ -33,6 +35,8 @@ def _command(*services: str, about: str) -> Callable[..., None]:
             log_level=options.log_level(log_level),
             claim=options.seconds("--claim", claim, at_least=1),
             restore_grace=options.seconds("--restore-grace", restore_grace),
+            audit_retention=retention.age(audit_retention),
+            audit_max_bytes=retention.size(audit_max_size),
         )
         from tokenherd.cli.hosting import host
 

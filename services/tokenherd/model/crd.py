@@ -36,7 +36,7 @@ def _column(name: str, path: str) -> Json:
 def _definition(kind: Kind, model: type, short_names: list[str], version_extras: Json) -> Json:
     (root,), components = msgspec.json.schema_components([model], ref_template="{name}")
     version = {"name": kind.versions[0], "served": True, "storage": True}
-    schema = {"schema": {"openAPIV3Schema": _structural(root, components)}}
+    schema = {"schema": {"openAPIV3Schema": structural(root, components)}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -55,7 +55,7 @@ def _definition(kind: Kind, model: type, short_names: list[str], version_extras:
     }
 
 
-def _structural(schema: Json, components: dict[str, Json]) -> Json:
+def structural(schema: Json, components: dict[str, Json]) -> Json:
     """Kubernetes takes no references and no unions, and wants a type on every node."""
     node = dict(schema)
     while "$ref" in node or "anyOf" in node:
@@ -77,8 +77,8 @@ def _structural(schema: Json, components: dict[str, Json]) -> Json:
     if "properties" in node:
         if "default" in node:
             node["default"] = {}  # The server fills it from the defaults below.
-        node["properties"] = {name: _structural(sub, components) for name, sub in node["properties"].items()}
+        node["properties"] = {name: structural(sub, components) for name, sub in node["properties"].items()}
     for child in ("items", "additionalProperties"):
         if child in node:
-            node[child] = _structural(node[child], components)
+            node[child] = structural(node[child], components)
     return {key: node[key] for key in sorted(node, key=lambda key: (key not in ("description", "type"), key))}

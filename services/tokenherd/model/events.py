@@ -1,39 +1,75 @@
-"""Audit events: CloudEvents 1.0, in structured JSON."""
+"""Audit events: CloudEvents 1.0, in structured JSON. The descriptions here go into schemas/."""
 
-from typing import Literal, Self
+from datetime import datetime
+from typing import Annotated, Literal, Self
 
-from msgspec import Struct, field
+import msgspec
+from msgspec import Meta, Struct, field
 
+from tokenherd.model.permissions import Missing
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json
 
-EVENT_TYPES = (
-    *(
-        f"{noun}.{verb}"
-        for noun in ("serviceaccount", "role", "rolebinding", "clusterrolebinding", "secret")
+
+class EventType(Struct, frozen=True):
+    when: str
+    always: tuple[str, ...] = ()  # The fields of `data`, besides those that every event has.
+    maybe: tuple[str, ...] = ()
+
+
+def _written(kind: str, always: tuple[str, ...] = (), maybe: tuple[str, ...] = ()) -> dict[str, EventType]:
+    return {
+        f"{kind.lower()}.{verb}": EventType(f"tokenherd {verb} a {kind}.", always, maybe)
         for verb in ("created", "updated", "deleted")
+    }
+
+
+EVENT_TYPES = {
+    **_written("ServiceAccount"),
+    **_written("Role", maybe=("rules",)),
+    **_written("RoleBinding", ("roleRef",), ("subjects",)),
+    **_written("ClusterRoleBinding", ("roleRef",), ("subjects",)),
+    **_written("Secret"),
+    "serviceaccount.replaced": EventType(
+        "An owner's account has a new UID, whoever made it.", ("previousUID",)
     ),
-    "serviceaccount.replaced",
-    "token.issued",
-    "token.invalidated",
-    "token.revoked",
-    "token.expiring",
-    "preflight.passed",
-    "preflight.failed",
-    "workload.restarted",
-    "reconcile.failed",
-    "reconcile.recovered",
-)
+    "token.issued": EventType(
+        "A token was delivered.",
+        ("secret",),
+        ("tokenID", "previousTokenID", "expiresAt", "audiences", "grants"),
+    ),
+    "token.invalidated": EventType(
+        "Someone else killed a token: its account, anchor or signing key went away.", maybe=("tokenID",)
+    ),
+    "token.revoked": EventType("tokenherd killed a token before it expired.", ("tokenID",)),
+    "token.expiring": EventType("A token's renewal is overdue.", ("tokenID", "expiresAt")),
+    "preflight.passed": EventType("The account can now install its manifests.", maybe=("missing",)),
+    "preflight.failed": EventType("The account cannot install its manifests.", maybe=("missing",)),
+    "workload.restarted": EventType("A workload was rolled for a new token.", maybe=("tokenID",)),
+    "reconcile.failed": EventType("An owner has a new problem. Retries are not told.", ("message",)),
+    "reconcile.recovered": EventType("An owner's last problem is gone."),
+}
+
+_Zoned = Annotated[datetime, Meta(tz=True)]
+_INSTANT = Meta(extra_json_schema={"format": "date-time"})
 
 
 class Owner(Struct, frozen=True):
+    """The object that asked, such as a ManagedToken. Its namespace is empty if it has none."""
+
     kind: str
     namespace: str
     name: str
     uid: str
 
+    @property
+    def short(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
 
 class Object(Struct, frozen=True):
+    """What was written. For a token event, the token's account; for a reconcile event, the owner."""
+
     cluster: str
     kind: str
     namespace: str
@@ -64,39 +100,87 @@ class Grant(Struct, frozen=True, omit_defaults=True):
 
 
 class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """What happened. Fields may be added."""
+
     owner: Owner
     object: Object
-    reason: str
-    message: str | None = None
-    confirmed: bool = True
-    truncated: bool = False  # Rules, subjects and grants were left out, as too large for the bus.
-    previous_uid: str | None = field(default=None, name="previousUID")
-    token_id: str | None = field(default=None, name="tokenID")
-    previous_token_id: str | None = field(default=None, name="previousTokenID")
-    expires_at: str | None = None
-    audiences: tuple[str, ...] | None = None
-    secret: SecretName | None = None
-    grants: tuple[Grant, ...] | None = None
-    rules: list[Json] | None = None
-    role_ref: Json | None = None
-    subjects: list[Json] | None = None
+    reason: Annotated[str, Meta(description="Why, in one word. Reasons may be added.")]
+    message: Annotated[str | None, Meta(description="More about it, for people.")] = None
+    confirmed: Annotated[
+        bool, Meta(description="False if the write was planned before a crash, and may not have been made.")
+    ] = True
+    truncated: Annotated[
+        bool, Meta(description="True if rules, subjects and grants were left out, as too large for the bus.")
+    ] = False
+    previous_uid: Annotated[str | None, Meta(description="The UID that the account had before.")] = field(
+        default=None, name="previousUID"
+    )
+    token_id: Annotated[
+        str | None,
+        Meta(description="The token's jti claim. Where token.invalidated has none, all of the account's."),
+    ] = field(default=None, name="tokenID")
+    previous_token_id: Annotated[str | None, Meta(description="The token that this one replaces.")] = field(
+        default=None, name="previousTokenID"
+    )
+    expires_at: Annotated[
+        str | None, Meta(description="When the token expires. A legacy token never does."), _INSTANT
+    ] = None
+    audiences: Annotated[tuple[str, ...] | None, Meta(description="Who accepts the token.")] = None
+    secret: Annotated[SecretName | None, Meta(description="Where the token is, on the home cluster.")] = None
+    grants: Annotated[
+        tuple[Grant, ...] | None, Meta(description="The roles that tokenherd had bound the account to.")
+    ] = None
+    rules: Annotated[list[Json] | None, Meta(description="All of the Role's rules.")] = None
+    role_ref: Annotated[Json | None, Meta(description="The binding's roleRef.")] = None
+    subjects: Annotated[list[Json] | None, Meta(description="All of the binding's subjects.")] = None
+    missing: Annotated[
+        tuple[Missing, ...] | None, Meta(description="The permissions that the account lacks.")
+    ] = None
 
 
 class Event(Struct, frozen=True, kw_only=True):
     specversion: Literal["1.0"] = "1.0"
-    id: str
-    source: str
+    id: Annotated[str, Meta(description="A repeat of an event has the same id.")]
+    source: Annotated[str, Meta(description="/tokenherd/ and the installation's name.")]
     type: str
-    time: str
+    time: Annotated[str, Meta(description="When tokenherd made or saw the change."), _INSTANT]
     datacontenttype: str = "application/json"
-    traceparent: str
+    traceparent: Annotated[str, Meta(description="The W3C trace context. It is a NATS header too.")]
     data: EventData
 
     @property
     def what(self) -> str:
         """The type's `noun.verb`."""
-        return self.type.removeprefix("io.tokenherd.").removesuffix(".v1")
+        return short_type(self.type)
+
+    @property
+    def at(self) -> datetime:
+        return instant_of(self.time)
+
+    @property
+    def trace_id(self) -> str:
+        return self.traceparent.partition("-")[2].partition("-")[0]
 
 
 def event_type(what: str) -> str:
     return f"io.tokenherd.{what}.v1"
+
+
+def short_type(type_name: str) -> str:
+    return type_name.removeprefix("io.tokenherd.").removesuffix(".v1")
+
+
+def instant_of(text: str) -> datetime:
+    instant: datetime = msgspec.convert(text, _Zoned)
+    return instant
+
+
+def parse_event(body: bytes) -> Event | None:
+    """None for what is no event. Unknown types and fields are fine."""
+    try:
+        event = msgspec.json.decode(body, type=Event)
+        for text in (event.time, event.data.expires_at or event.time):
+            instant_of(text)
+    except (ValueError, RecursionError):
+        return None
+    return event

@@ -15,6 +15,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     listen: tuple[str, int] | None = None
     claim: float = 15  # Seconds until a silent worker's owner is taken over.
     restore_grace: float = 600  # Seconds that an orphan waits for its owner to be restored too.
+    audit_retention: float | None = None  # Seconds. 0: no limit. None: as the stream has it.
+    audit_max_bytes: int | None = None  # Likewise.
 
     def __repr__(self) -> str:
         # The NATS URL can hold a password.

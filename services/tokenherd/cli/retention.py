@@ -1,0 +1,50 @@
+"""The services' settings for how much of the audit stream is kept."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+import typer
+
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.quantities import parse_size, parse_span
+
+T = TypeVar("T", int, float)
+
+Age = Annotated[
+    str | None,
+    typer.Option(
+        "--audit-retention",
+        envvar="TOKENHERD_AUDIT_RETENTION",
+        metavar="DURATION",
+        help="How long audit events are kept; 0 is for ever. Default: as the stream has it, at first 400d.",
+    ),
+]
+Size = Annotated[
+    str | None,
+    typer.Option(
+        "--audit-max-size",
+        envvar="TOKENHERD_AUDIT_MAX_SIZE",
+        metavar="SIZE",
+        help="Past this, the oldest audit events go; 0 is no limit. Default: likewise, at first 1Gi.",
+    ),
+]
+
+
+def age(text: str | None) -> float | None:
+    return _limit("--audit-retention", text, parse_span, "1s", "36500d")
+
+
+def size(text: str | None) -> int | None:
+    return _limit("--audit-max-size", text, parse_size, "1Mi", "1000Ti")
+
+
+def _limit(flag: str, text: str | None, parse: Callable[[str], T], least: str, most: str) -> T | None:
+    if not text:
+        return None
+    try:
+        limit = parse(text)
+    except ValueError as error:
+        raise TokenherdError(f"{flag}: {error}") from None
+    if limit and not parse(least) <= limit <= parse(most):
+        raise TokenherdError(f"{flag} must be from {least} to {most}, or 0 for no limit")
+    return limit
