@@ -31,6 +31,12 @@ rules:
   - apiGroups: [tokenherd.io]
     resources: [managedtokens]
     verbs: [list, watch]
+  - apiGroups: [addon.open-cluster-management.io]
+    resources: [managedclusteraddons]
+    verbs: [list, watch]
+  - apiGroups: [rbacmanager.reactiveops.io]
+    resources: [rbacdefinitions]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -58,7 +64,10 @@ rules:
   # To tell a deleted owner from a deleted CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [managedtokens.tokenherd.io]
+    resourceNames:
+      - managedtokens.tokenherd.io
+      - managedclusteraddons.addon.open-cluster-management.io
+      - rbacdefinitions.rbacmanager.reactiveops.io
     verbs: [get]
   - apiGroups: [tokenherd.io]
     resources: [managedtokens]
@@ -66,6 +75,22 @@ rules:
   - apiGroups: [tokenherd.io]
     resources: [managedtokens/status]
     verbs: [patch]
+  - apiGroups: [addon.open-cluster-management.io]
+    resources: [managedclusteraddons]
+    verbs: [get, list]
+  - apiGroups: [addon.open-cluster-management.io]
+    resources: [managedclusteraddons/status]
+    verbs: [patch]
+  - apiGroups: [rbacmanager.reactiveops.io]
+    resources: [rbacdefinitions]
+    verbs: [get, list]
+  # Where admission checks ownerReferences, as on OpenShift, blockOwnerDeletion needs these.
+  - apiGroups: [rbacmanager.reactiveops.io]
+    resources: [rbacdefinitions/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [serviceaccounts/finalizers]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -87,6 +112,31 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: tokenherd-reconciler
+subjects:
+  - kind: ServiceAccount
+    name: tokenherd-reconciler
+    namespace: tokenherd
+---
+# To read the Secrets that register other clusters.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tokenherd-reconciler
+  namespace: tokenherd
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tokenherd-reconciler
+  namespace: tokenherd
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: tokenherd-reconciler
 subjects:
   - kind: ServiceAccount

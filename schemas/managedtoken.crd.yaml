@@ -60,6 +60,13 @@ spec:
             type: object
             default: {}
             properties:
+              cluster:
+                description: 'The cluster that has the account and its RBAC. The Secret stays here. Default: local.'
+                type: string
+                maxLength: 63
+                x-kubernetes-validations:
+                - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  message: must be lower-case letters, digits and '-', with a letter or digit at each end
               serviceAccount:
                 description: The ServiceAccount that the token is for. One that someone else made is used as it
                   is, and is never changed or deleted.
@@ -212,6 +219,10 @@ spec:
                     - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&\
                         \ duration(self) <= duration('8760h')"
                       message: must be a duration from 0s to 8760h, such as 10m
+                  legacy:
+                    description: 'Copy the long-lived token Secret that the account lists, if there is one. That
+                      token cannot be rotated or revoked. Default: false.'
+                    type: boolean
               secret:
                 description: The Secret, in this object's namespace, that holds the token and a kubeconfig.
                 type: object
@@ -227,10 +238,12 @@ spec:
                     - rule: '!self.startsWith(''tokenherd-anchor-'')'
                       message: the prefix tokenherd-anchor- is reserved
                   format:
-                    description: 'The Secret''s layout. Default: kubeconfig.'
+                    description: 'argocd and flux add the keys and the label that those tools read. Default: kubeconfig.'
                     type: string
                     default: kubeconfig
                     enum:
+                    - argocd
+                    - flux
                     - kubeconfig
                   server:
                     description: 'The API server''s URL in the kubeconfig. Default: the one that tokenherd itself
@@ -258,6 +271,49 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches('^/[^[:cntrl:]]*$')
                       message: must be an absolute path
+                  labels:
+                    description: Labels to keep on the Secret.
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    maxProperties: 32
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$'))
+                      message: each key must be a label key
+                    - rule: self.all(k, k == 'tokenherd.io/cluster' || !(k.startsWith('tokenherd.io/') || k == 'app.kubernetes.io/managed-by'))
+                      message: app.kubernetes.io/managed-by and keys under tokenherd.io/ are tokenherd's own, but
+                        for tokenherd.io/cluster
+                  annotations:
+                    description: Annotations to keep on the Secret.
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 4096
+                    maxProperties: 32
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$'))
+                      message: each key must be an annotation key
+                    - rule: self.all(key, !key.startsWith('tokenherd.io/') && !key.startsWith('kubernetes.io/service-account.')
+                        && key != 'kubectl.kubernetes.io/last-applied-configuration')
+                      message: keys under tokenherd.io/ or kubernetes.io/service-account., and kubectl's last-applied-configuration,
+                        are reserved
+                  data:
+                    description: 'More keys, such as Argo CD''s name or project. Not secret: anyone who reads this
+                      sees them.'
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 16384
+                    maxProperties: 32
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))
+                      message: keys may hold only letters, digits, '-', '_' and '.'
+                    - rule: self.all(key, !(key in ['token', 'expiration', 'ca.crt', 'kubeconfig', 'value', 'config',
+                        'server']) && !key.startsWith('serviceaccount_'))
+                      message: tokenherd writes token, expiration, ca.crt, kubeconfig, value, config, server and
+                        serviceaccount_* itself
           status:
             description: What tokenherd saw and did. It never holds a token.
             type: object
@@ -268,7 +324,7 @@ spec:
                 type: integer
                 default: -1
               serviceAccount:
-                description: The account, as namespace/name.
+                description: The account, as namespace/name, or cluster:namespace/name.
                 type: string
               serviceAccountUID:
                 description: The account's UID.

@@ -6,23 +6,28 @@ from functools import cached_property
 from opentelemetry.trace import Tracer
 
 from tokenherd.kube.cluster import Cluster
+from tokenherd.kube.fleet import Fleet
 from tokenherd.model.marks import Installation
 from tokenherd.model.settings import Settings
-from tokenherd.planning.wanted import Source
-from tokenherd.sources import enabled
+from tokenherd.planning.source import Source
+from tokenherd.sources import enabled, installation_of
 from tokenherd.telemetry.health import Health
 
 
 @dataclass(frozen=True)
 class Runtime:
     settings: Settings
-    home: Cluster
+    fleet: Fleet
     health: Health
     tracer: Tracer
 
+    @property
+    def home(self) -> Cluster:
+        return self.fleet.home
+
     @cached_property
     def installation(self) -> Installation:
-        return Installation(self.settings.name)
+        return installation_of(self.settings.name, self.sources)
 
     @cached_property
     def sources(self) -> dict[str, Source]:

@@ -4,10 +4,12 @@ import base64
 import json
 import os
 import re
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 import requests
 import yaml
 
@@ -21,6 +23,7 @@ from tokenherd.model.snapshot import Change
 from tokenherd.model.subjects import of_ref
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.sandbox import Child, NatsServer, PrivateFolder, ReservedPort
+from tokenherd.sources import enabled
 
 ROOT = Path(__file__).parents[2]
 TOKENHERD = [sys.executable, "-m", "tokenherd"]
@@ -32,6 +35,18 @@ def clean_environment():
     ours = ("TOKENHERD_", "OTEL_", "NATS_", "KUBE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return kept | {name: value for name, value in os.environ.items() if name == "TOKENHERD_CACHE_DIR"}
+
+
+def tokenherd(*arguments, stdin="", **environment):
+    settings = clean_environment() | {name: str(value) for name, value in environment.items()}
+    command = [*TOKENHERD, *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=settings, timeout=90)
+
+
+def shared_file(name):
+    """Another project's file, which is kept beside the checkout and not in it."""
+    path = ROOT.parent / "shared/data" / name
+    return path.read_text() if path.exists() else pytest.skip(f"the upstream file {name} is not here")
 
 
 def install(kube):
@@ -103,10 +118,11 @@ class Herd:
             if failure:
                 print(*(f"--- {name}\n{text[-6000:]}" for name, text in logs.items()), sep="\n")
             # The next installation on this cluster would serve these too.
-            for kind in ("ManagedToken", *MANAGED_KINDS):
-                for item in self.kube.list(kind, selector="" if kind == "ManagedToken" else MANAGED):
+            for kind in (*self._owner_kinds(), *MANAGED_KINDS):
+                for item in self.kube.list(kind, selector=MANAGED if kind in MANAGED_KINDS else ""):
                     self.kube.delete(kind, name_of(item))
-        assert not [line for text in logs.values() for line in text.splitlines() if "Traceback" in line]
+        crashes = [line for text in logs.values() for line in text.splitlines() if "Traceback" in line]
+        assert not crashes, crashes[0].replace("\\n", "\n")
 
     def kubeconfig(self, service, server=None, ca_pem=None):
         sandbox, path = self.kube.sandbox, self.folder / f"{service}-{len(self.services)}.kubeconfig"
@@ -226,6 +242,10 @@ class Herd:
 
         eventually(at_rest, "tokenherd to come to rest")
 
+    def _owner_kinds(self):
+        names = self.environment.get("TOKENHERD_SOURCES", "managedtoken").split(",")
+        return [kind for kind in enabled(names) if kind != "ServiceAccount" and kind in self.kube.resources]
+
     def _view(self):
         changes = self.bus.messages("TOKENHERD_CHANGES", "tokenherd.changes.object.local.>")
         decoded = {message.subject.split(".", 3)[3]: decode(message.data, Change) for message in changes}
@@ -234,7 +254,8 @@ class Herd:
     def _cluster(self):
         return {
             of_ref(Ref("local", kind, meta.get("namespace", ""), meta["name"])): meta["resourceVersion"]
-            for kind in ("Namespace", "ManagedToken", *MANAGED_KINDS)
+            for kind in ("Namespace", *self._owner_kinds(), *MANAGED_KINDS)
+            if kind != "Secret" or "ManagedToken" in self._owner_kinds()
             for meta in (
                 i["metadata"] for i in self.kube.list(kind, selector=MANAGED if kind == "Secret" else "")
             )

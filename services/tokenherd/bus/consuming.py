@@ -4,6 +4,7 @@ import math
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 
 import anyio
@@ -76,12 +77,15 @@ async def serve(
     stream: str,
     consumer: str,
     subjects: str,
-    handle: Callable[[Msg], Awaitable[None]],
+    handle: Callable[[Msg, Callable[[], None]], Awaitable[None]],
     *,
     slots: int,
     ack_wait: float,
 ) -> None:
-    """Shares a durable consumer with the other replicas. The handler must answer each message."""
+    """Shares a durable consumer with the other replicas. The handler must answer each message.
+
+    It is also given a function with which to give up its slot early, if it has long to wait.
+    """
     config = {
         "durable_name": consumer,
         "filter_subject": subjects,
@@ -95,12 +99,13 @@ async def serve(
     running: set[anyio.CancelScope] = set()
 
     async def run(message: Msg, scope: anyio.CancelScope) -> None:
+        release = cache(free.release)  # Only the first call counts.
         try:
             with scope, metrics.IN_HAND.track_inprogress():
-                await handle(message)
+                await handle(message, release)
         finally:
             running.discard(scope)
-            free.release()
+            release()
 
     async with anyio.create_task_group() as handlers, _pulling(bus, stream, consumer) as puller:
         try:

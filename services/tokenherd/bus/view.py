@@ -12,6 +12,7 @@ from tokenherd.model.snapshot import Change
 from tokenherd.telemetry.traces import current_traceparent
 
 OBJECTS = "tokenherd.changes.object."
+NAMESPACES = OBJECTS + "local.namespace.>"
 HOLDINGS = "tokenherd.changes.holdings."
 
 

@@ -7,6 +7,7 @@ import typer
 from tokenherd.cli import services
 from tokenherd.cli.crds import crds
 from tokenherd.cli.demo import demo
+from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.sandbox import sandbox
 
@@ -20,6 +21,7 @@ app.command("watcher")(services.watcher)
 app.command("reconciler")(services.reconciler)
 app.command(cls=ManyPathsCommand)(preflight)
 app.command()(crds)
+app.command()(plan)
 app.command()(sandbox)
 app.command()(demo)
 

@@ -1,8 +1,9 @@
 """Running services as a process: telemetry, signals and a clean end."""
 
+import resource
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from queue import SimpleQueue
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from opentelemetry.trace import Tracer
 
 from tokenherd.bus.connection import servers_in
 from tokenherd.kube.cluster import Cluster
+from tokenherd.kube.fleet import Fleet
 from tokenherd.kube.kubeconfig import Access, load_access
 from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
@@ -35,6 +37,11 @@ log = structlog.get_logger()
 def host(services: Sequence[str], settings: Settings) -> None:
     set_up_logs(settings.log_level)
     access = load_access(settings.kubeconfig, settings.context)
+    if access.in_cluster and not settings.namespace:
+        settings = replace(settings, namespace=access.namespace)
+    for path in settings.clusters.values():
+        load_access(path)  # A mistake at the start is an error. Later, a file may be half rewritten.
+    _allow_many_connections()
     deaths = SimpleQueue[TokenherdError]()
     with ExitStack() as stack:
         tracers = stack.enter_context(tracing(*(f"tokenherd-{service}" for service in services)))
@@ -62,7 +69,8 @@ async def _serve(
         runtimes = {}
         for service, tracer in tracers.items():
             transport = await stack.enter_async_context(Transport(access, user_agent=f"tokenherd-{service}"))
-            runtimes[service] = Runtime(settings, Cluster(LOCAL, transport), health, tracer)
+            fleet = Fleet(Cluster(LOCAL, transport), settings, f"tokenherd-{service}")
+            runtimes[service] = Runtime(settings, fleet, health, tracer)
         if settings.listen:
             from tokenherd.telemetry.endpoints import listening
 
@@ -71,9 +79,17 @@ async def _serve(
             tasks.start_soon(_raise_on_death, deaths)
             for service, runtime in runtimes.items():
                 log.info("starting", service=service, name=settings.name, server=str(access.server))
+                tasks.start_soon(runtime.fleet.run)
                 tasks.start_soon(_SERVICES[service], runtime)
             await anext(signals)
             tasks.cancel_scope.cancel()
+
+
+def _allow_many_connections() -> None:
+    """Each watch is a connection, and the usual limit of 1024 files would end at 170 clusters."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
 async def _raise_on_death(deaths: SimpleQueue[TokenherdError]) -> NoReturn:

@@ -1,12 +1,14 @@
 """The options that several commands share, and how they become settings."""
 
+import re
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.refs import is_dns_label
+from tokenherd.model.refs import LOCAL, is_dns_label
+from tokenherd.model.settings import Settings
 from tokenherd.model.times import parse_duration
 
 
@@ -53,12 +55,30 @@ Sources = Annotated[
     ),
 ]
 Name = Annotated[
-    str,
+    str | None,
     typer.Option(
         "--name",
         envvar="TOKENHERD_NAME",
         metavar="NAME",
-        help="This installation, in its marks, streams and events.",
+        help="This installation, in its marks, streams and events. Default: default.",
+    ),
+]
+Clusters = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--cluster",
+        envvar="TOKENHERD_CLUSTERS",
+        metavar="NAME=KUBECONFIG",
+        help="Another cluster to manage: repeat it, or use commas.",
+    ),
+]
+OwnNamespace = Annotated[
+    str | None,
+    typer.Option(
+        "--own-namespace",
+        envvar="TOKENHERD_NAMESPACE",
+        metavar="NAME",
+        help="Where Secrets labelled tokenherd.io/cluster add clusters. Default: the pod's own.",
     ),
 ]
 Listen = Annotated[
@@ -109,7 +129,49 @@ def source_names(values: list[str] | None) -> tuple[str, ...]:
     return names
 
 
-def installation_name(name: str) -> str:
+def installation(
+    kubeconfig: str | None,
+    context: str | None,
+    name: str | None,
+    sources: list[str] | None,
+    clusters: list[str] | None,
+    own_namespace: str | None,
+) -> Settings:
+    if own_namespace and not is_dns_label(own_namespace):
+        raise TokenherdError(f"TOKENHERD_NAMESPACE must be a namespace's name, not {own_namespace!r}")
+    paths = _cluster_paths(clusters)
+    if paths and not name:
+        raise TokenherdError(
+            "other clusters need --name or TOKENHERD_NAME, to tell this installation from others"
+        )
+    return Settings(
+        name=installation_name(name),
+        named=bool(name),
+        sources=source_names(sources),
+        clusters=paths,
+        namespace=own_namespace,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+
+
+def _cluster_paths(values: list[str] | None) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    # The environment's value arrives split at spaces, which a path may hold.
+    for entry in comma_list([re.sub(r" (?=[a-z0-9-]+=)", ",", " ".join(values or ()))]):
+        name, _, path = entry.partition("=")
+        if not (path and is_dns_label(name)):
+            raise TokenherdError(
+                f"--cluster must be NAME=KUBECONFIG_PATH with a lower-case name, not {entry!r}"
+            )
+        if name == LOCAL or name in paths:
+            raise TokenherdError(f"--cluster: the name {name} is taken")
+        paths[name] = path
+    return paths
+
+
+def installation_name(name: str | None) -> str:
+    name = name or "default"
     if not is_dns_label(name):
         raise TokenherdError(f"--name must be up to 63 lower-case letters, digits and '-', not {name!r}")
     return name

@@ -4,8 +4,9 @@ import signal
 import sys
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from tokenherd.cli import options, retention
-from tokenherd.model.settings import Settings
 
 
 def _command(*services: str, about: str) -> Callable[..., None]:
@@ -14,7 +15,9 @@ def _command(*services: str, about: str) -> Callable[..., None]:
         context: options.Context = None,
         nats: options.Nats = None,
         source: options.Sources = None,
-        name: options.Name = "default",
+        name: options.Name = None,
+        cluster: options.Clusters = None,
+        own_namespace: options.OwnNamespace = None,
         listen: options.Listen = None,
         log_level: options.LogLevel = "info",
         claim: options.Claim = "15s",
@@ -25,11 +28,8 @@ def _command(*services: str, about: str) -> Callable[..., None]:
         # The libraries take a second to load, and a stop in that time is a clean one too.
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, lambda *_: sys.exit(0))
-        settings = Settings(
-            name=options.installation_name(name),
-            sources=options.source_names(source),
-            kubeconfig=kubeconfig,
-            context=context,
+        settings = replace(
+            options.installation(kubeconfig, context, name, source, cluster, own_namespace),
             nats_url=nats or "",
             listen=options.listen_address(listen),
             log_level=options.log_level(log_level),

@@ -4,6 +4,7 @@ import base64
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -11,10 +12,11 @@ import msgspec
 
 from tokenherd.kube import decoding
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable
+from tokenherd.kube.minting import Minted, read_minted, token_request
 from tokenherd.kube.transport import Transport
-from tokenherd.model.kinds import KINDS, SECRET, Kind
+from tokenherd.model.kinds import KINDS, RBAC_GROUP, SECRET, Kind
 from tokenherd.model.marks import MANAGED_SELECTOR
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 
 T = TypeVar("T")
@@ -42,7 +44,7 @@ class Cluster:
         self._versions: dict[str, str] = {}
 
     async def ping(self) -> None:
-        await self.transport.request("GET", "/version", timeout=5)
+        await self.transport.request("GET", "/version", timeout=4)
 
     async def get(self, ref: Ref) -> Snapshot | None:
         raw = await self._get(ref)
@@ -64,7 +66,9 @@ class Cluster:
 
     async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot:
         """Fails with 409 unless the object is still at the version that was seen."""
-        patch = body | {"metadata": body.get("metadata", {}) | {"resourceVersion": seen.version}}
+        patch = body | {
+            "metadata": body.get("metadata", {}) | {"uid": seen.uid, "resourceVersion": seen.version}
+        }
         answer = await self.transport.request(
             "PATCH",
             self.path(seen.ref) + subresource,
@@ -83,12 +87,21 @@ class Cluster:
         raw = decoded(decoding.decode_object, answer)
         return self._snapshot(raw, KINDS[seen.ref.kind]) if raw.metadata.deletion_timestamp else None
 
+    async def mint(
+        self, account: Ref, account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]
+    ) -> Minted:
+        """Fails with 409 if the account has another UID by now."""
+        request = token_request(account_uid, anchor, lifetime, audiences)
+        return decoded(
+            partial(read_minted, anchor=anchor), await self.post(self.path(account) + "/token", request)
+        )
+
     async def post(self, path: str, body: Json) -> bytes:
         return await self.transport.request("POST", path, params=_WRITER, body=msgspec.json.encode(body))
 
     async def pages(self, kind: Kind, namespace: str = "") -> AsyncIterator[tuple[list[Snapshot], str]]:
         """Each page of a list, with the version from which to watch."""
-        params = {"limit": str(PAGE_SIZE), **_scope(kind)}
+        params = {"limit": str(PAGE_SIZE), **self._scope(kind)}
         while True:
             answer = await self._read(kind, namespace, "", params, LIST_TIMEOUT)
             page = decoded(decoding.decode_list, answer)
@@ -101,7 +114,12 @@ class Cluster:
     async def watch(self, kind: Kind, version: str) -> AsyncIterator[AsyncIterator[tuple[str, Snapshot]]]:
         """Events as a type and an object, until the server ends the watch."""
         seconds = random.randint(*WATCH_SECONDS)
-        params = {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds), **_scope(kind)}
+        params = {
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+            **self._scope(kind),
+        }
 
         async def events(lines: AsyncIterator[bytes]) -> AsyncIterator[tuple[str, Snapshot]]:
             async for line in lines:
@@ -122,6 +140,13 @@ class Cluster:
 
     def path(self, ref: Ref) -> str:
         return f"{self._collection(KINDS[ref.kind], ref.namespace)}/{quote(ref.name, safe='')}"
+
+    def lists_only_ours(self, kind: Kind) -> bool:
+        """Other people's Secrets are never listed. Nor is their RBAC on other clusters, which may be many."""
+        return kind is SECRET or (self.name != LOCAL and kind.group == RBAC_GROUP)
+
+    def _scope(self, kind: Kind) -> dict[str, str]:
+        return {"labelSelector": MANAGED_SELECTOR} if self.lists_only_ours(kind) else {}
 
     async def _get(self, ref: Ref) -> decoding.RawObject | None:
         try:
@@ -170,8 +195,3 @@ def decoded(decode: Callable[[bytes], T], answer: bytes | msgspec.Raw) -> T:
         return decode(answer)
     except ValueError:
         raise Unreachable("the API server, or a proxy before it, gave an answer that is no object") from None
-
-
-def _scope(kind: Kind) -> dict[str, str]:
-    """Other people's Secrets are never listed."""
-    return {"labelSelector": MANAGED_SELECTOR} if kind is SECRET else {}

@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from tokenherd.model import stored
 from tokenherd.model.kinds import SECRET, Kind
-from tokenherd.model.marks import MARKS, PLAN
+from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.model.tokens import DELIVERY, TOKEN, Delivery, digest_of
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, digest_of
 
-# Any other may hold a Secret's data, as kubectl's last-applied-configuration does.
-_KEPT_ANNOTATIONS = frozenset({MARKS, PLAN, TOKEN, DELIVERY})
+# Only known annotations are kept. Any other may hold a Secret's data, as kubectl's last-applied one does.
+_OUR_ANNOTATIONS = frozenset({MARKS, PLAN, TOKEN, DELIVERY})
 
 
 class Metadata(Struct, rename="camel"):
@@ -27,6 +27,7 @@ class Metadata(Struct, rename="camel"):
     deletion_timestamp: datetime | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+    owner_references: tuple[Json, ...] | None = None
     next_page: str = msgspec.field(default="", name="continue")
 
 
@@ -38,6 +39,9 @@ class RawObject(Struct):
     type: Any = None
     immutable: Any = None
     imagePullSecrets: Any = None
+    automountServiceAccountToken: Any = None
+    rbacBindings: Any = None
+    secrets: Any = None
     rules: Any = None
     roleRef: Any = None
     subjects: Any = None
@@ -65,8 +69,10 @@ decode_event = msgspec.json.Decoder(RawEvent).decode
 
 def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snapshot:
     meta = raw.metadata
-    annotations = {key: text for key, text in (meta.annotations or {}).items() if key in _KEPT_ANNOTATIONS}
-    delivery = stored.load(annotations.get(DELIVERY), Delivery) if kind is SECRET else None
+    written = meta.annotations or {}
+    delivery = stored.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
+    kept = _OUR_ANNOTATIONS.union(kind.annotations, delivery.annotations if delivery else ()) - {LAST_APPLIED}
+    annotations = {key: text for key, text in written.items() if key in kept}
     fields = {name: _plain(getattr(raw, name)) for name in kind.fields}
     return Snapshot(
         ref=Ref(cluster, kind.name, meta.namespace, meta.name),
@@ -79,8 +85,16 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
         labels=meta.labels or {},
         annotations=annotations,
         fields={name: value for name, value in fields.items() if value is not None},
-        digest=digest_of(raw.data or {}, delivery.keys) if delivery else "",
+        digest=_digest(raw, delivery),
+        owner_references=meta.owner_references or (),
     )
+
+
+def _digest(raw: RawObject, delivery: Delivery | None) -> str:
+    data = raw.data or {}
+    if raw.type == LEGACY_TYPE:
+        return digest_of(data, ["token"]) if data.get("token") else ""
+    return digest_of(data, delivery.keys) if delivery else ""
 
 
 def _plain(value: Any) -> Any:

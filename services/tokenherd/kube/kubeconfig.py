@@ -23,7 +23,7 @@ from tokenherd.kube.proxy import parse_proxy
 from tokenherd.kube.tls import parse_ca, parse_key_pair
 from tokenherd.model.errors import TokenherdError
 
-__all__ = ["Access", "load_access"]
+__all__ = ["Access", "inline_access", "load_access"]
 
 T = TypeVar("T")
 
@@ -50,6 +50,26 @@ def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
     if in_pod:
         raise TokenherdError(f"this pod has no token in {folder}: set automountServiceAccountToken to true")
     raise TokenherdError("there is no kubeconfig at ~/.kube/config: set KUBECONFIG or pass --kubeconfig")
+
+
+def inline_access(content: bytes, origin: str) -> Access:
+    """For a kubeconfig that others can write. It may neither run a program nor name one of our files."""
+    config = parse_kubeconfig(content, origin)
+    outside = {"certificate-authority" for each in config.clusters if each.cluster.certificate_authority}
+    for user in (each.user for each in config.users):
+        fields = {
+            "exec": user.exec,
+            "auth-provider": user.auth_provider,
+            "tokenFile": user.token_file,
+            "client-certificate": user.client_certificate,
+            "client-key": user.client_key,
+        }
+        outside.update(name for name, value in fields.items() if value)
+    if outside:
+        raise TokenherdError(
+            f"{origin} uses {', '.join(sorted(outside))}, and only inline credentials are allowed"
+        )
+    return _from_files({Path(origin): config}, None)
 
 
 def _from_pod(folder: Path) -> Access:

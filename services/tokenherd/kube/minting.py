@@ -1,13 +1,11 @@
-"""Asking the API server for a token."""
+"""A TokenRequest, and its answer."""
 
 import base64
 
 import msgspec
 from msgspec import Struct
 
-from tokenherd.kube.cluster import Cluster, decoded
-from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.snapshot import Json, Snapshot
 
 
 class Minted(Struct, frozen=True):
@@ -41,16 +39,8 @@ class _TokenRequest(Struct):
     status: _Status
 
 
-async def mint(
-    cluster: Cluster,
-    account: Ref,
-    account_uid: str,
-    anchor: Snapshot,
-    lifetime: int,
-    audiences: tuple[str, ...],
-) -> Minted:
-    """Fails with 409 if the account has another UID by now."""
-    request = {
+def token_request(account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]) -> Json:
+    return {
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenRequest",
         "metadata": {"uid": account_uid},
@@ -65,12 +55,9 @@ async def mint(
             },
         },
     }
-    return decoded(
-        lambda answer: _read(answer, anchor), await cluster.post(cluster.path(account) + "/token", request)
-    )
 
 
-def _read(answer: bytes, anchor: Snapshot) -> Minted:
+def read_minted(answer: bytes, anchor: Snapshot) -> Minted:
     granted = msgspec.json.decode(answer, type=_TokenRequest)
     _, payload, _ = granted.status.token.split(".")
     claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=_Claims)

@@ -2,8 +2,9 @@
 
 import msgspec
 
-from tokenherd.model.kinds import MANAGED_TOKEN, Kind
+from tokenherd.model.kinds import MANAGED_TOKEN, RBAC_DEFINITION, Kind
 from tokenherd.model.managedtoken import ManagedToken
+from tokenherd.model.rbacdefinition import RBACDefinition
 from tokenherd.model.snapshot import Json
 
 
@@ -27,6 +28,10 @@ def managed_token_crd() -> Json:
         short_names=["mtok"],
         version_extras={"subresources": {"status": {}}, "additionalPrinterColumns": columns},
     )
+
+
+def rbac_definition_crd() -> Json:
+    return _definition(RBAC_DEFINITION, RBACDefinition, short_names=["rbd", "rbacdef"], version_extras={})
 
 
 def _column(name: str, path: str) -> Json:
@@ -69,10 +74,11 @@ def structural(schema: Json, components: dict[str, Json]) -> Json:
         node["type"] = "string"
     if "description" in node:
         node["description"] = " ".join(node["description"].split())
-    if not node.get("required"):
-        node.pop("required", None)
+    for listing in ("required", "properties"):
+        if not node.get(listing):
+            node.pop(listing, None)
     # The server would write these into every object, where they only say what absence says.
-    if node.get("default") in (None, False, "", [], ()):
+    if node.get("default") in (None, False, "", [], (), {}):
         node.pop("default", None)
     if "properties" in node:
         if "default" in node:

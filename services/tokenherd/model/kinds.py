@@ -5,6 +5,9 @@ from msgspec import Struct
 from tokenherd.model.refs import Ref, is_dns_label
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
+LEGACY_ACCOUNT_UID = "kubernetes.io/service-account.uid"
+KUBESPHERE_ROLE = "iam.kubesphere.io/role"
+MANAGED_PULL_SECRETS = "rbacmanager.reactiveops.io/managed-pull-secrets"
 
 
 class Kind(Struct, frozen=True):
@@ -15,6 +18,7 @@ class Kind(Struct, frozen=True):
     fields: tuple[str, ...] = ()  # What a planner reads, besides metadata.
     namespaced: bool = True
     custom: bool = False  # Served by a CRD, which may come and go.
+    annotations: tuple[str, ...] = ()  # Those of others that a planner reads.
 
     def api_version(self, version: str | None = None) -> str:
         return "/".join(filter(None, (self.group, version or self.versions[0])))
@@ -25,8 +29,15 @@ class Kind(Struct, frozen=True):
 
 
 NAMESPACE = Kind("Namespace", "", ("v1",), "namespaces", namespaced=False)
-ACCOUNT = Kind("ServiceAccount", "", ("v1",), "serviceaccounts", ("imagePullSecrets",))
-SECRET = Kind("Secret", "", ("v1",), "secrets", ("type", "immutable"))
+ACCOUNT = Kind(
+    "ServiceAccount",
+    "",
+    ("v1",),
+    "serviceaccounts",
+    ("imagePullSecrets", "automountServiceAccountToken", "secrets"),
+    annotations=(KUBESPHERE_ROLE, MANAGED_PULL_SECRETS),
+)
+SECRET = Kind("Secret", "", ("v1",), "secrets", ("type", "immutable"), annotations=(LEGACY_ACCOUNT_UID,))
 ROLE = Kind("Role", RBAC_GROUP, ("v1",), "roles", ("rules",))
 ROLE_BINDING = Kind("RoleBinding", RBAC_GROUP, ("v1",), "rolebindings", ("roleRef", "subjects"))
 CLUSTER_ROLE_BINDING = Kind(
@@ -43,9 +54,27 @@ DEFINITION = Kind(
 MANAGED_TOKEN = Kind(
     "ManagedToken", "tokenherd.io", ("v1alpha1",), "managedtokens", ("spec", "status"), custom=True
 )
+# The stored version comes first, since reading it needs no conversion webhook.
+ADDON = Kind(
+    "ManagedClusterAddOn",
+    "addon.open-cluster-management.io",
+    ("v1alpha1", "v1beta1"),
+    "managedclusteraddons",
+    ("status",),
+    custom=True,
+)
+RBAC_DEFINITION = Kind(
+    "RBACDefinition",
+    "rbacmanager.reactiveops.io",
+    ("v1beta1",),
+    "rbacdefinitions",
+    ("rbacBindings",),
+    namespaced=False,
+    custom=True,
+)
 
 MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
-KINDS = {kind.name: kind for kind in (NAMESPACE, *MANAGED, DEFINITION, MANAGED_TOKEN)}
+KINDS = {kind.name: kind for kind in (NAMESPACE, *MANAGED, DEFINITION, MANAGED_TOKEN, ADDON, RBAC_DEFINITION)}
 
 
 def can_exist(ref: Ref) -> bool:

@@ -4,7 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from tokenherd.model.marks import CLUSTER_LABEL, LAST_APPLIED, MANAGED_BY, PREFIX
 from tokenherd.model.times import DURATION_PATTERN
+
+LEGACY_PREFIX = "kubernetes.io/service-account."
 
 
 def _checked(*rules: tuple[str, str]) -> Meta:
@@ -25,7 +28,7 @@ _IS_OBJECT_NAME = (
 )
 
 ObjectName = Annotated[str, Meta(max_length=253), _checked(_IS_OBJECT_NAME)]
-NamespaceName = Annotated[
+DnsLabel = Annotated[
     str,
     Meta(max_length=63),
     _checked(
@@ -50,7 +53,7 @@ class AccountSpec(Struct, frozen=True, rename="camel"):
 
     name: Annotated[ObjectName | None, _about("The account's name. Default: this object's name.")] = None
     namespace: Annotated[
-        NamespaceName | None, _about("The account's namespace. Default: this object's namespace.")
+        DnsLabel | None, _about("The account's namespace. Default: this object's namespace.")
     ] = None
     create: Annotated[
         bool, _about("Whether to create a missing account. If false, wait for it. Default: true.")
@@ -81,7 +84,7 @@ class Binding(Struct, frozen=True, rename="camel"):
     role: Annotated[RoleName | None, _about("A Role in the binding's namespace.")] = None
     cluster_role: Annotated[RoleName | None, _about("A ClusterRole.")] = None
     namespace: Annotated[
-        NamespaceName | None, _about("Where the binding grants. Default: the account's namespace.")
+        DnsLabel | None, _about("Where the binding grants. Default: the account's namespace.")
     ] = None
     cluster_wide: Annotated[bool, _about("Grant the ClusterRole everywhere. Default: false.")] = False
 
@@ -140,6 +143,13 @@ class TokenSpec(Struct, frozen=True):
         | None,
         _about("How long a replaced token keeps working, such as 10m. Default: until it expires."),
     ] = None
+    legacy: Annotated[
+        bool,
+        _about(
+            "Copy the long-lived token Secret that the account lists, if there is one. That token cannot be "
+            "rotated or revoked. Default: false."
+        ),
+    ] = False
 
 
 SecretName = Annotated[
@@ -177,6 +187,46 @@ MountPath = Annotated[
     _checked(("self.matches('^/[^[:cntrl:]]*$')", "must be an absolute path")),
 ]
 
+OWN_KEYS = ("token", "expiration", "ca.crt", "kubeconfig", "value", "config", "server")
+_QUALIFIED_KEY = "^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
+Labels = Annotated[
+    dict[str, Annotated[str, Meta(max_length=63, pattern="^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")]],
+    Meta(max_length=32),
+    _checked(
+        (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be a label key"),
+        (
+            f"self.all(k, k == '{CLUSTER_LABEL}' || !(k.startsWith('{PREFIX}') || k == '{MANAGED_BY}'))",
+            f"{MANAGED_BY} and keys under {PREFIX} are tokenherd's own, but for {CLUSTER_LABEL}",
+        ),
+    ),
+]
+Annotations = Annotated[
+    dict[str, Annotated[str, Meta(max_length=4096)]],
+    Meta(max_length=32),
+    _checked(
+        (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be an annotation key"),
+        (
+            f"self.all(key, !key.startsWith('{PREFIX}') && !key.startsWith('{LEGACY_PREFIX}') "
+            f"&& key != '{LAST_APPLIED}')",
+            f"keys under {PREFIX} or {LEGACY_PREFIX}, and kubectl's last-applied-configuration, are reserved",
+        ),
+    ),
+]
+Data = Annotated[
+    dict[str, Annotated[str, Meta(max_length=16384)]],
+    Meta(max_length=32),
+    _checked(
+        (
+            "self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))",
+            "keys may hold only letters, digits, '-', '_' and '.'",
+        ),
+        (
+            f"self.all(key, !(key in {list(OWN_KEYS)}) && !key.startsWith('serviceaccount_'))",
+            f"tokenherd writes {', '.join(OWN_KEYS)} and serviceaccount_* itself",
+        ),
+    ),
+]
+
 
 class SecretSpec(Struct, frozen=True, rename="camel"):
     """The Secret, in this object's namespace, that holds the token and a kubeconfig."""
@@ -185,9 +235,10 @@ class SecretSpec(Struct, frozen=True, rename="camel"):
         SecretName | None,
         _about("The Secret's name. Default: <name>-token, shortened with a hash when too long."),
     ] = None
-    format: Annotated[Literal["kubeconfig"], _about("The Secret's layout. Default: kubeconfig.")] = (
-        "kubeconfig"
-    )
+    format: Annotated[
+        Literal["kubeconfig", "argocd", "flux"],
+        _about("argocd and flux add the keys and the label that those tools read. Default: kubeconfig."),
+    ] = "kubeconfig"
     server: Annotated[
         ServerUrl | None,
         _about("The API server's URL in the kubeconfig. Default: the one that tokenherd itself uses."),
@@ -203,11 +254,21 @@ class SecretSpec(Struct, frozen=True, rename="camel"):
             "of holding the token, so running clients follow renewals."
         ),
     ] = None
+    labels: Annotated[Labels, _about("Labels to keep on the Secret.")] = {}
+    annotations: Annotated[Annotations, _about("Annotations to keep on the Secret.")] = {}
+    data: Annotated[
+        Data,
+        _about("More keys, such as Argo CD's name or project. Not secret: anyone who reads this sees them."),
+    ] = {}
 
 
 class Spec(Struct, frozen=True, rename="camel"):
     """What is wanted. Every field is optional."""
 
+    cluster: Annotated[
+        DnsLabel | None,
+        _about("The cluster that has the account and its RBAC. The Secret stays here. Default: local."),
+    ] = None
     service_account: AccountSpec = AccountSpec()
     rules: Annotated[
         tuple[Rule, ...],
@@ -239,7 +300,9 @@ class Status(Struct, frozen=True, rename="camel"):
     """What tokenherd saw and did. It never holds a token."""
 
     observed_generation: Annotated[int, _about("The generation last acted on; -1 until first seen.")] = -1
-    service_account: Annotated[str | None, _about("The account, as namespace/name.")] = None
+    service_account: Annotated[
+        str | None, _about("The account, as namespace/name, or cluster:namespace/name.")
+    ] = None
     service_account_uid: Annotated[str | None, _about("The account's UID.")] = field(
         default=None, name="serviceAccountUID"
     )

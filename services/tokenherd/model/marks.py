@@ -3,6 +3,8 @@
 Marks name the object that carries them, so a copy is not ours, while a restored backup is.
 """
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from tokenherd.model import stored
@@ -15,6 +17,8 @@ PREFIX = "tokenherd.io/"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGED_SELECTOR = f"{MANAGED_BY}=tokenherd"
 SEAL = PREFIX + "seal"  # A label that proves an object ours after its annotations were wiped.
+CLUSTER_LABEL = PREFIX + "cluster"  # On a Secret in tokenherd's own namespace: it registers that cluster.
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MARKS = PREFIX + "marks"
 PLAN = PREFIX + "plan"  # Which plan wrote the object last: this settles a crash.
 
@@ -25,10 +29,19 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     object: str
     owners: tuple[str, ...]
     pull_secrets: dict[str, tuple[str, ...]] = {}  # By owner: those that tokenherd added.
+    automount: dict[str, bool] = {}  # By owner.
+
+
+class Claim(Struct, frozen=True):
+    """What the marks of a controller that tokenherd stands in for say of an object."""
+
+    owner: Ref
+    pull_secrets: tuple[str, ...] = ()
 
 
 class Installation(Struct, frozen=True):
     name: str
+    claims: tuple[Callable[[Snapshot], Claim | None], ...] = ()  # Of the sources that are on.
 
     def labels(self, ref: Ref) -> dict[str, str]:
         return {MANAGED_BY: "tokenherd", SEAL: fingerprint(self.name, ref.key)}
@@ -37,6 +50,8 @@ class Installation(Struct, frozen=True):
         return Marks(stored.FORMAT, self.name, ref.key, tuple(sorted(owner.key for owner in owners)))
 
     def marks_on(self, seen: Snapshot) -> Marks | None:
+        if MARKS not in seen.annotations:
+            return self._inherited(seen)
         marks = stored.load(seen.annotations.get(MARKS), Marks)
         return marks if marks and (marks.installation, marks.object) == (self.name, seen.ref.key) else None
 
@@ -47,3 +62,12 @@ class Installation(Struct, frozen=True):
 
     def lost_its_marks(self, seen: Snapshot) -> bool:
         return MARKS not in seen.annotations and seen.labels.get(SEAL) == self.labels(seen.ref)[SEAL]
+
+    def _inherited(self, seen: Snapshot) -> Marks | None:
+        claims = (claim_on(seen) for claim_on in self.claims if seen.ref.cluster == LOCAL)
+        claim = next(filter(None, claims), None)
+        if claim is None:
+            return None
+        key = claim.owner.key
+        pull_secrets = {key: claim.pull_secrets} if claim.pull_secrets else {}
+        return Marks(stored.FORMAT, self.name, seen.ref.key, (key,), pull_secrets)

@@ -10,7 +10,8 @@ def narrate(event: Event) -> str:
         case "serviceaccount.replaced":
             return f"{subject} was replaced: its UID was {data.previous_uid} and is {data.object.uid}."
         case "token.issued":
-            return f"Issued token {data.token_id} for {subject}. It expires at {data.expires_at}."
+            expiry = f"expires at {data.expires_at}" if data.expires_at else "never expires"
+            return f"Issued token {data.token_id} for {subject}. It {expiry}."
         case "token.invalidated":
             which = f"Token {data.token_id}" if data.token_id else "Every token"
             return f"{which} of {subject} no longer works."

@@ -8,6 +8,7 @@ from msgspec import Struct
 class Reason(StrEnum):
     # Why something was written, issued or revoked.
     REQUESTED = "Requested"
+    ADOPTED = "Adopted"
     SPEC_CHANGED = "SpecChanged"
     DRIFTED = "Drifted"
     OBJECT_DELETED = "ObjectDeleted"
@@ -19,6 +20,7 @@ class Reason(StrEnum):
     SECRET_MISSING = "SecretMissing"
     SECRET_DAMAGED = "SecretDamaged"
     RENEWAL_DUE = "RenewalDue"
+    LEGACY_TOKEN_CHANGED = "LegacyTokenChanged"
     KUBECONFIG_CHANGED = "KubeconfigChanged"
     OVERLAP_ENDED = "OverlapEnded"
     TOO_MANY_TOKENS = "TooManyTokens"
@@ -28,6 +30,9 @@ class Reason(StrEnum):
     CONFLICT = "Conflict"
     ACCOUNT_NOT_FOUND = "ServiceAccountNotFound"
     NAMESPACE_NOT_FOUND = "NamespaceNotFound"
+    ROLE_NOT_FOUND = "RoleNotFound"
+    CLUSTER_UNKNOWN = "ClusterUnknown"
+    CLUSTER_UNREACHABLE = "ClusterUnreachable"
     FORBIDDEN = "Forbidden"
     INVALID = "Invalid"
     WRITE_FAILED = "WriteFailed"

@@ -7,6 +7,9 @@ DEFAULT_NATS_URL = "nats://127.0.0.1:4222"
 
 class Settings(Struct, frozen=True, kw_only=True):
     name: str = "default"
+    named: bool = False  # Other clusters are shared with other installations, so they need a name given.
+    clusters: dict[str, str] = {}  # Paths of kubeconfigs.
+    namespace: str | None = None  # Where labelled Secrets add more.
     sources: tuple[str, ...] = ("managedtoken",)
     kubeconfig: str | None = None
     context: str | None = None

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tokenherd.model.kinds import Kind
 from tokenherd.model.refs import Ref
 
 Json = dict[str, Any]
@@ -23,6 +24,15 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     annotations: dict[str, str] = {}
     fields: Json = {}
     digest: str = ""
+    owner_references: tuple[Json, ...] = ()
+
+    def controller(self, kind: Kind) -> str | None:
+        """The name in its controlling ownerReference, if that is of this kind."""
+        for reference in self.owner_references:
+            group = reference.get("apiVersion", "").rpartition("/")[0]
+            if reference.get("controller") and (group, reference.get("kind")) == (kind.group, kind.name):
+                return str(reference.get("name"))
+        return None
 
 
 class Change(Struct, frozen=True, omit_defaults=True):

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from tokenherd.model.marks import Marks
 from tokenherd.model.reasons import Reason
-from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.draft import Draft, lacks
+from tokenherd.planning.sharing import declaring
 from tokenherd.planning.steps import Delete, Step, Write
 from tokenherd.planning.wanted import Account
 
@@ -34,22 +36,13 @@ def notice_replaced_accounts(draft: Draft) -> None:
         ref = account.ref
         previous = draft.before.account_uids.get(ref.key) or draft.recalled.account_uids.get(ref)
         seen = draft.world.get(ref)
-        if seen and seen.uid != previous:
+        uid = seen.uid if seen else None
+        if uid != previous and (uid or previous not in draft.before.ended):
             draft.world.confirm(ref)
             if previous:
-                identity = f"{previous}>{seen.uid}"
-                draft.findings.append(
-                    draft.notice(
-                        "serviceaccount.replaced",
-                        ref,
-                        seen.uid,
-                        Reason.ACCOUNT_REPLACED,
-                        identity,
-                        previous_uid=previous,
-                    )
-                )
-        if uid := (seen.uid if seen else previous):
-            uids[ref.key] = uid
+                _notice_loss(draft, ref, previous, uid)
+        if last := uid or previous:
+            uids[ref.key] = last
     draft.memory.account_uids = uids
 
 
@@ -57,25 +50,52 @@ def leave_account(draft: Draft, seen: Snapshot) -> Iterator[Step]:
     marks = draft.world.installation.marks_on(seen)
     assert marks is not None
     me = draft.inputs.owner
-    heirs = {owner.key for owner in draft.world.installation.owners_of(seen) - {me}}
     # An owner may name the account and not have joined yet: say, one made while tokenherd was down.
-    heirs = heirs or {owner.key for owner in draft.world.named_by(seen.ref) - {me}}
+    heirs = draft.world.installation.owners_of(seen) - {me} or {
+        owner for owner in draft.world.named_by(seen.ref) - {me} if not _is_leaving(draft, owner)
+    }
     if not heirs:
         notice = draft.notice("serviceaccount.deleted", seen.ref, seen.uid, draft.why_remove)
         yield Delete(ref=seen.ref, seen=seen, notices=(notice,))
         return
-    marks, fields = _with_pull_secrets(replace(marks, owners=tuple(sorted(heirs))), seen, me.key, ())
+    marks = replace(marks, owners=tuple(sorted(owner.key for owner in heirs)))
     yield Write(
         ref=seen.ref,
         seen=seen,
-        body={"metadata": draft.metadata(seen.ref, marks), **fields},
+        body=declaring(draft, Account(seen.ref), seen, marks),
         notices=(draft.write_notice(seen.ref, seen, draft.why_remove),),
     )
 
 
+def _notice_loss(draft: Draft, account: Ref, previous: str, uid: str | None) -> None:
+    if uid:
+        replaced = draft.notice(
+            "serviceaccount.replaced",
+            account,
+            uid,
+            Reason.ACCOUNT_REPLACED,
+            f"{previous}>{uid}",
+            previous_uid=previous,
+        )
+        draft.findings.append(replaced)
+    # Where tokenherd mints no token, others do, and all of theirs are dead.
+    if draft.wanted.token is None and previous not in draft.before.ended:
+        draft.findings.append(
+            draft.notice("token.invalidated", account, previous, Reason.ACCOUNT_DELETED, previous)
+        )
+        draft.memory.ended |= {previous}
+
+
+def _is_leaving(draft: Draft, owner: Ref) -> bool:
+    namespace = draft.world.confirm(owner.its_namespace) if owner.namespace else None
+    return bool(namespace and namespace.terminating)
+
+
 def _marks_if_ours(draft: Draft, seen: Snapshot) -> Marks | None:
     installation = draft.world.installation
-    return installation.mark(seen.ref) if installation.lost_its_marks(seen) else installation.marks_on(seen)
+    return installation.marks_on(seen) or (
+        installation.mark(seen.ref) if installation.lost_its_marks(seen) else None
+    )
 
 
 def _create(draft: Draft, account: Account) -> Iterator[Step]:
@@ -89,28 +109,8 @@ def _create(draft: Draft, account: Account) -> Iterator[Step]:
 
 
 def _join(draft: Draft, account: Account, seen: Snapshot | None, marks: Marks) -> Iterator[Step]:
-    me = draft.inputs.owner.key
-    marks = replace(marks, owners=tuple(sorted({*marks.owners, me})))
-    marks, fields = _with_pull_secrets(marks, seen, me, account.pull_secrets)
-    metadata = draft.metadata(account.ref, marks)
-    if seen is None or fields or lacks(seen, metadata):
+    marks = replace(marks, owners=tuple(sorted({*marks.owners, draft.inputs.owner.key})))
+    body = declaring(draft, account, seen, marks)
+    if seen is None or body.keys() != {"metadata"} or lacks(seen, body["metadata"]):
         notice = draft.write_notice(account.ref, seen, draft.why_write(account.ref, seen))
-        yield Write(ref=account.ref, seen=seen, body={"metadata": metadata, **fields}, notices=(notice,))
-
-
-def _with_pull_secrets(
-    marks: Marks, seen: Snapshot | None, me: str, declared: tuple[str, ...]
-) -> tuple[Marks, Json]:
-    """The marks, and the changed field if any, once `me` declares just these pull secrets.
-
-    Only a name that tokenherd added is ever taken out, and only when no owner declares it any more.
-    """
-    entries: list[Json] = (seen.fields.get("imagePullSecrets") or []) if seen else []
-    present = {entry.get("name") for entry in entries}
-    ours = {name for names in marks.pull_secrets.values() for name in names}
-    mine = tuple(name for name in dict.fromkeys(declared) if name in ours or name not in present)
-    tracked = {owner: names for owner, names in (marks.pull_secrets | {me: mine}).items() if names}
-    dropped = ours - {name for names in tracked.values() for name in names}
-    wanted = [entry for entry in entries if entry.get("name") not in dropped]
-    wanted += [{"name": name} for name in mine if name not in present]
-    return replace(marks, pull_secrets=tracked), {"imagePullSecrets": wanted} if wanted != entries else {}
+        yield Write(ref=account.ref, seen=seen, body=body, notices=(notice,))

@@ -49,7 +49,10 @@ def tend_anchors(draft: Draft, ledger: Ledger) -> Iterator[Step]:
 def _record_for(anchor: Snapshot, ledger: Ledger) -> TokenRecord | None:
     in_secret = ledger.delivery.token if ledger.delivery else None
     records = (record_on(anchor), in_secret)
-    return next((record for record in records if record and record.anchor_ref == anchor.ref), None)
+    return next(
+        (record for record in records if record and record.anchor_ref == anchor.ref and not record.legacy),
+        None,
+    )
 
 
 def _why_unwanted(draft: Draft, record: TokenRecord) -> Reason | None:

@@ -1,6 +1,7 @@
 """Whether an owner is really gone. A wrong yes kills tokens, so every doubt counts as no."""
 
-from tokenherd.model.kinds import DEFINITION, Kind
+from tokenherd.model.kinds import DEFINITION
+from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import record_on
 from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
@@ -12,18 +13,29 @@ def seems_gone(draft: Draft) -> bool:
     return draft.owner is None or bool(namespace and namespace.terminating)
 
 
-def may_clean_up(draft: Draft, kind: Kind) -> bool:
-    """For an owner that seems gone. If the answer is no, the draft says when to ask again."""
+def begin_cleanup(draft: Draft) -> bool:
+    """For an owner that seems gone. If it is too early, the draft says when to ask again."""
     world, owner = draft.world, draft.inputs.owner
     world.confirm(owner)
     if draft.owner:
         world.confirm(owner.its_namespace)
-    if world.incomplete:
-        return False  # The CRD is read after the owner, or its deletion could fall between the two.
-    if not draft.owned:
-        return True
+    # The CRD is read after the owner, or its deletion could fall between the two.
+    if world.incomplete or (draft.owned and not _is_certain(draft)):
+        return False
+    draft.gone = True
+    if not draft.before.owner_uid:
+        draft.memory.cluster = next((ref.cluster for ref in draft.owned if ref.cluster != LOCAL), LOCAL)
+    if draft.owner:
+        namespace = owner.its_namespace
+        draft.problems.append(
+            Problem(Reason.NAMESPACE_NOT_FOUND, namespace.key, f"{namespace} is being deleted.")
+        )
+    return True
+
+
+def _is_certain(draft: Draft) -> bool:
+    world, kind = draft.world, draft.source.kind
     world.confirm_all(ref for ref in draft.owned if draft.is_anchor(ref))
-    oldest = min(seen.created for seen in draft.owned.values())
     draft.memory.owner_uid = draft.memory.owner_uid or _owner_uid_on_an_original(draft)
     restored_at = 0.0 if draft.memory.owner_uid else _youngest_confirmed(draft)
     if kind.custom:
@@ -31,10 +43,10 @@ def may_clean_up(draft: Draft, kind: Kind) -> bool:
         if definition is None or definition.terminating:
             draft.wake_at(draft.now + UNWATCHED_RECHECK)
             return False
-        if definition.created > oldest and not draft.owner:
+        if not draft.owner and definition.created > min(seen.created for seen in draft.owned.values()):
             # The CRD was made again, and its objects may be about to follow.
             restored_at = max(restored_at, definition.created)
-    if draft.now < restored_at + draft.inputs.restore_grace:
+    if restored_at and draft.now < restored_at + draft.inputs.restore_grace:
         draft.wake_at(restored_at + draft.inputs.restore_grace)
         return False
     return True

@@ -9,11 +9,12 @@ from typing import Any
 from tokenherd.model import stored
 from tokenherd.model.events import EventData, Object, Owner
 from tokenherd.model.journal import Memory
-from tokenherd.model.marks import MARKS, Marks
+from tokenherd.model.marks import MARKS, SEAL, Marks
 from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.source import Source
 from tokenherd.planning.steps import Notice
 from tokenherd.planning.wanted import Recalled, Wanted
 from tokenherd.planning.world import World
@@ -34,6 +35,7 @@ class Inputs:
 
 @dataclass
 class Draft:
+    source: Source
     inputs: Inputs
     owner: Snapshot | None
     gone: bool = False
@@ -68,8 +70,9 @@ class Draft:
         self.wake_at(self.now + UNWATCHED_RECHECK)
 
     def can_create(self, ref: Ref) -> bool:
-        if ref in self.before.objects:
-            self.world.confirm(ref)  # The view may only be behind our own write.
+        forgotten = self.recalled.account_uids and not self.before.owner_uid
+        if forgotten or ref in self.before.objects or ref in self.before.needs:
+            self.world.confirm(ref)  # It was there before, so the view may only be behind.
         if not ref.namespace:
             return True
         namespace = self.world.get(ref.its_namespace)
@@ -89,20 +92,50 @@ class Draft:
 
     def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
         installation = self.world.installation
-        if installation.lost_its_marks(seen):
-            return asked_for or self.is_anchor(seen.ref)
-        marks = installation.marks_on(seen)
-        return marks is not None and self.inputs.owner.key in marks.owners
+        if marks := installation.marks_on(seen):
+            return self.inputs.owner.key in marks.owners
+        return installation.lost_its_marks(seen) and (asked_for or self.is_anchor(seen.ref))
 
     @cached_property
     def owned(self) -> dict[Ref, Snapshot]:
         candidates = (self.world.get(ref) for ref in sorted(self.world.marked))
         return {seen.ref: seen for seen in candidates if seen and self.owns(seen)}
 
-    def metadata(self, ref: Ref, marks: Marks | None = None) -> Json:
-        installation = self.world.installation
-        marks = marks or installation.mark(ref, self.inputs.owner)
-        return {"labels": installation.labels(ref), "annotations": {MARKS: stored.dump(marks)}}
+    @property
+    def stranded(self) -> set[Ref]:
+        """What may be the owner's, on clusters that cannot be read."""
+        return {ref for ref in self.world.marked if ref.cluster in self.world.obstacles}
+
+    def metadata(self, ref: Ref, seen: Snapshot | None = None, marks: Marks | None = None) -> Json:
+        """Our labels and annotations, and the ownerReferences if they must change."""
+        installation, me = self.world.installation, self.inputs.owner
+        marks = marks or installation.mark(ref, me)
+        labels = installation.labels(ref) | (self.wanted.labels if me.key in marks.owners else {})
+        metadata: Json = {"labels": labels, "annotations": {MARKS: stored.dump(marks)}}
+        before = list(seen.owner_references) if seen else []
+        if (references := self._owner_references(before, marks)) != before:
+            metadata["ownerReferences"] = references
+        return metadata
+
+    def _owner_references(self, before: list[Json], marks: Marks) -> list[Json]:
+        """The garbage collector would delete a shared account with any one owner that it refers to."""
+        me = self.inputs.owner
+        if marks.owners != (me.key,):
+            owners = {(owner.kind, owner.name) for owner in filter(None, map(Ref.from_key, marks.owners))}
+            owners.add((me.kind, me.name))
+            return [other for other in before if (other.get("kind"), other.get("name")) not in owners]
+        if not (self.wanted.controlled and self.owner):
+            return before
+        ours = {
+            "apiVersion": self.owner.api_version or self.source.kind.api_version(),
+            "kind": me.kind,
+            "name": me.name,
+            "uid": self.owner.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+        others = [other for other in before if (other.get("kind"), other.get("name")) != (me.kind, me.name)]
+        return before if ours in before else [*others, ours]
 
     def notice(
         self, what: str, ref: Ref, uid: str, reason: Reason, identity: str | None = None, **details: Any
@@ -116,6 +149,8 @@ class Draft:
         return self.notice(what, ref, seen.uid if seen else "", reason, **details)
 
     def why_write(self, ref: Ref, seen: Snapshot | None) -> Reason:
+        if seen and MARKS not in seen.annotations and SEAL not in seen.labels:
+            return Reason.ADOPTED
         if ref not in self.before.objects:
             return Reason.REQUESTED
         if seen is None and ref not in self.world.written:
@@ -137,4 +172,5 @@ def lacks(seen: Snapshot, metadata: Json) -> bool:
         (seen.labels, metadata["labels"]),
         (seen.annotations, metadata["annotations"]),
     )
-    return any(have.get(key) != value for have, want in pairs for key, value in want.items())
+    altered = any(have.get(key) != value for have, want in pairs for key, value in want.items())
+    return altered or "ownerReferences" in metadata

@@ -3,7 +3,7 @@
 from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.model.tokens import TokenRecord, delivery_in, record_on
+from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id, record_on
 from tokenherd.planning.draft import Draft
 from tokenherd.planning.renewal import holds
 
@@ -46,9 +46,18 @@ class Ledger:
         return seen if seen and (draft.owns(seen) or seen.uid == record.anchor_uid) else None
 
     def killed_by(self, record: TokenRecord) -> Reason | None:
+        if record.account.cluster in self._draft.world.obstacles:
+            return None
         account = self._draft.world.get(record.account)
         if account is None or account.terminating or account.uid != record.account_uid:
             return Reason.ACCOUNT_DELETED
+        if record.legacy:
+            source = self._draft.world.confirm(record.anchor_ref)
+            return (
+                None
+                if source and holds(source, record) and legacy_id(source) == record.id
+                else Reason.ANCHOR_DELETED
+            )
         return None if holds(self.anchor_of(record), record) else Reason.ANCHOR_DELETED
 
     def is_alive(self, record: TokenRecord) -> bool:

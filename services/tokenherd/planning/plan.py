@@ -10,20 +10,23 @@ from msgspec import Struct
 
 from tokenherd.model.journal import Memory
 from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning import departure, retries
-from tokenherd.planning.accounts import ensure_accounts, leave_account, notice_replaced_accounts
+from tokenherd.planning.accounts import ensure_accounts, notice_replaced_accounts
 from tokenherd.planning.anchors import tend_anchors
 from tokenherd.planning.draft import Draft, Inputs
 from tokenherd.planning.ledger import Ledger
-from tokenherd.planning.rbac import ensure_rbac, remove_rbac
-from tokenherd.planning.steps import Delete, Issue, Notice, Report, Step
+from tokenherd.planning.rbac import ensure_rbac
+from tokenherd.planning.removal import note_stranded, remove_unwanted
+from tokenherd.planning.source import InvalidOwner, Source, Surroundings
+from tokenherd.planning.steps import Issue, Notice, Report, Step
 from tokenherd.planning.tokens import ensure_token, notice_dead_tokens
-from tokenherd.planning.wanted import InvalidOwner, Outcome, Source
+from tokenherd.planning.wanted import Outcome
+from tokenherd.planning.world import EVERY_NAMESPACE
 
-STEPS_PER_ROUND = 50  # Keeps a journal entry within one message.
-OBSTACLE_RECHECK = 10
-_REMOVAL_ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "Role", "ServiceAccount")
+STEPS_PER_ROUND = 100
+OBSTACLE_RECHECK = 5
 
 
 class Plan(Struct, frozen=True):
@@ -32,73 +35,85 @@ class Plan(Struct, frozen=True):
     owner: Snapshot | None
     steps: tuple[Step, ...]
     findings: tuple[Notice, ...]  # True already, whatever becomes of the steps.
+    problems: tuple[Problem, ...]
     memory: Memory
     due: float | None
 
 
 def plan(source: Source, inputs: Inputs) -> Plan:
-    planner = _Planner(source, Draft(inputs, inputs.world.get(inputs.owner)))
-    steps = tuple(planner.next_round()[:STEPS_PER_ROUND])
-    draft = planner.draft
+    draft = Draft(source, inputs, inputs.world.get(inputs.owner))
+    planner = _Planner(draft)
+    steps = tuple(planner.next_round())
     if steps or draft.findings or draft.memory != draft.before:
         planner.confirm_grounds(steps)
-    return Plan(draft.owner, steps, tuple(draft.findings), draft.memory, draft.due)
+    return Plan(draft.owner, steps, tuple(draft.findings), tuple(draft.problems), draft.memory, draft.due)
 
 
 class _Planner:
-    def __init__(self, source: Source, draft: Draft) -> None:
-        self.source, self.draft = source, draft
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
         self.ledger: Ledger | None = None
+        self.used: set[Ref] = set()
         self.held_back: set[str] = set()
 
     def next_round(self) -> list[Step]:
         draft = self.draft
-        understood = self._understand_owner()
-        if understood is None:
+        may_act = self._understand_owner()
+        if may_act is None or draft.world.incomplete:
             return []
-        for phase in (self._grant, self._deliver, self._remove) if understood else ():
+        for phase in (self._grant, self._deliver, self._remove) if may_act else ():
             steps = self._admit(phase())
             if steps or draft.world.incomplete:
                 return steps
-        steps = self._admit(self._report(understood))
+        steps = self._admit(self._report(may_act))
         if not steps:
-            self._conclude(understood)
+            self._conclude(may_act)
         return steps
 
-    def confirm_grounds(self, steps: Iterable[Step]) -> None:
+    def confirm_grounds(self, steps: tuple[Step, ...]) -> None:
         """The view may only say that there is nothing to do. Anything else takes the API server's word."""
         draft, world = self.draft, self.draft.world
         world.confirm(draft.inputs.owner)
         world.confirm_all(draft.before.objects - draft.memory.objects)
         world.confirm_all(step.ref for step in steps if step.seen)  # A create needs no read: it gets a 409.
+        world.confirm_all(self.used - {EVERY_NAMESPACE})
+        if EVERY_NAMESPACE in self.used:
+            # Of all the namespaces, only an object's own bears on it.
+            world.confirm_all(step.ref.its_namespace for step in steps if step.ref.namespace)
         if self.ledger:
             world.confirm_all(self.ledger.evidence)
 
     def _understand_owner(self) -> bool | None:
         """False if all that can be done is to say why nothing can. None if it is too early even for that."""
-        draft, owner = self.draft, self.draft.owner
+        draft, owner, world = self.draft, self.draft.owner, self.draft.world
         if owner:
             draft.memory.owner_uid = owner.uid
-            draft.recalled = self.source.recalled(owner)
-        if draft.world.obstacle:
-            draft.problems.append(draft.world.obstacle)
-            draft.wake_at(draft.now + OBSTACLE_RECHECK)
-            return False
+            draft.recalled = draft.source.recalled(owner)
+        if LOCAL in world.obstacles:
+            return self._obstructed(LOCAL)
         if departure.seems_gone(draft):
-            if draft.world.incomplete or not departure.may_clean_up(draft, self.source.KIND):
-                return None
-            draft.gone = True
-            if owner:
-                namespace = owner.ref.its_namespace
-                draft.blocked(Reason.NAMESPACE_NOT_FOUND, namespace, f"{namespace} is being deleted.")
-        elif owner:
-            try:
-                draft.wanted = self.source.wanted(owner, draft.world)
-            except InvalidOwner as error:
-                draft.problems.append(Problem(Reason.INVALID, owner.ref.key, str(error)))
-                return False
-            draft.memory.cluster = draft.wanted.cluster
-        return None if draft.world.incomplete else True
+            return True if departure.begin_cleanup(draft) else None
+        assert owner
+        around = Surroundings(world, draft.owned)
+        try:
+            wanted = draft.source.wanted(owner, around)
+        except InvalidOwner as error:
+            draft.problems.append(Problem(Reason.INVALID, owner.ref.key, str(error)))
+            return False
+        if wanted is None:
+            return False
+        self.used, draft.memory.cluster = around.used, wanted.cluster
+        if wanted.cluster in world.obstacles:
+            return self._obstructed(wanted.cluster)
+        draft.wanted = wanted
+        draft.problems += wanted.problems
+        draft.needs |= around.used - draft.owned.keys()
+        return True
+
+    def _obstructed(self, cluster: str) -> bool:
+        self.draft.problems.append(self.draft.world.obstacles[cluster])
+        self.draft.wake_at(self.draft.now + OBSTACLE_RECHECK)
+        return False
 
     def _grant(self) -> Iterator[Step]:
         self.draft.memory.objects |= self.draft.owned.keys()
@@ -111,49 +126,38 @@ class _Planner:
         notice_dead_tokens(self.draft, self.ledger)
         return ensure_token(self.draft, self.ledger)
 
-    def _remove(self) -> Iterator[Step]:
-        draft, wanted = self.draft, self.draft.wanted
+    def _remove(self) -> Iterable[Step]:
         assert self.ledger
+        note_stranded(self.draft)
         # Tokens first: the account's deletion would kill them unannounced.
-        if anchor_steps := self._admit(tend_anchors(draft, self.ledger)):
-            yield from anchor_steps
-            return
-        kept = {thing.ref for things in (wanted.accounts, wanted.rbac) for thing in things}
-        for seen in sorted(draft.owned.values(), key=lambda seen: _REMOVAL_ORDER.index(seen.ref.kind)):
-            ref = seen.ref
-            if ref in kept or ref == self.ledger.secret_ref or draft.is_anchor(ref) or seen.terminating:
-                continue
-            if ref.kind == "ServiceAccount":
-                yield from leave_account(draft, seen)
-            elif ref.kind == "Secret":
-                notice = draft.notice("secret.deleted", ref, seen.uid, draft.why_remove)
-                yield Delete(ref=ref, seen=seen, notices=(notice,))
-            else:
-                yield remove_rbac(draft, seen)
+        return self._admit(tend_anchors(self.draft, self.ledger)) or remove_unwanted(self.draft)
 
-    def _report(self, understood: bool) -> Iterator[Step]:
+    def _report(self, acted: bool) -> Iterator[Step]:
         draft, ledger = self.draft, self.ledger
         if draft.owner is None:
             return
         accounts = (draft.world.get(account.ref) for account in draft.wanted.accounts)
         outcome = Outcome(
-            draft.wanted if understood else None,
+            draft.wanted if acted else None,
             {seen.ref: seen.uid for seen in accounts if seen},
             ledger.live_token if ledger else None,
             tuple(dict.fromkeys(draft.problems)),
             (*draft.notes, *(f"Renewal is overdue. {warning.message}" for warning in draft.warnings)),
             draft.now,
         )
-        if (status := self.source.status(draft.owner, outcome)) is not None:
+        if (status := draft.source.status(draft.owner, outcome)) is not None:
             draft.world.confirm_all(account.ref for account in draft.wanted.accounts)
             yield Report(ref=draft.owner.ref, seen=draft.owner, status=status)
 
     def _admit(self, steps: Iterable[Step]) -> list[Step]:
-        draft, admitted = self.draft, []
+        draft = self.draft
+        admitted: list[Step] = []
         for step in steps:
             failure = retries.holding_back(draft.before, step, draft.owner, draft.inputs.began)
             if failure is None:
                 admitted.append(step)
+                if len(admitted) == STEPS_PER_ROUND:
+                    break
                 continue
             self.held_back.add(retries.step_key(step))
             draft.wake_at(failure.retry_at)
@@ -163,18 +167,22 @@ class _Planner:
                 draft.problems.append(failure.problem)
         return admitted
 
-    def _conclude(self, understood: bool) -> None:
+    def _conclude(self, acted: bool) -> None:
         draft, memory = self.draft, self.draft.memory
         memory.failures = {key: f for key, f in draft.before.failures.items() if key in self.held_back}
-        if understood:
-            memory.objects = frozenset(draft.owned)
+        if acted:
+            memory.objects = frozenset(draft.owned.keys() | draft.stranded)
             memory.needs = frozenset(draft.needs)
-        if draft.owner and not self.held_back:
-            memory.generation = draft.owner.generation
+            if draft.owner and not self.held_back:
+                memory.generation = draft.owner.generation
         if not draft.gone or self.held_back:
             _notice_health(draft)
-        elif draft.owner is None and not draft.findings:
+        if acted and not (memory.objects or draft.findings or self.held_back) and self._wants_nothing():
             draft.memory = Memory()
+
+    def _wants_nothing(self) -> bool:
+        draft = self.draft
+        return draft.gone or not (draft.needs or draft.problems or draft.wanted.accounts or draft.wanted.rbac)
 
 
 def _is_early_renewal(step: Step, ledger: Ledger | None) -> bool:

@@ -39,13 +39,13 @@ def ensure_rbac(draft: Draft) -> Iterator[Step]:
             if seen and not seen.terminating:
                 yield _delete(draft, seen, Reason.CONFLICT)
         elif seen is None:
-            if draft.can_create(rbac.ref) and (role or not rbac.own_role):
+            if draft.can_create(rbac.ref):
                 yield _write(draft, rbac, None)
         elif seen.fields.get("roleRef") != rbac.fields.get("roleRef"):
             # A roleRef cannot be patched. The next round makes the binding again.
             if not seen.terminating:
                 yield _delete(draft, seen, draft.why_write(rbac.ref, seen))
-        elif _differs(seen, rbac) or lacks(seen, draft.metadata(rbac.ref)):
+        elif _differs(seen, rbac) or lacks(seen, draft.metadata(rbac.ref, seen)):
             yield _write(draft, rbac, seen)
 
 
@@ -65,11 +65,12 @@ def _details(fields: Json) -> Json:
 
 
 def _write(draft: Draft, rbac: Rbac, seen: Snapshot | None) -> Step:
-    if rbac.own_role:
+    # A Role that is created in this round needs no read: if its name is taken, the binding is not made.
+    if rbac.own_role and (draft.world.get(rbac.own_role) or draft.before.failures):
         draft.world.confirm(rbac.own_role)
     notice = draft.write_notice(rbac.ref, seen, draft.why_write(rbac.ref, seen), **_details(rbac.fields))
-    body = {"metadata": draft.metadata(rbac.ref), **rbac.fields}
-    return Write(ref=rbac.ref, seen=seen, body=body, notices=(notice,))
+    body = {"metadata": draft.metadata(rbac.ref, seen), **rbac.fields}
+    return Write(ref=rbac.ref, seen=seen, body=body, notices=(notice,), after=rbac.own_role)
 
 
 def _delete(draft: Draft, seen: Snapshot, reason: Reason) -> Step:

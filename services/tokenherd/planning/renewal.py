@@ -24,6 +24,7 @@ class Seen(Struct, frozen=True):
     secret: Snapshot | None
     anchor: Snapshot | None
     now: float
+    legacy_id: str | None = None  # Of the long-lived token that should be delivered, if any.
 
 
 def renew_at(record: TokenRecord) -> int:
@@ -41,6 +42,8 @@ def why_replace(seen: Seen) -> Reason | None:
         (Reason.ACCOUNT_REPLACED, record.account_uid != seen.account_uid),
         (Reason.SECRET_MISSING, seen.secret is None),
         (Reason.SECRET_DAMAGED, _secret_is_damaged(seen)),
+        (Reason.LEGACY_TOKEN_CHANGED, seen.legacy_id != (record.id if record.legacy else None)),
+        (None, record.legacy),
         (Reason.RENEWAL_DUE, seen.now >= record.ends_at),
         (Reason.ANCHOR_DELETED, not holds(seen.anchor, record)),
         (Reason.SPEC_CHANGED, (record.lifetime, record.audiences) != (wanted.lifetime, wanted.audiences)),

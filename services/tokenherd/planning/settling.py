@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -45,6 +46,18 @@ def intent_for(step: Step, inputs: Inputs, traceparent: str) -> Intent:
     verb: Literal["update", "delete"] = "delete" if isinstance(step, Delete) else "update"
     stamp = step.seen.annotations.get(PLAN, "")
     return Intent(inputs.plan_id, verb, step.ref, events, step.seen.uid, stamp, also)
+
+
+def as_many_as_fit(intents: Iterable[Intent]) -> list[Intent]:
+    """For one journal entry. The rest are planned again in the next round."""
+    taken: list[Intent] = []
+    size = 0
+    for intent in intents:
+        size += len(msgspec.json.encode(intent))
+        if taken and size > _MAX_DETAIL_BYTES:
+            break
+        taken.append(intent)
+    return taken
 
 
 def is_well_formed(event: Event) -> bool:
@@ -96,7 +109,9 @@ def _completed(event: Event, result: Snapshot | None) -> EventData:
         return replace(data, object=replace(data.object, uid=result.uid))
     if result and event.what == "token.issued" and (delivery := delivery_in(result)):
         token = delivery.token
-        return replace(data, token_id=token.id, expires_at=token.expires_at, audiences=delivery.audiences)
+        return replace(
+            data, token_id=token.id, expires_at=token.expires_at or None, audiences=delivery.audiences
+        )
     return data
 
 

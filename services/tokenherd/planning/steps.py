@@ -26,6 +26,7 @@ class Write(_Step, frozen=True, kw_only=True):
     """Creates the object if none was seen, and else merges the body into it."""
 
     body: Json
+    after: Ref | None = None  # Skipped if an earlier step found this object to be other than planned.
 
 
 class Delete(_Step, frozen=True, kw_only=True):
@@ -43,6 +44,7 @@ class Issue(_Step, frozen=True, kw_only=True):
     owner_uid: str
     previous: str | None
     repairs: int
+    legacy: Snapshot | None = None  # Its token is copied instead, and no anchor is made.
 
 
 class Rewrite(_Step, frozen=True, kw_only=True):

@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from tokenherd.model.events import SecretName
+from tokenherd.model.kinds import LEGACY_ACCOUNT_UID
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
+from tokenherd.model.tokens import LEGACY_TYPE, Delivery, legacy_id
 from tokenherd.planning import renewal
-from tokenherd.planning.draft import Draft, lacks
-from tokenherd.planning.layout import layout_digest
+from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft, lacks
+from tokenherd.planning.layout import asked_metadata, layout_digest
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.steps import Issue, Rewrite, Step, Write
 from tokenherd.planning.wanted import Token
 
+_MOST_LISTED_SECRETS = 16
+
 
 def notice_dead_tokens(draft: Draft, ledger: Ledger) -> None:
-    ended = {token_id for token_id in draft.before.ended if token_id in ledger.delivered}
+    ended = set(draft.memory.ended) & {*ledger.delivered, *draft.memory.account_uids.values()}
     for record in ledger.delivered.values():
         reason = ledger.killed_by(record)
         if reason and draft.now < record.ends_at and record.id not in ended:
@@ -32,7 +38,12 @@ def notice_dead_tokens(draft: Draft, ledger: Ledger) -> None:
                 )
             )
     draft.memory.ended = frozenset(ended)
-    draft.memory.tokens = {key: record for key, record in ledger.delivered.items() if ledger.is_alive(record)}
+    draft.memory.tokens = {
+        key: record
+        for key, record in ledger.delivered.items()
+        # A legacy token never ends, so it is followed only while it is the one in use.
+        if ledger.is_alive(record) and (record == ledger.current or not record.legacy)
+    }
 
 
 def ensure_token(draft: Draft, ledger: Ledger) -> Iterator[Step]:
@@ -45,30 +56,61 @@ def ensure_token(draft: Draft, ledger: Ledger) -> Iterator[Step]:
     account = draft.world.get(token.account)
     if account is None or account.terminating:
         return  # The account's own phase has said why.
-    secret, cause = ledger.secret, _why_issue(draft, ledger, token, account)
+    legacy = _legacy_secret(draft, account) if token.legacy else None
+    secret, cause = ledger.secret, _why_issue(draft, ledger, token, account, legacy)
     if cause is None:
         assert secret and ledger.delivery
-        draft.wake_at(renewal.renew_at(ledger.delivery.token))
-        if lacks(secret, metadata := draft.metadata(secret.ref)):
-            notice = draft.write_notice(secret.ref, secret, Reason.DRIFTED)
-            yield Write(ref=secret.ref, seen=secret, body={"metadata": metadata}, notices=(notice,))
-        elif ledger.delivery.layout != layout_digest(token.layout) and _is_writable(draft, secret):
-            notice = draft.write_notice(secret.ref, secret, Reason.KUBECONFIG_CHANGED)
-            yield Rewrite(ref=secret.ref, seen=secret, token=token, notices=(notice,))
+        if not legacy:
+            draft.wake_at(renewal.renew_at(ledger.delivery.token))
+        yield from _keep_shape(draft, token, secret, ledger.delivery)
     elif _is_writable(draft, secret) and not _backing_off(draft, ledger, token, cause):
         issue = _issue(draft, ledger, token, account, cause)
         if draft.can_create(issue.anchor):
-            yield issue
+            yield replace(issue, anchor=legacy.ref, legacy=legacy) if legacy else issue
 
 
-def _why_issue(draft: Draft, ledger: Ledger, token: Token, account: Snapshot) -> Reason | None:
+def _legacy_secret(draft: Draft, account: Snapshot) -> Snapshot | None:
+    draft.wake_at(draft.now + UNWATCHED_RECHECK)
+    for listed in (account.fields.get("secrets") or ())[:_MOST_LISTED_SECRETS]:
+        seen = draft.world.confirm(
+            Ref(account.ref.cluster, "Secret", account.ref.namespace, listed.get("name", ""))
+        )
+        is_token = seen and seen.fields.get("type") == LEGACY_TYPE and seen.digest and not seen.terminating
+        # The list can name another account's Secret, or one left by an earlier account of this name.
+        if seen and is_token and seen.annotations.get(LEGACY_ACCOUNT_UID) == account.uid:
+            return seen
+    return None
+
+
+def _keep_shape(draft: Draft, token: Token, secret: Snapshot, delivery: Delivery) -> Iterator[Step]:
+    asked, ours = asked_metadata(token.layout), draft.metadata(secret.ref)
+    metadata = {part: asked[part] | ours[part] for part in asked}
+    if delivery.layout != layout_digest(token.layout):
+        if _is_writable(draft, secret):
+            notice = draft.write_notice(secret.ref, secret, Reason.KUBECONFIG_CHANGED)
+            yield Rewrite(ref=secret.ref, seen=secret, token=token, notices=(notice,))
+    elif lacks(secret, metadata):
+        notice = draft.write_notice(secret.ref, secret, Reason.DRIFTED)
+        yield Write(ref=secret.ref, seen=secret, body={"metadata": metadata}, notices=(notice,))
+
+
+def _why_issue(
+    draft: Draft, ledger: Ledger, token: Token, account: Snapshot, legacy: Snapshot | None
+) -> Reason | None:
     record, secret = ledger.current, ledger.secret
     if record is None:
         if secret:
             return Reason.SECRET_DAMAGED
         return Reason.SECRET_MISSING if token.secret in draft.before.objects else Reason.REQUESTED
     seen = renewal.Seen(
-        token, record, draft.memory.owner_uid, account.uid, secret, ledger.anchor_of(record), draft.now
+        token,
+        record,
+        draft.memory.owner_uid,
+        account.uid,
+        secret,
+        ledger.anchor_of(record),
+        draft.now,
+        legacy_id(legacy) if legacy else None,
     )
     cause = renewal.why_replace(seen)
     return Reason.SPEC_CHANGED if cause is Reason.SECRET_MISSING and ledger.old_secrets else cause

@@ -1,23 +1,20 @@
 """What a source asks for, and what it is told back. Everything between the two is shared."""
 
-from typing import Protocol
-
 from msgspec import Struct
 
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.events import Grant
-from tokenherd.model.kinds import Kind
 from tokenherd.model.reasons import Problem
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.snapshot import Json
 from tokenherd.model.tokens import TokenRecord
-from tokenherd.planning.world import World
 
 
 class Account(Struct, frozen=True):
     ref: Ref
     create: bool = True
     pull_secrets: tuple[str, ...] = ()
+    automount: bool | None = None
 
 
 class Rbac(Struct, frozen=True):
@@ -28,12 +25,16 @@ class Rbac(Struct, frozen=True):
     own_role: Ref | None = None  # For a binding to a Role that the same owner asks for.
 
 
-class Layout(Struct, frozen=True):
-    """All that shapes a Secret's keys, but for the token."""
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """All that shapes a Secret but the token. Give a new field a default, or each Secret is rewritten."""
 
     account: Ref
     endpoint: Endpoint
     mount_path: str | None = None
+    format: str = "kubeconfig"
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    data: dict[str, str] = {}
 
 
 class Token(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Token(Struct, frozen=True):
     audiences: tuple[str, ...] = ()
     overlap: float | None = None
     grants: dict[Ref, Grant] = {}  # By the binding that gives each.
+    legacy: bool = False
 
     @property
     def account(self) -> Ref:
@@ -54,6 +56,11 @@ class Wanted(Struct, frozen=True):
     accounts: tuple[Account, ...] = ()
     rbac: tuple[Rbac, ...] = ()
     token: Token | None = None
+    # The API's own marks, for every object: labels, and an ownerReference where no other owner shares it.
+    labels: dict[str, str] = {}
+    controlled: bool = False
+    spared: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
+    problems: tuple[Problem, ...] = ()
 
 
 class Recalled(Struct, frozen=True):
@@ -64,30 +71,9 @@ class Recalled(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    wanted: Wanted | None  # None if the owner could not be understood.
+    wanted: Wanted | None  # None if nothing could be done.
     account_uids: dict[Ref, str]
     token: TokenRecord | None  # The one last delivered, if it is alive.
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]  # Worth saying, but no obstacle.
     now: float
-
-
-class InvalidOwner(Exception):
-    """The owner cannot be understood, so what it has is left exactly as it is."""
-
-
-class Source(Protocol):
-    """One API that can ask for things. A module with these names is one."""
-
-    NAME: str
-    KIND: Kind
-
-    def wanted(self, owner: Snapshot, world: World) -> Wanted: ...
-
-    def accounts(self, owner: Snapshot) -> frozenset[Ref]:
-        """The accounts that the owner names. None of them may be deleted."""
-
-    def recalled(self, owner: Snapshot) -> Recalled: ...
-
-    def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
-        """A merge patch of the owner's status, or None if it is right already."""

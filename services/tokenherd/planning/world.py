@@ -5,47 +5,63 @@ it, and the planner runs again. `get` accepts the bus's view. `confirm` accepts 
 and stands before everything that leads to a write.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.kinds import NAMESPACE
 from tokenherd.model.marks import Installation
 from tokenherd.model.reasons import Problem
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
+
+EVERY_NAMESPACE = Ref(LOCAL, NAMESPACE.name, "", "*")
 
 
 class World:
-    def __init__(self, installation: Installation, endpoints: Mapping[str, Endpoint]) -> None:
+    def __init__(self, installation: Installation, endpoint_of: Callable[[str], Endpoint]) -> None:
         self.installation = installation
-        self.endpoints = endpoints
+        self.endpoint_of = endpoint_of
         self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
         self.written: set[Ref] = set()
+        self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
         self.to_view: set[Ref] = set()
         self.to_confirm: set[Ref] = set()
         self.to_canvass: set[Ref] = set()
-        self.obstacle: Problem | None = None
+        self.doubted: set[Ref] = set()
         self._seen: dict[Ref, Snapshot | None] = {}
         self._live: set[Ref] = set()
         self._named_by: dict[Ref, frozenset[Ref]] = {}
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.to_view or self.to_confirm or self.to_canvass)
+        return bool(self.to_view or self.to_confirm or self.to_canvass or self.doubted)
 
     def get(self, ref: Ref) -> Snapshot | None:
-        if ref not in self._seen and ref not in self.to_confirm:
+        if ref.cluster in self.obstacles:
+            # The owner was read before the obstacle was met, or there would be no pass.
+            return self._seen.get(ref) if ref.cluster == LOCAL else None
+        if ref not in self._seen and ref not in self.doubted:
             self.to_view.add(ref)
         return self._seen.get(ref)
 
     def confirm(self, ref: Ref) -> Snapshot | None:
+        if ref.cluster in self.obstacles:
+            return self.get(ref)
         if ref not in self._live:
-            self.to_view.discard(ref)
             self.to_confirm.add(ref)
         return self._seen.get(ref)
 
     def confirm_all(self, refs: Iterable[Ref]) -> None:
         for ref in refs:
             self.confirm(ref)
+
+    def namespaces(self) -> list[Snapshot]:
+        """Those of the home cluster, by name."""
+        self.get(EVERY_NAMESPACE)
+        found = (
+            seen for ref, seen in self._seen.items() if ref.kind == NAMESPACE.name and ref.cluster == LOCAL
+        )
+        return sorted(filter(None, found), key=lambda seen: seen.ref.name)
 
     def named_by(self, account: Ref) -> frozenset[Ref]:
         """Every owner that names the account, by the API server's word, joined to it or not yet."""
@@ -59,8 +75,8 @@ class World:
             self._seen[ref] = seen
 
     def saw_live(self, ref: Ref, seen: Snapshot | None) -> None:
-        self.to_view.discard(ref)
-        self.to_confirm.discard(ref)
+        for asked in (self.to_view, self.to_confirm, self.doubted):
+            asked.discard(ref)
         self._seen[ref] = seen
         self._live.add(ref)
 
@@ -74,19 +90,20 @@ class World:
         self.marked.add(ref)
 
     def doubt(self, refs: Iterable[Ref]) -> None:
-        """A write has shown that these are not as they were read."""
+        """These are not, or may not be, as they were read."""
         for ref in refs:
-            self._live.discard(ref)
-            self.confirm(ref)
+            if ref.cluster not in self.obstacles:
+                self._live.discard(ref)
+                self.to_view.discard(ref)
+                self.doubted.add(ref)
 
     def doubt_the_view(self) -> bool:
         """Asks for everything that came from the bus to be read live. False if nothing did."""
-        viewed = self._seen.keys() - self._live
-        self.doubt(viewed)
-        return bool(viewed)
+        self.doubt(self._seen.keys() - self._live - {EVERY_NAMESPACE})
+        return bool(self.doubted)
 
-    def obstruct(self, obstacle: Problem) -> None:
-        """What was asked for cannot be read. The planner then only reports that."""
-        self.obstacle = obstacle
-        for asked in (self.to_view, self.to_confirm, self.to_canvass):
-            asked.clear()
+    def obstruct(self, cluster: str, obstacle: Problem) -> None:
+        self.obstacles.setdefault(cluster, obstacle)
+        for asked in (self.to_view, self.to_confirm, self.doubted):
+            asked.difference_update([ref for ref in asked if ref.cluster == cluster])
+        self.to_canvass.clear()

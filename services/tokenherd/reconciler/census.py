@@ -39,10 +39,12 @@ class Census:
     async def _answer(self, questions: list[_Question]) -> None:
         naming: dict[Ref, set[Ref]] = {question.account: set() for question in questions}
         for source in self._runtime.sources.values():
-            with suppress(NotServed):
-                async for page, _ in self._runtime.home.pages(source.KIND):
-                    for owner in page:
-                        for account in source.accounts(owner) & naming.keys():
-                            naming[account].add(owner.ref)
+            places = {place for place in map(source.where_named, naming) if place is not None}
+            for namespace in {""} if "" in places else places:
+                with suppress(NotServed):
+                    async for page, _ in self._runtime.home.pages(source.kind, namespace):
+                        for owner in page:
+                            for account in source.accounts(owner) & naming.keys():
+                                naming[account].add(owner.ref)
         for question in questions:
             question.answer = frozenset(naming[question.account])

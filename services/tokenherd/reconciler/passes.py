@@ -17,20 +17,21 @@ from tokenherd.bus.needs import set_need
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.events import Event
 from tokenherd.model.journal import Intent, Memory
-from tokenherd.model.kinds import can_exist
+from tokenherd.model.kinds import KINDS, MANAGED, can_exist
 from tokenherd.model.reasons import Problem
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
 from tokenherd.planning import retries, settling
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.plan import Plan, plan
-from tokenherd.planning.steps import Step
+from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.world import World
 from tokenherd.reconciler import refusals
 from tokenherd.reconciler.census import Census
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.outbox import Outbox
+from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.reading import Reader
 from tokenherd.reconciler.writing import Writer
 from tokenherd.runtime import Runtime
@@ -42,11 +43,18 @@ MOST_REPEATS = 3
 
 
 class Pass:
-    def __init__(self, runtime: Runtime, bus: Bus, census: Census, journal: Journal, owner: Ref) -> None:
-        self._runtime, self._bus, self._journal, self._owner = runtime, bus, journal, owner
-        home = runtime.home
-        self._world = World(runtime.installation, {home.name: home.transport.endpoint()})
-        self._reader = Reader(runtime, bus, census, self._world)
+    def __init__(
+        self, runtime: Runtime, bus: Bus, census: Census, visit: Visit, journal: Journal, owner: Ref
+    ) -> None:
+        self._runtime, self._bus, self._visit, self._journal, self._owner = (
+            runtime,
+            bus,
+            visit,
+            journal,
+            owner,
+        )
+        self._world = World(runtime.installation, visit.endpoint_of)
+        self._reader = Reader(bus, visit, census, self._world, owner)
         self._outbox = Outbox(runtime, bus)
         self._began = time.time()
         self._memory = Memory()
@@ -59,6 +67,8 @@ class Pass:
         await self._journal.open()
         self._memory = copy.copy(self._journal.entry.memory)
         needed = self._memory.needs
+        if not is_dns_label(self._memory.cluster):  # It goes into a subject.
+            self._memory.cluster = LOCAL
         try:
             await self._settle()
             await self._look_around()
@@ -83,16 +93,21 @@ class Pass:
         for intent in entry.intents:
             if all(map(settling.is_well_formed, intent.events)):
                 await self._tell(await self._outcome_of(intent) or ())
+                if intent.ref.cluster in self._world.obstacles:
+                    self._doubts.append(intent)
 
     async def _outcome_of(self, intent: Intent) -> list[Event] | None:
-        self._world.marked.update((intent.ref, *intent.also))
+        """None if the write was not made, or that cannot be seen now."""
+        self._world.marked.update(filter(can_exist, (intent.ref, *intent.also)))
         for ref in intent.also:
             await self._reader.live(ref)
-        return settling.settle(intent, await self._reader.live(intent.ref))
+        live = await self._reader.live(intent.ref)
+        return None if intent.ref.cluster in self._world.obstacles else settling.settle(intent, live)
 
     async def _look_around(self) -> None:
         world = self._world
-        world.marked |= self._memory.objects | await view.read_holdings(self._bus, self._owner)
+        held = self._memory.objects | await view.read_holdings(self._bus, self._owner)
+        world.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
         # The planner would ask for these, but in several turns.
         for ref in (self._owner, self._owner.its_namespace, *world.marked):
             world.get(ref)
@@ -101,12 +116,7 @@ class Pass:
         world, source = self._world, self._runtime.sources[self._owner.kind]
         grace, plan_id = self._runtime.settings.restore_grace, secrets.token_hex(8)
         while True:
-            try:
-                await self._reader.complete()
-            except KubeError as error:
-                if world.obstacle or not refusals.is_forbidden(error):
-                    raise
-                world.obstruct(refusals.unreadable(error))
+            await self._reader.complete()
             inputs = Inputs(self._owner, world, self._memory, time.time(), self._began, plan_id, grace)
             try:
                 planned = plan(source, inputs)
@@ -121,22 +131,30 @@ class Pass:
     async def _carry_out(self, planned: Plan, inputs: Inputs) -> None:
         traceparent = current_traceparent()
         findings = tuple(settling.event_for(notice, inputs, traceparent) for notice in planned.findings)
-        intents = [settling.intent_for(step, inputs, traceparent) for step in planned.steps]
+        intents = settling.as_many_as_fit(
+            settling.intent_for(step, inputs, traceparent) for step in planned.steps
+        )
         owing = tuple(intent for intent in intents if intent.events)
         if findings or owing or not self._journal.claimed:
             await self._journal.plan(planned.memory, findings, (*self._doubts, *owing))
         self._memory = copy.copy(planned.memory)
         await self._tell(findings)
-        writer = Writer(self._runtime.home, self._world, inputs.plan_id, self._journal.hold)
-        for step, intent in zip(planned.steps, intents, strict=True):
+        writer = Writer(self._visit.at, self._world, inputs.plan_id, self._journal.hold)
+        for step, intent in zip(planned.steps, intents, strict=False):
             await self._apply(writer, step, intent, planned.owner)
 
     async def _apply(self, writer: Writer, step: Step, intent: Intent, owner: Snapshot | None) -> None:
-        key = retries.step_key(step)
+        key, world = retries.step_key(step), self._world
+        if step.ref.cluster in world.obstacles.keys() - {LOCAL} or (
+            isinstance(step, Write) and step.after in world.doubted
+        ):
+            return None
         if self._repeats[key] >= MOST_REPEATS or self._lost_races[key] >= MOST_LOST_RACES:
             return self._fail(step, owner, refusals.contested(step))
         try:
             result = await writer.apply(step)
+        except refusals.Obstructed as error:
+            return world.obstruct(error.cluster, error.problem)
         except KubeError as error:
             if stale := refusals.proves_stale(error, step):
                 self._world.doubt(stale)

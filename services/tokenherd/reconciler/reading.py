@@ -1,36 +1,72 @@
 """Reading what a planner has asked for."""
 
-from tokenherd.bus import view
+from nats.aio.msg import Msg
+
+from tokenherd.bus import records, view
 from tokenherd.bus.connection import Bus
+from tokenherd.bus.consuming import scan
+from tokenherd.bus.streams import CHANGES
 from tokenherd.concurrency import for_each
+from tokenherd.kube.errors import KubeError
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning.world import World
+from tokenherd.model.snapshot import Change, Snapshot
+from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.census import Census
-from tokenherd.runtime import Runtime
+from tokenherd.reconciler.reach import Visit
+from tokenherd.reconciler.refusals import Obstructed, obstacle_from
 
 
 class Reader:
-    def __init__(self, runtime: Runtime, bus: Bus, census: Census, world: World) -> None:
-        self._runtime, self._bus, self._census, self._world = runtime, bus, census, world
+    def __init__(self, bus: Bus, visit: Visit, census: Census, world: World, owner: Ref) -> None:
+        self._bus, self._visit, self._census, self._world, self._owner = bus, visit, census, world, owner
 
     async def complete(self) -> None:
         world = self._world
-        await for_each(world.to_view, self._view)
-        await for_each(world.to_confirm, self.live, at_once=8)
+        if world.to_view:
+            # The planner took what it lacked for missing. Once it has the view, it may ask for less.
+            world.to_confirm.clear()
+            world.to_canvass.clear()
+            await for_each(world.to_view, self._view)
+        await for_each(world.to_confirm | world.doubted, self.live, at_once=8)
         await for_each(world.to_canvass, self._canvass)
 
     async def live(self, ref: Ref) -> Snapshot | None:
-        home = self._runtime.home
-        seen = await home.get(ref) if can_exist(ref) and ref.cluster == home.name else None
-        self._world.saw_live(ref, seen)
+        """None too if the object's cluster turns out to be an obstacle."""
+        seen = None
+        try:
+            if can_exist(ref):
+                with self._visit.at(ref.cluster) as cluster:
+                    seen = await cluster.get(ref)
+        except KubeError as error:
+            obstacle = obstacle_from(error, ref.cluster)
+            if obstacle is None or ref == self._owner:
+                raise
+            self._world.obstruct(ref.cluster, obstacle)
+        else:
+            self._world.saw_live(ref, seen)
         return seen
 
     async def _view(self, ref: Ref) -> None:
-        change = await view.read_change(self._bus, ref) if can_exist(ref) else None
+        if not can_exist(ref):
+            return self._world.saw_live(ref, None)
+        try:
+            self._visit.check(ref.cluster)
+        except Obstructed as error:
+            return self._world.obstruct(ref.cluster, error.problem)
+        if ref == EVERY_NAMESPACE:
+            await scan(self._bus, CHANGES, view.NAMESPACES, self._view_namespace)
+            return self._world.saw_in_view(ref, None)
+        return self._saw(ref, await view.read_change(self._bus, ref))
+
+    async def _view_namespace(self, message: Msg) -> None:
+        change = records.decode(message.data, Change)
+        if change and view.is_sound(change, change.ref) and can_exist(change.ref):
+            self._saw(change.ref, change)
+
+    def _saw(self, ref: Ref, change: Change | None) -> None:
         if change and change.oversized:
-            self._world.confirm(ref)
+            self._world.doubt([ref])
         else:
             self._world.saw_in_view(ref, change.snapshot if change else None)
 

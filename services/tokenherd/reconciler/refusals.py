@@ -2,8 +2,16 @@
 
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.model.reasons import Problem, Reason
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.steps import Delete, Issue, Report, Step
+
+
+class Obstructed(KubeError):
+    """No request was sent, since the cluster is unknown or known to be down."""
+
+    def __init__(self, cluster: str, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.cluster, self.problem = cluster, problem
 
 
 def proves_stale(error: KubeError, step: Step) -> set[Ref]:
@@ -22,8 +30,25 @@ def may_have_landed(error: KubeError) -> bool:
     return not isinstance(error, ApiError) or error.status >= 500 or error.status == 408
 
 
-def is_forbidden(error: KubeError) -> bool:
-    return isinstance(error, ApiError) and error.status == 403
+def obstacle_from(error: KubeError, cluster: str) -> Problem | None:
+    """For a failed read. None if the pass can only be tried again: at home, nothing could be reported."""
+    if isinstance(error, Obstructed):
+        return error.problem
+    if isinstance(error, ApiError) and error.status == 403:
+        return Problem(
+            Reason.FORBIDDEN, cluster, f"Cannot read: {error}. Give tokenherd's account that right."
+        )
+    return None if cluster == LOCAL else unreachable(cluster, error)
+
+
+def unreachable(cluster: str, error: KubeError) -> Problem:
+    refused = isinstance(error, ApiError) and error.status == 401
+    why = (
+        "it refuses tokenherd's credentials. Give it new ones"
+        if refused
+        else f"{error}. Check its address and the network"
+    )
+    return Problem(Reason.CLUSTER_UNREACHABLE, cluster, f"The cluster {cluster} cannot be used: {why}.")
 
 
 def problem_from(error: KubeError, step: Step) -> Problem:
@@ -38,10 +63,6 @@ def problem_from(error: KubeError, step: Step) -> Problem:
     if isinstance(step, Issue):
         cause = cause.replace(step.anchor.name, "<anchor>")  # Or each retry would change the status.
     return Problem(reason, step.ref.key, f"Cannot {_deed(step)}: {cause}. {advice}")
-
-
-def unreadable(error: KubeError) -> Problem:
-    return Problem(Reason.FORBIDDEN, "read", f"Cannot read: {error}. Give tokenherd's account that right.")
 
 
 def contested(step: Step) -> Problem:

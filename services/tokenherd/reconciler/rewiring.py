@@ -1,5 +1,6 @@
-"""Waking every owner when the address or CA that goes into kubeconfigs changes. No watch would see that."""
+"""Waking owners when a cluster's address, CA or reachability changes. No watch would see that."""
 
+from functools import partial
 from typing import NoReturn
 
 import anyio
@@ -13,28 +14,35 @@ from tokenherd.bus.streams import CHANGES, JOURNAL
 from tokenherd.bus.work import Lane, could_own, wake
 from tokenherd.model import stored
 from tokenherd.model.names import fingerprint
-from tokenherd.runtime import Runtime
+from tokenherd.reconciler.reach import Reach
 
-CHECK_SECONDS = 2
+CHECK_SECONDS = 1
 _SUBJECT = "tokenherd.journal.endpoints"
 
 
 class _Endpoints(Struct, frozen=True):
     v: int
-    digest: str
+    digests: dict[str, str]  # By cluster.
 
 
-async def follow_endpoints(runtime: Runtime, bus: Bus) -> NoReturn:
-    async def wake_holder(message: Msg) -> None:
-        holdings = records.decode(message.data, view.Holdings)
-        if holdings and holdings.objects and could_own(holdings.owner):
-            await wake(bus, holdings.owner, Lane.BULK)
-
+async def follow_clusters(reach: Reach, bus: Bus) -> NoReturn:
     announced = (await records.read(bus, JOURNAL, _SUBJECT, _Endpoints)).record
+    before = announced.digests if announced else {}
     while True:
-        current = _Endpoints(stored.FORMAT, fingerprint(stored.dump(runtime.home.transport.endpoint())))
-        if current != announced:
-            await scan(bus, CHANGES, view.HOLDINGS + ">", wake_holder)
-            await bus.publish(_SUBJECT, records.encode(current))
-            announced = current
+        now = {
+            cluster.name: fingerprint(
+                stored.dump(cluster.transport.endpoint()), str(cluster.name in reach.down)
+            )
+            for cluster in (reach.fleet.home, *reach.fleet.remotes.values())
+        }
+        if changed := {name for name, _ in before.items() ^ now.items()}:
+            await scan(bus, CHANGES, view.HOLDINGS + ">", partial(_wake_if_there, bus, changed))
+            await bus.publish(_SUBJECT, records.encode(_Endpoints(stored.FORMAT, now)))
+            before = now
         await anyio.sleep(CHECK_SECONDS)
+
+
+async def _wake_if_there(bus: Bus, clusters: set[str], message: Msg) -> None:
+    holdings = records.decode(message.data, view.Holdings)
+    if holdings and could_own(holdings.owner) and any(ref.cluster in clusters for ref in holdings.objects):
+        await wake(bus, holdings.owner, Lane.BULK)

@@ -13,7 +13,8 @@ from tokenherd.bus.sessions import in_sessions
 from tokenherd.bus.streams import CHANGES, WORK
 from tokenherd.bus.work import Lane
 from tokenherd.kube.errors import KubeError
-from tokenherd.reconciler.rewiring import follow_endpoints
+from tokenherd.reconciler.reach import Reach
+from tokenherd.reconciler.rewiring import follow_clusters
 from tokenherd.reconciler.router import route
 from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime
@@ -28,10 +29,11 @@ log = structlog.get_logger(service="reconciler")
 
 async def reconcile(runtime: Runtime) -> None:
     server = runtime.health.dependency("reconciler", "the API server")
-    reachable = anyio.Event()
+    reachable, reach = anyio.Event(), Reach(runtime)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_ping_while_down, runtime, server, reachable)
-        session = partial(_session, runtime, server, reachable)
+        tasks.start_soon(runtime.fleet.for_each_remote, reach.probe)
+        session = partial(_session, runtime, server, reachable, reach)
         await in_sessions("reconciler", runtime.settings, runtime.health, session)
 
 
@@ -48,9 +50,15 @@ async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyi
         await anyio.sleep(PING_SECONDS)
 
 
-async def _session(runtime: Runtime, server: Dependency, reachable: anyio.Event, bus: Bus) -> None:
+async def _session(
+    runtime: Runtime, server: Dependency, reachable: anyio.Event, reach: Reach, bus: Bus
+) -> None:
     await reachable.wait()
-    worker, consume = Worker(runtime, bus, server), partial(serve, bus, ack_wait=runtime.settings.claim)
+    await runtime.fleet.loaded.wait()
+    worker, consume = (
+        Worker(runtime, bus, server, reach),
+        partial(serve, bus, ack_wait=runtime.settings.claim),
+    )
     async with anyio.create_task_group() as tasks:
         router = partial(route, runtime, bus)
         tasks.start_soon(partial(consume, CHANGES, "router", view.OBJECTS + ">", router, slots=ROUTER_SLOTS))
@@ -58,5 +66,5 @@ async def _session(runtime: Runtime, server: Dependency, reachable: anyio.Event,
             tasks.start_soon(
                 partial(consume, WORK, lane.value, lane.prefix + ">", worker.handle, slots=slots)
             )
-        tasks.start_soon(follow_endpoints, runtime, bus)
+        tasks.start_soon(follow_clusters, reach, bus)
         log.info("reconciling", sources=list(runtime.settings.sources))

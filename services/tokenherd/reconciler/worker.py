@@ -1,6 +1,8 @@
 """Turning a message into a pass, and the pass's outcome into an ack or a timer."""
 
+import random
 import time
+from collections.abc import Callable
 from functools import partial
 
 import anyio
@@ -18,6 +20,7 @@ from tokenherd.model.refs import Ref
 from tokenherd.reconciler.census import Census
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.passes import Pass
+from tokenherd.reconciler.reach import STALL_SECONDS, Crowded, Reach, Visit
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Dependency
@@ -32,12 +35,13 @@ log = structlog.get_logger(service="reconciler")
 
 
 class Worker:
-    def __init__(self, runtime: Runtime, bus: Bus, server: Dependency) -> None:
+    def __init__(self, runtime: Runtime, bus: Bus, server: Dependency, reach: Reach) -> None:
         self._runtime, self._bus, self._server = runtime, bus, server
+        self._reach = reach
         self._census = Census(runtime)
         self._passes: dict[Ref, anyio.Event] = {}
 
-    async def handle(self, message: Msg) -> None:
+    async def handle(self, message: Msg, step_aside: Callable[[], None]) -> None:
         owner = owner_in(message)
         if owner is None:
             log.warning("dropped a message that names no owner", subject=message.subject)
@@ -47,15 +51,18 @@ class Worker:
             return await again_in(message, SOURCE_RECHECK)
         # The journal would keep two passes apart too, but only by making one of them poll.
         while running := self._passes.get(owner):
-            await running.wait()
+            with anyio.move_on_after(STALL_SECONDS) as waiting:
+                await running.wait()
+            if waiting.cancelled_caught:
+                return await again_in(message, STALL_SECONDS)
         self._passes[owner] = anyio.Event()
         try:
-            delay = await self._traced(owner, message)
+            delay = await self._traced(owner, message, Visit(self._reach, step_aside))
         finally:
             self._passes.pop(owner).set()
         return await (finish(message) if delay is None else again_in(message, delay))
 
-    async def _traced(self, owner: Ref, message: Msg) -> float | None:
+    async def _traced(self, owner: Ref, message: Msg, visit: Visit) -> float | None:
         fresh = time.time() - message.metadata.timestamp.timestamp() < TRACE_LIFETIME
         with (
             self._runtime.tracer.start_as_current_span(
@@ -68,7 +75,7 @@ class Worker:
             structlog.contextvars.bound_contextvars(owner=str(owner)),
         ):
             began = time.monotonic()
-            result, delay = await self._attempt(owner, message)
+            result, delay = await self._attempt(owner, message, visit)
             span.set_attribute("tokenherd.result", result)
             if result == "failed":
                 span.set_status(trace.StatusCode.ERROR)
@@ -76,12 +83,14 @@ class Worker:
             log.debug("pass", result=result, next_in=delay)
         return delay
 
-    async def _attempt(self, owner: Ref, message: Msg) -> tuple[str, float | None]:
+    async def _attempt(self, owner: Ref, message: Msg, visit: Visit) -> tuple[str, float | None]:
         journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
         try:
-            due = await Pass(self._runtime, self._bus, self._census, journal, owner).run()
+            due = await Pass(self._runtime, self._bus, self._census, visit, journal, owner).run()
         except Busy as busy:
             return "busy", busy.retry_in
+        except Crowded:
+            return "waiting", random.uniform(1, 3)
         except NotServed as error:
             log.debug("nothing is done without the owner's API", why=str(error))
             return "waiting", SOURCE_RECHECK

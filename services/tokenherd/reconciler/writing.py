@@ -2,27 +2,45 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import assert_never
+from contextlib import AbstractContextManager
+from typing import Protocol, assert_never
 
-from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.minting import mint
+from tokenherd.kube.minting import Minted
 from tokenherd.model import stored
 from tokenherd.model.marks import PLAN
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.model.tokens import TokenRecord, delivery_in
+from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id
 from tokenherd.planning.anchors import with_record
 from tokenherd.planning.layout import secret_body
 from tokenherd.planning.steps import Delete, Issue, Report, Rewrite, Step, Write
 from tokenherd.planning.world import World
 
 
+class Writable(Protocol):
+    """A cluster, or the pretence of one."""
+
+    async def create(self, ref: Ref, body: Json) -> Snapshot: ...
+    async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot: ...
+    async def delete(self, seen: Snapshot) -> Snapshot | None: ...
+    async def token_in(self, secret: Snapshot) -> str | None: ...
+    async def mint(
+        self, account: Ref, account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]
+    ) -> Minted: ...
+
+
 class Writer:
     """Stamps each write with the plan's id, and leaves each result in the world."""
 
-    def __init__(self, cluster: Cluster, world: World, plan_id: str, hold: Callable[[], Awaitable[None]]):
-        self._cluster, self._world, self._plan_id, self._hold = cluster, world, plan_id, hold
+    def __init__(
+        self,
+        at: Callable[[str], AbstractContextManager[Writable]],
+        world: World,
+        plan_id: str,
+        hold: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._at, self._world, self._plan_id, self._hold = at, world, plan_id, hold
 
     async def apply(self, step: Step) -> Snapshot | None:
         match step:
@@ -30,7 +48,8 @@ class Writer:
                 return await self._write(step.ref, step.seen, step.body)
             case Delete():
                 await self._hold()
-                self._world.wrote(step.ref, await self._cluster.delete(step.seen))
+                with self._at(step.ref.cluster) as cluster:
+                    self._world.wrote(step.ref, await cluster.delete(step.seen))
                 return None
             case Issue():
                 return await self._issue(step)
@@ -38,57 +57,83 @@ class Writer:
                 return await self._rewrite(step)
             case Report():
                 await self._hold()
-                owner = await self._cluster.patch(step.seen, {"status": step.status}, "/status")
+                with self._at(step.ref.cluster) as cluster:
+                    owner = await cluster.patch(step.seen, {"status": step.status}, "/status")
                 self._world.saw_live(step.ref, owner)
                 return owner
         assert_never(step)
 
     async def _write(self, ref: Ref, seen: Snapshot | None, *parts: Json) -> Snapshot:
-        body = _merged(*parts, {"metadata": {"annotations": {PLAN: self._plan_id}}})
+        body = merged(*parts, {"metadata": {"annotations": {PLAN: self._plan_id}}})
         await self._hold()
-        result = await (self._cluster.patch(seen, body) if seen else self._cluster.create(ref, body))
+        with self._at(ref.cluster) as cluster:
+            result = await (cluster.patch(seen, body) if seen else cluster.create(ref, body))
         self._world.wrote(ref, result)
         return result
 
     async def _issue(self, step: Issue) -> Snapshot:
-        wanted = step.token
-        anchor = await self._write(step.anchor, None, {"metadata": step.anchor_metadata, "immutable": True})
-        asked_at = int(time.time())
-        await self._hold()
-        minted = await mint(
-            self._cluster, wanted.account, step.account_uid, anchor, wanted.lifetime, wanted.audiences
+        if step.legacy:
+            minted = Minted(await self._token_in(step.legacy), legacy_id(step.legacy), 0, "", ())
+            record = _record(step, minted, step.legacy, time.time())
+        else:
+            minted, record = await self._mint(step)
+        body = secret_body(
+            step.token.layout, step.seen, minted.token, record, minted.audiences, step.previous
         )
-        record = TokenRecord(
-            v=stored.FORMAT,
-            id=minted.id,
-            anchor=anchor.ref.name,
-            anchor_uid=anchor.uid,
-            account=wanted.account,
-            account_uid=step.account_uid,
-            owner_uid=step.owner_uid,
-            issued_at=asked_at,
-            granted=minted.granted,
-            expires_at=minted.expires_at,
-            lifetime=wanted.lifetime,
-            audiences=wanted.audiences,
-            repairs=step.repairs,
-        )
-        await self._write(anchor.ref, anchor, {"metadata": with_record(step.anchor_metadata, record)})
-        body = secret_body(wanted.layout, minted.token, record, minted.audiences, step.previous)
         return await self._write(step.ref, step.seen, {"metadata": step.metadata}, body)
 
+    async def _mint(self, step: Issue) -> tuple[Minted, TokenRecord]:
+        wanted = step.token
+        anchor = await self._write(step.anchor, None, {"metadata": step.anchor_metadata, "immutable": True})
+        asked_at = time.time()
+        await self._hold()
+        with self._at(wanted.account.cluster) as cluster:
+            minted = await cluster.mint(
+                wanted.account, step.account_uid, anchor, wanted.lifetime, wanted.audiences
+            )
+        record = _record(step, minted, anchor, asked_at)
+        await self._write(anchor.ref, anchor, {"metadata": with_record(step.anchor_metadata, record)})
+        return minted, record
+
     async def _rewrite(self, step: Rewrite) -> Snapshot:
-        token, delivery = await self._cluster.token_in(step.seen), delivery_in(step.seen)
-        if token is None or delivery is None:
-            raise ApiError(409, "Conflict", f"{step.ref} changed while it was being rewritten")
-        body = secret_body(step.token.layout, token, delivery.token, delivery.audiences, delivery.previous)
+        token, delivery = await self._token_in(step.seen), delivery_in(step.seen)
+        assert delivery
+        body = secret_body(
+            step.token.layout, step.seen, token, delivery.token, delivery.audiences, delivery.previous
+        )
         return await self._write(step.ref, step.seen, body)
 
+    async def _token_in(self, secret: Snapshot) -> str:
+        with self._at(secret.ref.cluster) as cluster:
+            token = await cluster.token_in(secret)
+        if token is None:
+            raise ApiError(409, "Conflict", f"{secret.ref} changed while it was being read")
+        return token
 
-def _merged(*parts: Json) -> Json:
-    merged: Json = {}
+
+def _record(step: Issue, minted: Minted, anchor: Snapshot, asked_at: float) -> TokenRecord:
+    return TokenRecord(
+        v=stored.FORMAT,
+        id=minted.id,
+        anchor=anchor.ref.name,
+        anchor_uid=anchor.uid,
+        account=step.token.account,
+        account_uid=step.account_uid,
+        owner_uid=step.owner_uid,
+        issued_at=int(asked_at),
+        granted=minted.granted,
+        expires_at=minted.expires_at,
+        lifetime=step.token.lifetime,
+        audiences=step.token.audiences,
+        repairs=step.repairs,
+        legacy=step.legacy is not None,
+    )
+
+
+def merged(*parts: Json) -> Json:
+    result: Json = {}
     for part in parts:
         for key, value in part.items():
-            both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
-            merged[key] = _merged(merged[key], value) if both_maps else value
-    return merged
+            both_maps = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merged(result[key], value) if both_maps else value
+    return result

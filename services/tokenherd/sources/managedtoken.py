@@ -6,6 +6,7 @@ from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.events import Grant
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.managedtoken import AccountSpec, Binding, SecretSpec, Spec
+from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX
 from tokenherd.model.names import fit
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
@@ -13,60 +14,75 @@ from tokenherd.model.times import parse_duration, rfc3339
 from tokenherd.planning.conditions import as_message, conditions_of, with_condition
 from tokenherd.planning.rbac import account_subject, binding, role_with_binding
 from tokenherd.planning.renewal import renew_at
-from tokenherd.planning.wanted import Account, InvalidOwner, Layout, Outcome, Rbac, Recalled, Token, Wanted
-from tokenherd.planning.world import World
-
-NAME = "managedtoken"
-KIND = MANAGED_TOKEN
+from tokenherd.planning.source import InvalidOwner, Source, Surroundings
+from tokenherd.planning.wanted import Account, Layout, Outcome, Rbac, Recalled, Token, Wanted
 
 
-def wanted(owner: Snapshot, world: World) -> Wanted:
-    try:
-        spec = msgspec.convert(owner.fields.get("spec") or {}, Spec)
-        lifetime = int(parse_duration(spec.token.lifetime))
-        overlap = None if spec.token.overlap is None else parse_duration(spec.token.overlap)
-    except ValueError as error:
-        raise InvalidOwner(f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?") from error
-    account = _account(owner.ref, spec.service_account)
-    rbac, grants = _rbac(_rbac_stem(world.installation.name, owner.ref), account, spec)
-    token = Token(
-        Ref(LOCAL, "Secret", owner.ref.namespace, spec.secret.name or fit(owner.ref.name, "-token")),
-        Layout(account, _endpoint(world.endpoints[account.cluster], spec.secret), spec.secret.mount_path),
-        lifetime,
-        tuple(sorted(set(spec.token.audiences))),
-        overlap,
-        grants,
-    )
-    settings = spec.service_account
-    return Wanted(
-        account.cluster, (Account(account, settings.create, settings.image_pull_secrets),), rbac, token
-    )
+class ManagedTokenSource(Source):
+    name = "managedtoken"
+    kind = MANAGED_TOKEN
+
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted:
+        try:
+            spec = msgspec.convert(owner.fields.get("spec") or {}, Spec)
+            lifetime = int(parse_duration(spec.token.lifetime))
+            overlap = None if spec.token.overlap is None else parse_duration(spec.token.overlap)
+        except ValueError as error:
+            raise InvalidOwner(
+                f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?"
+            ) from error
+        account = _account(owner.ref, spec.cluster, spec.service_account)
+        rbac, grants = _rbac(_rbac_stem(around.installation, owner.ref), account, spec)
+        token = Token(
+            Ref(LOCAL, "Secret", owner.ref.namespace, spec.secret.name or fit(owner.ref.name, "-token")),
+            _layout(account, around.endpoint_of(account.cluster), spec.secret),
+            lifetime,
+            tuple(sorted(set(spec.token.audiences))),
+            overlap,
+            grants,
+            spec.token.legacy,
+        )
+        settings = spec.service_account
+        return Wanted(
+            account.cluster, (Account(account, settings.create, settings.image_pull_secrets),), rbac, token
+        )
+
+    def accounts(self, owner: Snapshot) -> frozenset[Ref]:
+        # Read leniently: an owner with a bad spec still wants its account.
+        spec = owner.fields.get("spec") or {}
+        named = spec.get("serviceAccount") or {}
+        return frozenset(
+            {_account(owner.ref, spec.get("cluster"), AccountSpec(named.get("name"), named.get("namespace")))}
+        )
+
+    def where_named(self, account: Ref) -> str:
+        return ""
+
+    def recalled(self, owner: Snapshot) -> Recalled:
+        status = owner.fields.get("status") or {}
+        uid = status.get("serviceAccountUID")
+        uids = {
+            ref: uid
+            for ref in self.accounts(owner)
+            if uid and _account_name(ref) == status.get("serviceAccount")
+        }
+        return Recalled(uids, status.get("tokenID"))
+
+    def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
+        conditions = with_condition(conditions_of(owner), _ready(owner, outcome), outcome.now)
+        fields: Json = {"observedGeneration": owner.generation, "conditions": conditions}
+        if outcome.wanted:
+            fields |= _token_fields(outcome.wanted.token, outcome)
+        before = owner.fields.get("status") or {}
+        return fields if any(before.get(name) != value for name, value in fields.items()) else None
 
 
-def accounts(owner: Snapshot) -> frozenset[Ref]:
-    # Read leniently: an owner with a bad spec still wants its account.
-    named = (owner.fields.get("spec") or {}).get("serviceAccount") or {}
-    return frozenset({_account(owner.ref, AccountSpec(named.get("name"), named.get("namespace")))})
+def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:
+    return Ref(cluster or LOCAL, "ServiceAccount", spec.namespace or owner.namespace, spec.name or owner.name)
 
 
-def recalled(owner: Snapshot) -> Recalled:
-    status = owner.fields.get("status") or {}
-    uid = status.get("serviceAccountUID")
-    uids = {ref: uid for ref in accounts(owner) if uid and ref.short == status.get("serviceAccount")}
-    return Recalled(uids, status.get("tokenID"))
-
-
-def status(owner: Snapshot, outcome: Outcome) -> Json | None:
-    conditions = with_condition(conditions_of(owner), _ready(owner, outcome), outcome.now)
-    fields: Json = {"observedGeneration": owner.generation, "conditions": conditions}
-    if outcome.wanted:
-        fields |= _token_fields(outcome.wanted.token, outcome)
-    before = owner.fields.get("status") or {}
-    return fields if any(before.get(name) != value for name, value in fields.items()) else None
-
-
-def _account(owner: Ref, spec: AccountSpec) -> Ref:
-    return Ref(LOCAL, "ServiceAccount", spec.namespace or owner.namespace, spec.name or owner.name)
+def _account_name(account: Ref) -> str:
+    return account.short if account.cluster == LOCAL else f"{account.cluster}:{account.short}"
 
 
 def _rbac_stem(installation: str, owner: Ref) -> str:
@@ -104,6 +120,19 @@ def _role_of(item: Binding) -> tuple[str, str]:
     raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")
 
 
+def _layout(account: Ref, own: Endpoint, spec: SecretSpec) -> Layout:
+    forged = [
+        key for key in (*spec.labels, *spec.annotations) if key.startswith(PREFIX) and key != CLUSTER_LABEL
+    ]
+    if forged or MANAGED_BY in spec.labels:
+        raise InvalidOwner(
+            f"spec.secret may not set {', '.join(forged) or MANAGED_BY}: that is tokenherd's own."
+        )
+    return Layout(
+        account, _endpoint(own, spec), spec.mount_path, spec.format, spec.labels, spec.annotations, spec.data
+    )
+
+
 def _endpoint(own: Endpoint, spec: SecretSpec) -> Endpoint:
     if spec.server and spec.server != own.server:
         # Our server name, proxy and lack of verification belong to our way in, not to this one.
@@ -131,11 +160,11 @@ def _ready(owner: Snapshot, outcome: Outcome) -> Json:
 def _token_fields(token: Token | None, outcome: Outcome) -> Json:
     record = outcome.token
     return {
-        "serviceAccount": token and token.account.short,
+        "serviceAccount": token and _account_name(token.account),
         "serviceAccountUID": token and outcome.account_uids.get(token.account),
         "secretName": token and token.secret.name,
         "server": token and token.layout.endpoint.server,
         "tokenID": record and record.id,
-        "expiresAt": record and record.expires_at,
-        "renewAt": record and rfc3339(renew_at(record)),
+        "expiresAt": record.expires_at if record and not record.legacy else None,
+        "renewAt": rfc3339(renew_at(record)) if record and not record.legacy else None,
     }

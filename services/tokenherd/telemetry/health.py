@@ -10,16 +10,16 @@ log = structlog.get_logger()
 
 
 class Dependency:
-    def __init__(self, name: str, **labels: str) -> None:
+    def __init__(self, name: str, service: str, *, essential: bool) -> None:
+        """The service is ready without a dependency that is not essential."""
         self.name = name
         self.trouble: str | None = "not tried yet"
-        self.essential = True
-        self._labels = labels
+        self.essential = self._usually_essential = essential
+        self._labels = {"service": service}
         self._logged_at: float | None = None
 
     def down(self, why: object, *, essential: bool = True) -> None:
-        """The service is ready without a dependency that is not essential."""
-        self.essential = essential
+        self.essential = essential and self._usually_essential
         now, trouble = time.monotonic(), str(why)
         if trouble != self.trouble or self._logged_at is None or now - self._logged_at > REMINDER_SECONDS:
             log.warning(f"waiting for {self.name}", why=trouble, **self._labels)
@@ -36,8 +36,8 @@ class Health:
     def __init__(self) -> None:
         self._dependencies: dict[tuple[str, str], Dependency] = {}
 
-    def dependency(self, service: str, name: str) -> Dependency:
-        return self._dependencies.setdefault((service, name), Dependency(name, service=service))
+    def dependency(self, service: str, name: str, *, essential: bool = True) -> Dependency:
+        return self._dependencies.setdefault((service, name), Dependency(name, service, essential=essential))
 
     def missing(self) -> list[str]:
         troubled = (item for item in self._dependencies.values() if item.trouble and item.essential)

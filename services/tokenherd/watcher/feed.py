@@ -8,26 +8,31 @@ from tokenherd.concurrency import for_each
 from tokenherd.kube.cluster import Cluster, NotServed, WatchExpired
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.kinds import MANAGED_TOKEN, Kind
-from tokenherd.model.refs import Ref
-from tokenherd.telemetry.health import Dependency
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.telemetry.health import Health
 from tokenherd.watcher.mirror import Mirror
 
 RELIST_SECONDS = 3600
 RETRY_SECONDS = 1
+LONGEST_REMOTE_RETRY = 5
 
 
 class Feed:
-    def __init__(
-        self, cluster: Cluster, kind: Kind, mirror: Mirror, server: Dependency, api: Dependency
-    ) -> None:
+    def __init__(self, cluster: Cluster, kind: Kind, mirror: Mirror, health: Health) -> None:
         self._cluster, self._kind, self._mirror = cluster, kind, mirror
-        self._server, self._api = server, api
+        at_home = cluster.name == LOCAL
+        server = "the API server" if at_home else f"the cluster {cluster.name}"
+        self._server = health.dependency("watcher", server, essential=at_home)
+        # One line for a cluster that refuses us is enough.
+        self._api = health.dependency("watcher", f"the list of {kind.plural}") if at_home else self._server
+        self._longest_wait = RETRY_SECONDS if at_home else LONGEST_REMOTE_RETRY
         self.listed = anyio.Event()
 
     async def follow(self) -> NoReturn:
+        failures = 0
         while True:
             try:
-                version = await self._list()
+                version, failures = await self._list(), 0
                 self._server.up()
                 self._api.up()
                 self.listed.set()
@@ -41,7 +46,8 @@ class Feed:
                 self._server.down(error)
             except KubeError as error:
                 self._api.down(error)
-            await anyio.sleep(RETRY_SECONDS)
+            failures += 1
+            await anyio.sleep(min(failures * RETRY_SECONDS, self._longest_wait))
 
     async def _list(self) -> str:
         vanished, version = self._mirror.present(self._cluster.name, self._kind.name), ""

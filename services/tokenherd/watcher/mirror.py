@@ -19,6 +19,7 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Change, Snapshot
 from tokenherd.model.tokens import delivery_in
 from tokenherd.runtime import Runtime
+from tokenherd.sources import owners_in
 from tokenherd.telemetry import metrics
 
 _MOST_OWNERS_IN_A_CHANGE = 200
@@ -57,19 +58,33 @@ class Mirror:
         digest = _digest(seen)
         if digest == (before.digest if before else None):
             return
-        moved = self._remember(ref, seen, digest)
+        self._stale_holdings |= self._remember(ref, seen, digest)
+        try:
+            await self._announce(ref, seen, before)
+        except BaseException:
+            # A cluster's feed was stopped halfway. The next one must find this object changed.
+            if known := self._known[ref.cluster, ref.kind].get(ref):
+                self._known[ref.cluster, ref.kind][ref] = msgspec.structs.replace(known, digest=0)
+            raise
+
+    async def forget_all_but(self, clusters: set[str]) -> None:
+        """What has owners is kept, so that it is cleaned up if its cluster comes back."""
+        left = (objects for (cluster, _), objects in self._known.items() if cluster not in clusters)
+        ownerless = [ref for objects in left for ref, known in objects.items() if not known.owners]
+        await for_each(ownerless, lambda ref: self.update(ref, None))
+
+    async def _announce(self, ref: Ref, seen: Snapshot | None, before: _Known | None) -> None:
         owners = self._known[ref.cluster, ref.kind][ref].to_wake
         if ref.kind == NAMESPACE.name and ref.cluster == LOCAL and seen and seen.terminating:
             owners += tuple(owner for owner in self._holdings if owner.namespace == ref.name)
         urgent = _may_kill_a_token(ref, before, seen)
         if self._quiet:
-            self._stale_holdings |= moved
             self._urgent.update(owners if urgent else ())
             await self._publish(Change(stored.FORMAT, ref, seen))
             return
         attributes = {"tokenherd.object": ref.key, "tokenherd.change": "seen" if seen else "deleted"}
         with self._runtime.tracer.start_as_current_span(f"watch {ref.kind}", attributes=attributes):
-            await for_each(moved, self._publish_holdings)
+            await for_each(self._stale_holdings.intersection(owners), self._publish_holdings)
             # A crowd is woken one by one, since it might not fit in a message.
             crowd = len(owners) > _MOST_OWNERS_IN_A_CHANGE
             await self._publish(
@@ -81,8 +96,7 @@ class Mirror:
     async def wake_everyone(self) -> int:
         """Also clears what the bus need no longer keep. Returns how many owners there are."""
         self._quiet = False
-        stale, self._stale_holdings = self._stale_holdings, set()
-        await for_each(stale, self._publish_holdings)
+        await for_each(self._stale_holdings, self._publish_holdings)
         litter, self._litter = self._litter, []
         urgent, self._urgent = self._urgent, set()
         owners = self._take_owners()
@@ -121,6 +135,8 @@ class Mirror:
     async def _publish_holdings(self, owner: Ref) -> None:
         objects = frozenset(self._holdings.get(owner, ()))
         sequence = await view.publish_holdings(self._bus, owner, objects)
+        if objects == self._holdings.get(owner, set()):
+            self._stale_holdings.discard(owner)
         if not objects:
             self._litter.append(sequence)
 
@@ -143,9 +159,7 @@ class Mirror:
         return moved
 
     def _owners_of(self, seen: Snapshot) -> tuple[Ref, ...]:
-        owners = self._runtime.installation.owners_of(seen)
-        if seen.ref.kind in self._runtime.sources and seen.ref.cluster == LOCAL:
-            owners |= {seen.ref}
+        owners = owners_in(seen, self._runtime.installation, self._runtime.sources)
         return tuple(sorted(filter(could_own, owners)))
 
     async def _load_change(self, message: Msg) -> None:

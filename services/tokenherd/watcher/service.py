@@ -7,7 +7,9 @@ import structlog
 
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.sessions import in_sessions
-from tokenherd.model.kinds import MANAGED, NAMESPACE
+from tokenherd.kube.cluster import Cluster
+from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
+from tokenherd.model.refs import LOCAL
 from tokenherd.runtime import Runtime
 from tokenherd.watcher.feed import RELIST_SECONDS, Feed
 from tokenherd.watcher.mirror import Mirror
@@ -20,21 +22,29 @@ async def watch(runtime: Runtime) -> None:
 
 
 async def _session(runtime: Runtime, bus: Bus) -> None:
-    dependency = partial(runtime.health.dependency, "watcher")
-    kinds = dict.fromkeys((NAMESPACE, *MANAGED, *(source.KIND for source in runtime.sources.values())))
-    mirror = Mirror(bus, runtime)
+    mirror, fleet = Mirror(bus, runtime), runtime.fleet
+    owner_kinds = [source.kind for source in runtime.sources.values()]
+    # Only ManagedTokens have Secrets, so no other source needs the right to list those.
+    kinds = [kind for kind in (NAMESPACE, *MANAGED) if kind is not SECRET or MANAGED_TOKEN in owner_kinds]
     feeds = [
-        Feed(
-            runtime.home, kind, mirror, dependency("the API server"), dependency(f"the list of {kind.plural}")
-        )
-        for kind in kinds
+        Feed(runtime.home, kind, mirror, runtime.health) for kind in dict.fromkeys((*kinds, *owner_kinds))
     ]
+
+    async def follow_remote(cluster: Cluster) -> None:
+        async with anyio.create_task_group() as tasks:
+            for kind in kinds:
+                tasks.start_soon(Feed(cluster, kind, mirror, runtime.health).follow)
+
     await mirror.load()
     async with anyio.create_task_group() as tasks:
         for feed in feeds:
             tasks.start_soon(feed.follow)
         for feed in feeds:
             await feed.listed.wait()
+        await fleet.loaded.wait()
+        if MANAGED_TOKEN in owner_kinds:
+            tasks.start_soon(fleet.for_each_remote, follow_remote)
         while True:
+            await mirror.forget_all_but({LOCAL, *fleet.remotes})
             log.info("watching", owners=await mirror.wake_everyone())
             await anyio.sleep(RELIST_SECONDS)

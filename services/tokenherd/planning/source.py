@@ -1,0 +1,69 @@
+"""What an API must say for itself. Everything else is shared."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from tokenherd.model.kinds import Kind
+from tokenherd.model.marks import Claim
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.wanted import Outcome, Recalled, Wanted
+from tokenherd.planning.world import EVERY_NAMESPACE, World
+
+
+class InvalidOwner(Exception):
+    """The owner cannot be understood, so what it has is left exactly as it is."""
+
+
+class Surroundings:
+    """What a source may look at. Its owner is woken when any of that changes."""
+
+    def __init__(self, world: World, held: Mapping[Ref, Snapshot]) -> None:
+        self._world = world
+        self.held = held  # What bears the owner's marks now.
+        self.installation = world.installation.name
+        self.endpoint_of = world.endpoint_of
+        self.used: set[Ref] = set()
+
+    def get(self, ref: Ref) -> Snapshot | None:
+        self.used.add(ref)
+        return self._world.get(ref)
+
+    def namespaces(self) -> list[Snapshot]:
+        self.used.add(EVERY_NAMESPACE)
+        return self._world.namespaces()
+
+
+class Source(ABC):
+    name: ClassVar[str]
+    kind: ClassVar[Kind]
+    # An annotation in which the API lists an account's declared pull secrets.
+    pull_secrets_annotation: ClassVar[str | None] = None
+
+    @abstractmethod
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+        """None leaves everything as it is."""
+
+    def is_owner(self, seen: Snapshot) -> bool:
+        """For an object of this source's kind."""
+        return True
+
+    def claim(self, seen: Snapshot) -> Claim | None:
+        """Whose an object is, by the marks of the controller that tokenherd stands in for."""
+        return None
+
+    def accounts(self, owner: Snapshot) -> frozenset[Ref]:
+        """The accounts that the owner names. None of them may be deleted."""
+        return frozenset()
+
+    def where_named(self, account: Ref) -> str | None:
+        """The namespace of the owners that could name the account: empty for any, None if none could."""
+        return None
+
+    def recalled(self, owner: Snapshot) -> Recalled:
+        return Recalled()
+
+    def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
+        """A merge patch of the owner's status, or None if it is right already."""
+        return None

@@ -1,0 +1,114 @@
+"""Whether each other cluster answers, so that one that does not costs no other owner any time."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import anyio
+
+from tokenherd.kube.cluster import Cluster
+from tokenherd.kube.errors import KubeError, Unreachable
+from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.refs import LOCAL
+from tokenherd.reconciler.refusals import Obstructed, unreachable
+from tokenherd.runtime import Runtime
+
+PROBE_SECONDS = 5
+RETRY_SECONDS = 1
+STALL_SECONDS = 0.25
+MOST_STALLED = 4
+
+
+class Crowded(Exception):
+    """Enough passes are waiting for that cluster already."""
+
+
+class Reach:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.fleet = runtime.fleet
+        self.down: dict[str, Problem] = {}
+        self.stalled: Counter[str] = Counter()
+        self._probe_now: dict[str, anyio.Event] = {}
+
+    def suspect(self, name: str) -> None:
+        if name in self._probe_now:
+            self._probe_now[name].set()
+
+    async def probe(self, cluster: Cluster) -> NoReturn:
+        """Only this declares a cluster down, and only at the second failure. One slow write must not."""
+        name, failures = cluster.name, 0
+        server = self._runtime.health.dependency("reconciler", f"the cluster {name}", essential=False)
+        while True:
+            self._probe_now[name] = anyio.Event()
+            try:
+                await cluster.ping()
+            except KubeError as error:
+                failures += 1
+                if failures > 1:
+                    self.down[name] = unreachable(name, error)
+                    server.down(error)
+                await anyio.sleep(RETRY_SECONDS)
+            else:
+                failures = 0
+                self.down.pop(name, None)
+                server.up()
+                await anyio.sleep(RETRY_SECONDS)
+                with anyio.move_on_after(random.uniform(0.5, 1) * PROBE_SECONDS):
+                    await self._probe_now[name].wait()
+
+
+class Visit:
+    """One pass's way to the clusters. It keeps to the connections that it began with."""
+
+    def __init__(self, reach: Reach, step_aside: Callable[[], None]) -> None:
+        self._reach, self._step_aside = reach, step_aside
+        self._clusters: dict[str, Cluster | None] = {}
+        self._admitted: set[str] = set()
+
+    def endpoint_of(self, name: str) -> Endpoint:
+        cluster = self._cluster(name)
+        return cluster.transport.endpoint() if cluster else Endpoint("")
+
+    def check(self, name: str) -> Cluster:
+        cluster = self._cluster(name)
+        if cluster is None:
+            raise Obstructed(name, Problem(Reason.CLUSTER_UNKNOWN, name, self._reach.fleet.why_unknown(name)))
+        if problem := self._reach.down.get(name):
+            raise Obstructed(name, problem)
+        return cluster
+
+    @contextmanager
+    def at(self, name: str) -> Iterator[Cluster]:
+        """For one request. If that stalls, the pass gives up its place among the workers, and waits on."""
+        cluster, reach, stalled = self.check(name), self._reach, False
+        if name == LOCAL:
+            yield cluster
+            return
+        if name not in self._admitted and reach.stalled[name] >= MOST_STALLED:
+            raise Crowded
+        self._admitted.add(name)
+
+        def stall() -> None:
+            nonlocal stalled
+            stalled = True
+            reach.stalled[name] += 1
+            reach.suspect(name)
+            self._step_aside()
+
+        timer = asyncio.get_running_loop().call_later(STALL_SECONDS, stall)
+        try:
+            yield cluster
+        except Unreachable:
+            reach.suspect(name)
+            raise
+        finally:
+            timer.cancel()
+            reach.stalled[name] -= stalled
+
+    def _cluster(self, name: str) -> Cluster | None:
+        return self._clusters.setdefault(name, self._reach.fleet.get(name))

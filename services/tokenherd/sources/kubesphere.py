@@ -1,0 +1,63 @@
+"""KubeSphere's role annotation: it binds the account that bears it to a Role of its namespace."""
+
+from tokenherd.model.kinds import ACCOUNT, KUBESPHERE_ROLE
+from tokenherd.model.marks import Claim
+from tokenherd.model.names import fingerprint, fit
+from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.planning.rbac import account_subject, binding
+from tokenherd.planning.source import Source, Surroundings
+from tokenherd.planning.wanted import Rbac, Wanted
+
+_ACCOUNT_LABEL = "iam.kubesphere.io/serviceaccount-ref"
+_ROLE_LABEL = "iam.kubesphere.io/role-ref"
+_MAX_LABEL = 63
+
+
+class KubeSphereSource(Source):
+    name = "kubesphere"
+    kind = ACCOUNT
+
+    def is_owner(self, seen: Snapshot) -> bool:
+        return bool(seen.annotations.get(KUBESPHERE_ROLE))
+
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted:
+        account, asked = owner.ref, owner.annotations.get(KUBESPHERE_ROLE)
+        if not asked or owner.terminating:
+            return Wanted()
+        role = _role_for(asked, account.namespace, around)
+        if role is None:
+            message = (
+                f"The annotation {KUBESPHERE_ROLE} names the Role {asked!r}, which does not exist. Create it."
+            )
+            return Wanted(problems=(Problem(Reason.ROLE_NOT_FOUND, asked, message),))
+        # A fixed name, since a create under a generated one cannot be settled after a crash.
+        name = fit(f"{account.name}-{asked}", f"-{fingerprint(account.name, role, length=8)}")
+        wanted = binding(LOCAL, account.namespace, name, ("Role", role), [account_subject(account)])
+        return Wanted(
+            rbac=(_in_place_of(wanted, around),),
+            labels={_ACCOUNT_LABEL: fit(account.name, limit=_MAX_LABEL)},
+            controlled=True,
+        )
+
+    def claim(self, seen: Snapshot) -> Claim | None:
+        name = seen.labels.get(_ACCOUNT_LABEL)
+        if seen.ref.kind != "RoleBinding" or not name or name != seen.controller(ACCOUNT):
+            return None
+        return Claim(Ref(LOCAL, ACCOUNT.name, seen.ref.namespace, name))
+
+
+def _role_for(asked: str, namespace: str, around: Surroundings) -> str | None:
+    """KubeSphere 4.1.3 and later use the labelled Role; earlier versions the plain name."""
+    labelled = around.get(Ref(LOCAL, "Role", namespace, f"kubesphere:iam:{asked}"))
+    if labelled and labelled.labels.get(_ROLE_LABEL) == asked:
+        return labelled.ref.name
+    return asked if around.get(Ref(LOCAL, "Role", namespace, asked)) else None
+
+
+def _in_place_of(wanted: Rbac, around: Surroundings) -> Rbac:
+    """A binding to the right Role is kept, whatever name it was given."""
+    right = (seen for seen in around.held.values() if seen.fields.get("roleRef") == wanted.fields["roleRef"])
+    oldest = min(right, key=lambda seen: (seen.terminating, seen.created, seen.ref), default=None)
+    return Rbac(oldest.ref, wanted.fields) if oldest and around.get(oldest.ref) else wanted

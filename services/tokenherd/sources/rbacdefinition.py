@@ -1,0 +1,148 @@
+"""rbac-manager's RBACDefinition: accounts and bindings for many subjects and namespaces."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tokenherd.model.kinds import MANAGED_PULL_SECRETS, RBAC_DEFINITION, RBAC_GROUP, can_exist
+from tokenherd.model.marks import Claim
+from tokenherd.model.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
+from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning import selectors
+from tokenherd.planning.rbac import binding
+from tokenherd.planning.source import Source, Surroundings
+from tokenherd.planning.wanted import Account, Rbac, Wanted
+
+_LABEL = {"rbac-manager": "reactiveops"}
+_KINDS = ("ServiceAccount", "RoleBinding", "ClusterRoleBinding")
+
+
+class RBACDefinitionSource(Source):
+    name = "rbacdefinition"
+    kind = RBAC_DEFINITION
+    pull_secrets_annotation = MANAGED_PULL_SECRETS
+
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+        if owner.terminating:
+            # In a foreground deletion the garbage collector is removing the objects. Do not make them again.
+            return None
+        expansion = _Expansion(owner.ref.name, around)
+        for index, entry in enumerate(owner.fields.get("rbacBindings") or ()):
+            expansion.add(f"rbacBindings[{index}]", entry)
+        return Wanted(
+            accounts=tuple(expansion.accounts.values()),
+            rbac=tuple(expansion.bindings.values()),
+            labels=_LABEL,
+            controlled=True,
+            spared=frozenset(expansion.spared),
+            problems=tuple(expansion.problems),
+        )
+
+    def claim(self, seen: Snapshot) -> Claim | None:
+        if seen.ref.kind not in _KINDS or not _LABEL.items() <= seen.labels.items():
+            return None
+        name = seen.controller(RBAC_DEFINITION)
+        declared = tuple(filter(None, seen.annotations.get(MANAGED_PULL_SECRETS, "").split(",")))
+        return Claim(Ref(LOCAL, RBAC_DEFINITION.name, "", name), declared) if name else None
+
+    def accounts(self, owner: Snapshot) -> frozenset[Ref]:
+        entries = owner.fields.get("rbacBindings") or ()
+        return frozenset(ref for entry in entries for ref in _accounts_in(entry))
+
+    def where_named(self, account: Ref) -> str | None:
+        return "" if account.cluster == LOCAL else None
+
+
+class _Expansion:
+    """A faulty item is reported, and what it had made stays until it is mended."""
+
+    def __init__(self, definition: str, around: Surroundings) -> None:
+        self._definition, self._around = definition, around
+        self.accounts: dict[Ref, Account] = {}
+        self.bindings: dict[Ref, Rbac] = {}
+        self.spared: set[Ref] = set()
+        self.problems: list[Problem] = []
+
+    def add(self, path: str, raw: Json) -> None:
+        stem = f"{self._definition}-{raw.get('name')}-"
+        try:
+            entry = msgspec.convert(raw, Entry)
+        except msgspec.ValidationError as error:
+            self.spared.update(_accounts_in(raw))
+            return self._fault(path, str(error), stem)
+        path += f" ({entry.name})"
+        for subject in entry.subjects:
+            self._add_account(path, subject)
+        subjects = list(map(_as_stored, entry.subjects))
+        for grant in entry.cluster_role_bindings:
+            role = ("ClusterRole", grant.cluster_role)
+            self._add_binding(path, binding(LOCAL, "", stem + grant.cluster_role, role, subjects))
+        for index, item in enumerate(entry.role_bindings):
+            self._add_item(f"{path} roleBindings[{index}]", stem, item, subjects)
+        return None
+
+    def _add_account(self, path: str, subject: Subject) -> None:
+        if subject.kind != "ServiceAccount" or not subject.namespace:
+            return None
+        ref = Ref(LOCAL, subject.kind, subject.namespace, subject.name)
+        if not can_exist(ref):
+            return self._fault(path, f"{ref.short!r} cannot be an account's namespace and name")
+        account = Account(ref, True, subject.image_pull_secrets, subject.automount_service_account_token)
+        self.accounts.setdefault(ref, account)
+
+    def _add_item(self, path: str, stem: str, item: NamespacedBinding, subjects: list[Json]) -> None:
+        if item.cluster_role:
+            role, name = ("ClusterRole", item.cluster_role), stem + item.cluster_role
+        elif item.role:
+            role, name = ("Role", item.role), f"{stem}{item.role}-{item.namespace}"
+        else:
+            return self._fault(path, "it names neither a role nor a clusterRole", stem)
+        selector = _selector_of(item)
+        if selector is None and not item.namespace:
+            return self._fault(path, "it has neither a namespace nor a namespaceSelector", name)
+        if selector and (fault := selectors.fault_in(selector)):
+            return self._fault(path, f"its namespaceSelector is not valid: {fault}", name)
+        for namespace in self._selected(selector) if selector else (item.namespace,):
+            self._add_binding(path, binding(LOCAL, namespace, name, role, subjects))
+
+    def _selected(self, selector: Selector) -> Iterator[str]:
+        for namespace in self._around.namespaces():
+            if not namespace.terminating and selectors.selects(selector, namespace.labels):
+                yield namespace.ref.name
+
+    def _add_binding(self, path: str, wanted: Rbac) -> None:
+        if not can_exist(wanted.ref):
+            self._fault(path, f"{wanted.ref.short!r} cannot be a binding's namespace and name")
+        elif self.bindings.setdefault(wanted.ref, wanted) != wanted:
+            message = (
+                f"{path} asks for a binding named {wanted.ref.name}, as an earlier entry does. Rename one."
+            )
+            self.problems.append(Problem(Reason.CONFLICT, path, message))
+
+    def _fault(self, path: str, why: str, spare: str | None = None) -> None:
+        self.problems.append(Problem(Reason.INVALID, path, f"{path} is skipped: {why}."))
+        if spare:
+            bindings = (ref for ref in self._around.held if ref.kind != "ServiceAccount")
+            self.spared.update(ref for ref in bindings if ref.name.startswith(spare))
+
+
+def _accounts_in(entry: Json) -> Iterator[Ref]:
+    for subject in entry.get("subjects") or ():
+        if subject.get("kind") == "ServiceAccount" and subject.get("namespace"):
+            yield Ref(LOCAL, "ServiceAccount", subject["namespace"], subject.get("name", ""))
+
+
+def _selector_of(item: NamespacedBinding) -> Selector | None:
+    """An empty matchLabels counts, and picks every namespace. An empty matchExpressions alone does not."""
+    selector = item.namespace_selector
+    return (
+        selector if selector and (selector.match_labels is not None or selector.match_expressions) else None
+    )
+
+
+def _as_stored(subject: Subject) -> Json:
+    group = "" if subject.kind == "ServiceAccount" else RBAC_GROUP
+    fields = {"kind": subject.kind, "apiGroup": group, "name": subject.name, "namespace": subject.namespace}
+    return {name: value for name, value in fields.items() if value}
