@@ -48,6 +48,19 @@ REFUSED = [
     ({"secret": {"caBundle": "LS0tLS1CRUdJTg=="}}, "spec.secret.caBundle", "not base64"),
     ({"secret": {"caBundle": PEM + "-----BEGIN PRIVATE KEY-----"}}, "spec.secret.caBundle", "private key"),
     ({"secret": {"mountPath": "etc/hub"}}, "spec.secret.mountPath", "absolute"),
+    ({"cluster": "Edge.1"}, "spec.cluster", "lower-case"),
+    ({"secret": {"labels": {"tokenherd.io/seal": "x"}}}, "spec.secret.labels", "tokenherd's own"),
+    ({"secret": {"labels": {"app.kubernetes.io/managed-by": "x"}}}, "spec.secret.labels", "tokenherd's own"),
+    ({"secret": {"labels": {"a b": "x"}}}, "spec.secret.labels", "label key"),
+    ({"secret": {"labels": {"a": "x y"}}}, "spec.secret.labels.a", "should match"),
+    ({"secret": {"annotations": {"tokenherd.io/marks": "{}"}}}, "spec.secret.annotations", "reserved"),
+    (
+        {"secret": {"annotations": {"kubernetes.io/service-account.name": "x"}}},
+        "spec.secret.annotations",
+        "reserved",
+    ),
+    ({"secret": {"data": {"kubeconfig": "x"}}}, "spec.secret.data", "tokenherd writes"),
+    ({"secret": {"data": {"a/b": "x"}}}, "spec.secret.data", "only letters"),
     ({"lifetime": "1h"}, "spec.lifetime", "unknown field"),
 ]
 

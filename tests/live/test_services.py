@@ -2,24 +2,18 @@
 
 import os
 import socket
-import subprocess
 
 import psutil
 import pytest
 import yaml
 
-from tests.support.herd import TOKENHERD, Herd, clean_environment, install
+from tests.support.herd import Herd, install, tokenherd
 from tests.support.kube import Kube, claims
 from tests.support.waiting import eventually
 from tokenherd.sandbox import Sandbox
 from tokenherd.sandbox.certificates import Authority
 
 STOP_SECONDS = 5
-
-
-def tokenherd(*arguments, **environment):
-    settings = clean_environment() | {name: str(value) for name, value in environment.items()}
-    return subprocess.run([*TOKENHERD, *arguments], capture_output=True, text=True, env=settings, timeout=60)
 
 
 def admin_kubeconfig(kube, path, **cluster):
@@ -220,6 +214,10 @@ def test_a_wrong_nats_password_is_said_and_not_shown(own_herd):
         (["reconciler", "--claim", "1d"], "--claim: '1d' is not a duration"),
         (["watcher", "--kubeconfig", "absent"], "there is no kubeconfig at absent"),
         (["watcher", "--nats", "http://user:hunter2@127.0.0.1"], "NATS_URL must be like"),
+        (["run", "--cluster", "edge=x"], "other clusters need --name"),
+        (["run", "--name", "hub", "--cluster", "edge"], "--cluster must be NAME=KUBECONFIG_PATH"),
+        (["run", "--name", "hub", "--cluster", "local=x"], "--cluster: the name local is taken"),
+        (["run", "--name", "hub", "--cluster", "edge=my folder/x"], "there is no kubeconfig at my folder/x"),
         (["watcher", "--nope"], "No such option"),
     ],
     ids=lambda value: value[1] if isinstance(value, list) else "",

@@ -1,0 +1,317 @@
+"""The account on one cluster, and its Secret on another. Both are real API servers."""
+
+import signal
+
+import pytest
+import yaml
+
+from tests.support.herd import Herd, install, kubeconfig_text, tokenherd
+from tests.support.kube import Kube, claims, condition, versions
+from tests.support.waiting import eventually
+from tokenherd.sandbox import Sandbox
+from tokenherd.sandbox.certificates import Authority
+
+READ_PODS = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
+LABEL = "tokenherd.io/cluster"
+
+
+@pytest.fixture(scope="module")
+def edge(tools):
+    with Sandbox(tools, nats=False, audit_log=True) as sandbox:
+        client = Kube(sandbox)
+        client.kubectl("apply", "-f", "-", stdin=tokenherd("crds", "--remote", "--name", "hub").stdout)
+        yield client
+
+
+def way_in(edge, ca_pem=None, **token):
+    sandbox = edge.sandbox
+    return kubeconfig_text(
+        sandbox.server, ca_pem or sandbox.ca_pem, edge.mint("tokenherd/tokenherd-hub", **token)
+    )
+
+
+@pytest.fixture(scope="module")
+def edge_file(edge, tmp_path_factory):
+    path = tmp_path_factory.mktemp("with space") / "edge"
+    path.write_text(way_in(edge))
+    return path
+
+
+@pytest.fixture(scope="module")
+def herd(kube, edge_file):
+    settings = {
+        "TOKENHERD_NAME": "hub",
+        "TOKENHERD_NAMESPACE": "tokenherd",
+        "TOKENHERD_CLUSTERS": f"edge={edge_file}",
+    }
+    with Herd(kube, **settings) as running:
+        running.start()
+        yield running
+
+
+@pytest.fixture
+def ns(kube, edge):
+    name = kube.namespace()
+    edge.create("Namespace", name)
+    yield name
+    kube.delete("Secret", f"tokenherd/{name}")
+
+
+def register(kube, name, kubeconfig):
+    fields = {"metadata": {"labels": {LABEL: name}}, "stringData": {"kubeconfig": kubeconfig}}
+    if kube.get("Secret", f"tokenherd/{name}"):
+        return kube.patch("Secret", f"tokenherd/{name}", fields)
+    return kube.create("Secret", f"tokenherd/{name}", **fields)
+
+
+def test_the_account_lives_there_and_the_secret_here_and_it_heals(herd, kube, edge, ns, tmp_path):
+    grants = {"rules": [READ_PODS], "bindings": [{"clusterRole": "view", "clusterWide": True}]}
+    first = herd.ready(f"{ns}/app", cluster="edge", **grants)
+
+    assert [item["kind"] for item in kube.managed(ns)] == ["Secret"]
+    assert [item["kind"] for item in edge.managed(ns)] == [
+        "ServiceAccount",
+        "Secret",
+        "Role",
+        "RoleBinding",
+        "ClusterRoleBinding",
+    ]
+    assert (edge.accepts(first), kube.accepts(first)) == (True, False)
+    secret = kube.secret(f"{ns}/app-token")
+    (tmp_path / "config").write_text(secret["kubeconfig"])
+    assert f"{ns}:app" in kube.kubectl("auth", "whoami", kubeconfig=tmp_path / "config").stdout
+    assert secret["ca.crt"] == edge.sandbox.ca_pem and f"edge-{ns}-app" in secret["kubeconfig"]
+
+    edge.delete("ServiceAccount", f"{ns}/app")
+    second = herd.token(f"{ns}/app", other_than=first)
+    edge.delete("Role", f"{ns}/tokenherd-hub:{ns}:app")
+    herd.told(ns, "role.created", reason="ObjectDeleted")
+    assert edge.accepts(second)
+    assert {event["subject"].split(".")[4] for event in herd.audit(ns)} == {"edge"}
+    assert herd.told(ns, "secret.created")["object"]["cluster"] == "local"
+
+    kube.delete("ManagedToken", f"{ns}/app")
+    eventually(lambda: not kube.managed(ns) and not edge.managed(ns), "both clusters to be cleaned")
+
+
+def test_moving_to_another_cluster_cleans_up_the_old_one(herd, kube, edge, ns):
+    first = herd.ready(f"{ns}/app", cluster="edge", rules=[READ_PODS])
+
+    herd.edit(f"{ns}/app", cluster="local")
+
+    assert kube.accepts(herd.token(f"{ns}/app", other_than=first))
+    assert not edge.managed(ns) and not edge.accepts(first)
+    assert {"serviceaccount.replaced", "token.invalidated"}.isdisjoint(dict(herd.story(ns)))
+
+
+def test_a_secret_adds_changes_and_removes_a_cluster(herd, kube, edge, ns):
+    herd.declare(f"{ns}/app", cluster=ns)
+    assert f"labelled {LABEL}={ns}" in condition(herd.wait_for(f"{ns}/app", "ClusterUnknown"))["message"]
+
+    register(kube, ns, way_in(edge))
+    token = herd.token(f"{ns}/app")
+    bundle = edge.sandbox.ca_pem + Authority().pem
+    register(kube, ns, way_in(edge, bundle))
+    eventually(lambda: kube.secret(f"{ns}/app-token")["ca.crt"] == bundle, "the new CA")
+    assert herd.token(f"{ns}/app") == token
+    before = versions(edge.managed(ns))
+
+    kube.delete("Secret", f"tokenherd/{ns}")
+
+    assert herd.wait_for(f"{ns}/app", "ClusterUnknown")["status"]["tokenID"] == claims(token)["jti"]
+    assert versions(edge.managed(ns)) == before and edge.accepts(token)
+    assert "token.invalidated" not in dict(herd.story(ns))
+
+
+@pytest.mark.parametrize("field", ["exec", "tokenFile", "client-key", "certificate-authority"])
+def test_a_secret_may_not_run_a_program_or_name_a_file(herd, kube, edge, ns, tmp_path, field):
+    config, witness = yaml.safe_load(way_in(edge)), tmp_path / "ran"
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [str(witness)]}
+    if field == "certificate-authority":
+        config["clusters"][0]["cluster"] = {
+            "server": edge.sandbox.server,
+            field: str(edge.sandbox.folder / "ca.crt"),
+        }
+    else:
+        config["users"][0]["user"] = {field: plugin if field == "exec" else str(witness)}
+    register(kube, ns, yaml.safe_dump(config))
+
+    herd.declare(f"{ns}/app", cluster=ns)
+
+    def refusal():
+        return condition(herd.wait_for(f"{ns}/app", "ClusterUnknown"))["message"]
+
+    eventually(lambda: f"uses {field}, and only inline" in refusal(), "the refusal")
+    assert not witness.exists()
+
+
+def test_a_file_is_read_again_and_may_use_a_plug_in(herd, kube, edge, edge_file, ns, tmp_path):
+    first, bundle = herd.ready(f"{ns}/app", cluster="edge"), edge.sandbox.ca_pem + Authority().pem
+    config = yaml.safe_load(way_in(edge, bundle))
+    token, version = config["users"][0]["user"]["token"], "client.authentication.k8s.io/v1"
+    (tmp_path / "answer").write_text(
+        f'{{"apiVersion": "{version}", "kind": "ExecCredential", "status": {{"token": "{token}"}}}}'
+    )
+    plugin = {
+        "apiVersion": version,
+        "command": "cat",
+        "args": [str(tmp_path / "answer")],
+        "interactiveMode": "Never",
+    }
+    config["users"][0]["user"] = {"exec": plugin}
+
+    edge_file.write_text(yaml.safe_dump(config))
+
+    eventually(lambda: kube.secret(f"{ns}/app-token")["ca.crt"] == bundle, "the new CA")
+    edge.delete("ServiceAccount", f"{ns}/app")
+    assert edge.accepts(herd.token(f"{ns}/app", other_than=first))
+    assert claims(token)["jti"] in "".join(edge.requests_logged())
+
+
+def test_it_keeps_its_own_credentials_fresh_and_falls_back_to_the_bootstrap(herd, kube, edge, ns):
+    def bootstrap(name):
+        anchor = edge.create("Secret", f"tokenherd/{name}")["metadata"]
+        bound = {"apiVersion": "v1", "kind": "Secret", "name": name, "uid": anchor["uid"]}
+        register(kube, ns, config := way_in(edge, boundObjectRef=bound))
+        return yaml.safe_load(config)["users"][0]["user"]["token"]
+
+    def used(token):
+        return [
+            line
+            for line in edge.requests_logged()
+            if claims(token)["jti"] in line and "tokenherd-reconciler" in line
+        ]
+
+    own, first = f"tokenherd/{ns}-own", bootstrap(f"{ns}-1")
+    account = {"name": "tokenherd-hub", "create": False}
+    token = herd.ready(
+        own, cluster=ns, serviceAccount=account, secret={"labels": {LABEL: ns}}, token={"overlap": "0s"}
+    )
+    edge.delete("Secret", f"tokenherd/{ns}-1")
+    assert not edge.accepts(first)
+
+    for hours in (1, 2, 3):
+        eventually(lambda token=token: used(token), "tokenherd to use its own token")
+        herd.edit(own, token={"lifetime": f"{hours}h"})
+        previous, token = token, herd.token(own, other_than=token)
+        eventually(lambda previous=previous: not edge.accepts(previous), "the previous token to die")
+    eventually(lambda: used(token), "tokenherd to use its own token")
+    assert edge.accepts(herd.ready(f"{ns}/app", cluster=ns))
+
+    # Its own token dies while it cannot act, and stays dead past the API server's cache.
+    herd.stop()
+    edge.delete("Secret", f"tokenherd/{edge.anchors('tokenherd')[claims(token)['jti']]['metadata']['name']}")
+    headers = {"Authorization": f"Bearer {token}"}
+    eventually(lambda: not edge.call("GET", "/version", allow=(401,), headers=headers), "the cache to forget")
+    herd.start()
+    assert "refuses tokenherd's credentials" in condition(herd.wait_for(own, "ClusterUnreachable"))["message"]
+    bootstrap(f"{ns}-2")
+    assert edge.accepts(herd.token(own, other_than=token))
+    kube.delete("ManagedToken", own)
+    eventually(lambda: not edge.managed("tokenherd"), "its anchors to go")
+
+
+def test_an_outage_is_never_taken_for_a_deletion_and_is_caught_up_on(herd, kube, edge, ns):
+    tokens = {name: herd.ready(f"{ns}/{name}", cluster="edge") for name in ("stays", "goes", "moves")}
+
+    edge.sandbox.stop_apiserver()
+    try:
+        assert (
+            "connection refused" in condition(herd.wait_for(f"{ns}/stays", "ClusterUnreachable"))["message"]
+        )
+        kube.delete("ManagedToken", f"{ns}/goes")
+        herd.edit(f"{ns}/moves", cluster="local")
+        assert kube.accepts(herd.token(f"{ns}/moves", other_than=tokens["moves"]))
+        assert (
+            "on the cluster edge is removed once"
+            in condition(kube.get("ManagedToken", f"{ns}/moves"))["message"]
+        )
+        herd.stop()
+        herd.nats.wipe()
+        watcher, _ = herd.start()
+        assert watcher.fetch("/readyz").ok
+    finally:
+        edge.sandbox.start_apiserver()
+
+    assert herd.token(f"{ns}/stays") == tokens["stays"]
+    eventually(lambda: len(edge.managed(ns)) == 2, "what the other two had to be removed")
+    assert [edge.accepts(token) for token in tokens.values()] == [True, False, False]
+    assert {"serviceaccount.replaced", "token.invalidated"}.isdisjoint(dict(herd.story(ns)))
+
+
+def test_a_hanging_cluster_with_hundreds_queued_holds_up_no_other_owner(herd, kube, edge, ns):
+    apiserver, crowd = edge.sandbox.processes["kube-apiserver"], [f"{ns}/far-{index}" for index in range(200)]
+    herd.stop("reconciler")
+    for owner in crowd:
+        herd.declare(owner, cluster="edge", serviceAccount={"namespace": "absent"})
+    apiserver.signal(signal.SIGSTOP)
+    try:
+        reconciler = herd.start("reconciler")
+
+        assert kube.accepts(herd.ready(f"{ns}/near"))
+
+        assert not reconciler.said("waiting for the cluster edge"), (
+            "it was served before a single request had timed out"
+        )
+        for owner in crowd:
+            herd.wait_for(owner, "ClusterUnreachable")
+    finally:
+        apiserver.signal(signal.SIGCONT)
+    herd.wait_for(crowd[-1], "NamespaceNotFound")
+    kube.call("DELETE", kube.path("ManagedToken", ns))
+
+
+def test_two_installations_leave_each_others_objects_alone(herd, kube, edge, ns):
+    """The edge cluster runs an installation of its own, with an owner of the same name."""
+    spec = {"rules": [READ_PODS], "bindings": [{"clusterRole": "view", "clusterWide": True}]}
+    ours = herd.ready(f"{ns}/app", cluster="edge", **spec)
+    install(edge)
+    with Herd(edge, TOKENHERD_NAME="other", TOKENHERD_RESTORE_GRACE="0s") as other:
+        before = versions(edge.managed(ns))
+        other.start()
+        theirs = other.ready(f"{ns}/app", **spec)
+        assert edge.accepts(theirs) and before.items() < versions(edge.managed(ns)).items()
+
+        edge.delete("ManagedToken", f"{ns}/app")
+
+        eventually(lambda: versions(edge.managed(ns)) == before, "only the other's objects to go")
+        assert herd.token(f"{ns}/app") == ours and edge.accepts(ours)
+
+
+def test_legacy_copies_the_accounts_own_long_lived_token_and_else_mints(herd, kube, edge, ns):
+    def long_lived(name, account):
+        annotations = {"kubernetes.io/service-account.name": account}
+        edge.create(
+            "Secret", f"{ns}/{name}", {"annotations": annotations}, type="kubernetes.io/service-account-token"
+        )
+        return eventually(lambda: edge.secret(f"{ns}/{name}").get("token"), "the token controller")
+
+    def lists(*names):
+        edge.patch("ServiceAccount", f"{ns}/app", {"secrets": [{"name": name} for name in names]})
+
+    for name in ("app", "admin"):
+        edge.create("ServiceAccount", f"{ns}/{name}")
+    long_lived("admins", "admin")
+    edge.create("Secret", f"{ns}/opaque", stringData={"token": "no"})
+    lists("dangling", "opaque", "admins")
+    minted = herd.ready(f"{ns}/app", cluster="edge", token={"legacy": True})
+    assert claims(minted)["sub"].endswith(":app") and "expiration" in kube.secret(f"{ns}/app-token")
+
+    copied = long_lived("own", "app")
+    lists("dangling", "opaque", "admins", "own")
+
+    eventually(lambda: kube.secret(f"{ns}/app-token")["token"] == copied, "the copy")
+    assert "expiration" not in kube.secret(f"{ns}/app-token")
+    mark = herd.mark()
+    status = herd.wait_for(f"{ns}/app", "Delivered")["status"]
+    assert status["tokenID"].startswith("legacy-") and {"expiresAt", "renewAt"}.isdisjoint(status)
+    kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"labels": {"touched": "yes"}}})
+    assert herd.writes_since(mark) == []
+
+    edge.delete("Secret", f"{ns}/own")
+    lists()
+    herd.told(ns, "token.invalidated", tokenID=status["tokenID"])
+    assert edge.accepts(herd.token(f"{ns}/app", other_than=minted))
+    kube.delete("ManagedToken", f"{ns}/app")
+    eventually(lambda: not edge.managed(ns), "its anchors to go")
+    assert edge.get("Secret", f"{ns}/admins")
