@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
-.PHONY: help bench-preflight demo test lint schemas sandbox lock tools
+.PHONY: help bench-preflight demo test lint schemas picture sandbox lock tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +29,9 @@ bench-preflight: tools ## Time the preflight against one access review a permiss
 
 schemas: $(INSTALLED) ## Generate schemas/ from the model
 	$(BIN)/python -m tokenherd.cli.schemas schemas
+
+picture: $(INSTALLED) ## Draw the README's picture from real output
+	$(BIN)/python -m tokenherd.demo.picture docs/picture.svg
 
 sandbox: $(INSTALLED) ## Run a local control plane and NATS until Ctrl-C
 	@$(BIN)/tokenherd sandbox

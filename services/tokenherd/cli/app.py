@@ -4,21 +4,28 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import services
+from tokenherd.cli import past, services
+from tokenherd.cli.check import check
 from tokenherd.cli.crds import crds
 from tokenherd.cli.demo import demo
+from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.sandbox import sandbox
 
 app = typer.Typer(
     help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
+    epilog="Example: tokenherd check secret/deployer-token -n ci",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(services.run)
 app.command("watcher")(services.watcher)
 app.command("reconciler")(services.reconciler)
+app.command()(past.history)
+app.command()(past.audit)
+app.command()(check)
+app.command()(kubeconfig)
 app.command(cls=ManyPathsCommand)(preflight)
 app.command()(crds)
 app.command()(plan)

@@ -9,6 +9,8 @@ def demo() -> None:
     """Watch a token heal itself, on a local control plane that is removed afterwards.
 
     It exits with 1 if any step does not hold.
+
+    Example: tokenherd demo
     """
     from tokenherd.demo.stage import Disproved
     from tokenherd.demo.story import tell

@@ -66,6 +66,14 @@ def print_line(*cells: Cell, err: bool = False) -> None:
         typer.echo("".join(cell.text for cell in shown), err=err)
 
 
+def print_fields(*fields: tuple[str, Cell]) -> None:
+    """Labels and values, one under the other. An empty value is left out."""
+    shown = [(label, value) for label, value in fields if _shown(value).text]
+    width = max((len(label) for label, _ in shown), default=0) + 2
+    for label, value in shown:
+        print_line("  ", Styled(label.ljust(width), "dim"), value)
+
+
 def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)))
 

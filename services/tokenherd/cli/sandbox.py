@@ -17,7 +17,10 @@ def sandbox(
         list[str] | None, typer.Option(metavar="FLAG", help="One more flag for kube-apiserver. Repeatable.")
     ] = None,
 ) -> None:
-    """Run a local Kubernetes control plane and NATS, until Ctrl-C."""
+    """Run a local Kubernetes control plane and NATS, until Ctrl-C.
+
+    Example: tokenherd sandbox --apiserver-flag=--service-account-max-token-expiration=1h
+    """
     from tokenherd.sandbox import Sandbox, ensure_tools
     from tokenherd.sandbox.folders import write_private
 

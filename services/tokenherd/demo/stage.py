@@ -30,7 +30,7 @@ class Stage:
         self._console = Console(highlight=False, markup=False, soft_wrap=True)
         # The user's own settings are for the user's own cluster.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOKENHERD_")}
-        self._environment = inherited | {
+        self.environment = inherited | {
             "KUBECONFIG": str(sandbox.kubeconfig),
             "KUBECACHEDIR": str(sandbox.folder / "kubectl-cache"),
             "NATS_URL": sandbox.nats_url,
@@ -49,7 +49,7 @@ class Stage:
             input=stdin,
             capture_output=True,
             text=True,
-            env=self._environment,
+            env=self.environment,
             cwd=self.sandbox.folder,
             check=False,
         )
@@ -87,7 +87,7 @@ class Stage:
             for command in commands:
                 argv = [sys.executable, "-m", "tokenherd", command]
                 log = self.sandbox.folder / f"{command}.log"
-                service = Child(argv, log=log, env=self._environment, name=f"tokenherd {command}")
+                service = Child(argv, log=log, env=self.environment, name=f"tokenherd {command}")
                 self.services.append(stack.enter_context(service))
                 self.say(f"$ tokenherd {command} &    # process {service.pid}", "cyan")
             yield

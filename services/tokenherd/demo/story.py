@@ -37,11 +37,7 @@ def tell() -> None:
     print("Starting etcd, kube-apiserver, kube-controller-manager and nats-server on loopback", flush=True)
     with Sandbox(tools) as sandbox, subscribed(sandbox.nats_url) as received:
         stage = Stage(sandbox)
-        stage.heading("1. Install the CRD, and start the two services")
-        stage.write("crds.yaml", to_yaml(managed_token_crd()))
-        stage.say("$ tokenherd crds > crds.yaml", "cyan")
-        stage.kubectl("apply", "-f", "crds.yaml")
-        stage.kubectl("wait", "--for=condition=Established", "-f", "crds.yaml", show=False)
+        install(stage)
         with stage.running("watcher", "reconciler"):
             _ask_for_a_token(stage)
             _use_it(stage)
@@ -51,6 +47,14 @@ def tell() -> None:
         stage.heading(
             f"The token was replaced {seconds * 1000:.0f} ms after its account's deletion was sent."
         )
+
+
+def install(stage: Stage) -> None:
+    stage.heading("1. Install the CRD, and start the two services")
+    stage.write("crds.yaml", to_yaml(managed_token_crd()))
+    stage.say("$ tokenherd crds > crds.yaml", "cyan")
+    stage.kubectl("apply", "-f", "crds.yaml")
+    stage.kubectl("wait", "--for=condition=Established", "-f", "crds.yaml", show=False)
 
 
 def _ask_for_a_token(stage: Stage) -> None:

@@ -23,7 +23,7 @@ from tokenherd.kube.proxy import parse_proxy
 from tokenherd.kube.tls import parse_ca, parse_key_pair
 from tokenherd.model.errors import TokenherdError
 
-__all__ = ["Access", "inline_access", "load_access"]
+__all__ = ["Access", "access_in", "inline_access", "load_access"]
 
 T = TypeVar("T")
 
@@ -70,6 +70,11 @@ def inline_access(content: bytes, origin: str) -> Access:
             f"{origin} uses {', '.join(sorted(outside))}, and only inline credentials are allowed"
         )
     return _from_files({Path(origin): config}, None)
+
+
+def access_in(config: Kubeconfig, path: Path, context: str | None = None) -> Access:
+    """For a kubeconfig that was read already. Its relative paths start beside `path`."""
+    return _from_files({path: config}, context)
 
 
 def _from_pod(folder: Path) -> Access:

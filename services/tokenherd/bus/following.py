@@ -1,0 +1,187 @@
+"""Following TOKENHERD_AUDIT, one event at a time, through reconnections.
+
+The consumer has no subject filter. So its stream sequence can outrun its count of deliveries only where
+retention dropped events, and a reader may change what it looks for and keep its durable name.
+"""
+
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime
+from typing import Any, NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Struct
+from nats.aio.msg import Msg
+
+from tokenherd.bus import trail
+from tokenherd.bus.connection import Bus, BusError, Refused, connect, failures_as_bus_errors
+from tokenherd.bus.streams import SECOND
+from tokenherd.model.errors import first_of
+from tokenherd.model.times import rfc3339
+
+ACK_WAIT_SECONDS = 15
+LONGEST_RETRY_SECONDS = 60
+_PULL_SECONDS = 2
+_RECONNECT_SECONDS = 0.5
+_CONSUMER_NOT_FOUND = 10014
+
+
+class Gap(Struct, frozen=True):
+    """Events that left the stream before this subscriber saw them, whether its filters fit them or not."""
+
+    count: int | None  # None if it cannot be known, as when NATS lost its data.
+    whole_since: datetime  # No later event is missing.
+
+    def __str__(self) -> str:
+        since = rfc3339(self.whole_since.timestamp())
+        if self.count is None:
+            return f"the audit stream has lost or dropped its events from before {since}"
+        return f"retention dropped {self.count:,} unread audit event{'s' * (self.count > 1)} before {since}"
+
+
+class Follower:
+    def __init__(
+        self,
+        start: trail.Start,
+        durable: str | None,
+        handle: Callable[[bytes], Awaitable[bool]],
+        on_gap: Callable[[Gap], Awaitable[object]],
+        on_connection: Callable[[str | None], object],
+    ) -> None:
+        """`handle` returns False to get the event again later. `on_connection` gets why there is none."""
+        self._start, self._durable = start, durable
+        self._name = durable or f"follow-{secrets.token_hex(8)}"
+        self._handle, self._on_gap, self._on_connection = handle, on_gap, on_connection
+        self._stream_created: str | None = None
+        self._seen: trail.Position | None = None
+
+    async def run(self, url: str) -> NoReturn:
+        """Ends only when it is cancelled, or with what a callback raises."""
+        # nats-py can swallow a cancellation. A task group repeats one until its task has ended.
+        async with _task_group() as tasks:
+            tasks.start_soon(self._stay_connected, url)
+        raise AssertionError("the task cannot return")
+
+    async def _stay_connected(self, url: str) -> NoReturn:
+        reported: str | None = ""
+        while True:
+            try:
+                async with connect(url, "tokenherd-audit") as bus:
+                    await self._attach(bus)
+                    self._on_connection(reported := None)
+                    await self._receive(bus)
+            except BusError as error:
+                if str(error) != reported:
+                    self._on_connection(reported := str(error))
+            await anyio.sleep(_RECONNECT_SECONDS)
+
+    async def _attach(self, bus: Bus) -> None:
+        extent = await trail.read_extent(bus)
+        if self._stream_created not in (None, extent.created):
+            await self._on_gap(Gap(None, extent.whole_since))
+            self._start, self._seen = extent.dropped + 1, None
+        self._stream_created = extent.created
+        if await self._has_consumer(bus):
+            await self._look_for_gap(bus)
+            return
+        start = self._seen.stream_seq + 1 if self._seen else self._start
+        self._seen = (await trail.create_consumer(bus, self._name, start, self._config())).delivered
+        if isinstance(start, int) and extent.dropped >= start:
+            await self._on_gap(Gap(extent.dropped + 1 - start, extent.whole_since))
+        elif isinstance(start, datetime) and extent.dropped and start < extent.whole_since:
+            await self._on_gap(Gap(None, extent.whole_since))
+
+    def _config(self) -> dict[str, Any]:
+        life = {"durable_name": self._name} if self._durable else {"inactive_threshold": 3600 * SECOND}
+        # An event that waits for a retry counts as pending, and must hold up no other.
+        return {
+            "ack_policy": "explicit",
+            "ack_wait": int(ACK_WAIT_SECONDS * SECOND),
+            "max_ack_pending": -1,
+            **life,
+        }
+
+    async def _has_consumer(self, bus: Bus) -> bool:
+        try:
+            await trail.read_consumer(bus, self._name)
+        except Refused as refusal:
+            if refusal.code != _CONSUMER_NOT_FOUND:
+                raise
+            return False
+        return True
+
+    async def _receive(self, bus: Bus) -> NoReturn:
+        subscription = await trail.bind(bus, self._name)
+        try:
+            while True:
+                messages = await trail.fetch(subscription, 1, _PULL_SECONDS)
+                await (self._deliver(bus, messages[0]) if messages else self._look_for_gap(bus))
+        except BusError:
+            raise
+        except BaseException:
+            if not self._durable:
+                with anyio.move_on_after(1, shield=True):
+                    await trail.delete_consumer(bus, self._name)
+            raise
+
+    async def _deliver(self, bus: Bus, message: Msg) -> None:
+        retry_in: float | None = 0  # If this is cancelled, another replica gets the event at once.
+        try:
+            async with _task_group() as tasks:
+                tasks.start_soon(_keep_in_hand, message)
+                await self._mind_the_step(bus, message)
+                done = await self._handle(message.data)
+                backoff = min(2 ** min(message.metadata.num_delivered - 1, 10), LONGEST_RETRY_SECONDS)
+                retry_in = None if done else backoff
+                tasks.cancel_scope.cancel()
+        finally:
+            # An answer that is lost means a repeat, and the next fetch finds the broken connection.
+            with anyio.move_on_after(1, shield=True), suppress(BusError), failures_as_bus_errors():
+                await (message.ack() if retry_in is None else message.nak(retry_in))
+
+    async def _mind_the_step(self, bus: Bus, message: Msg) -> None:
+        assert self._seen
+        sequence = message.metadata.sequence
+        before = trail.Position(sequence.stream - 1, sequence.consumer - 1)
+        if before.stream_seq > (accounted := self._accounted_for(before)):
+            extent = await trail.read_extent(bus)
+            await self._report(min(extent.dropped, before.stream_seq) - accounted, extent)
+        self._seen = trail.Position(max(sequence.stream, self._seen.stream_seq), sequence.consumer)
+
+    async def _look_for_gap(self, bus: Bus) -> None:
+        # In this order, an event that another replica takes in between cannot count as dropped.
+        extent = await trail.read_extent(bus)
+        now = (await trail.read_consumer(bus, self._name)).delivered
+        if extent.created != self._stream_created:
+            raise BusError("the audit stream was made again")
+        await self._report(extent.dropped - self._accounted_for(now), extent)
+        self._seen = trail.Position(max(now.stream_seq, extent.dropped), now.consumer_seq)
+
+    def _accounted_for(self, position: trail.Position) -> int:
+        """The furthest stream sequence that the deliveries up to there, to any replica, can have covered."""
+        seen = self._seen or position
+        return seen.stream_seq + position.consumer_seq - seen.consumer_seq
+
+    async def _report(self, dropped: int, extent: trail.Extent) -> None:
+        if dropped > 0:
+            await self._on_gap(Gap(dropped, extent.whole_since))
+
+
+@asynccontextmanager
+async def _task_group() -> AsyncIterator[TaskGroup]:
+    """One that raises a failure as itself."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except BaseExceptionGroup as errors:
+        raise first_of(errors) from None
+
+
+async def _keep_in_hand(message: Msg) -> None:
+    """However long a handler takes, the event goes to no other replica while this one lives."""
+    with suppress(BusError), failures_as_bus_errors():
+        while True:
+            await anyio.sleep(ACK_WAIT_SECONDS / 3)
+            await message.in_progress()

@@ -1,0 +1,99 @@
+"""From what `check` was given to a diagnosis, and how that is printed."""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from tokenherd.cli.output import Styled, print_fields, print_line
+from tokenherd.forensics.diagnosis import Diagnosis, diagnose
+from tokenherd.kube.cluster import NotServed
+from tokenherd.kube.inquest import gather
+from tokenherd.kube.kubeconfig import Access, load_access
+from tokenherd.kube.objects import read_managed_token, read_secret
+from tokenherd.kube.suspects import Suspect, suspect_in_file, suspect_in_secret
+from tokenherd.kube.transport import Transport
+from tokenherd.model.errors import TokenherdError
+
+_SECRET = re.compile(r"(?:secrets?/)?([a-z0-9][-a-z0-9.]{0,252})")
+_HOW = "pipe a token in, or name a file or a Secret"
+
+
+def examine(
+    arguments: list[str],
+    audience: str | None,
+    its_context: str | None,
+    namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> Diagnosis:
+    """No error quotes an argument that names nothing, since it may be a token."""
+    if len(arguments) > 1:
+        raise TokenherdError(f"check takes one argument at most, and never a token: {_HOW}")
+    argument = arguments[0] if arguments else "-"
+    if argument == "-" or os.path.exists(argument):  # noqa: PTH110 - Path.exists can raise.
+        suspect = suspect_in_file(*_read(argument), its_context)
+        home = _home(kubeconfig, context, optional=suspect.server is not None and not context)
+    elif named := _SECRET.fullmatch(argument):
+        home = load_access(kubeconfig, context)
+        suspect = anyio.run(_in_secret, home, namespace or home.namespace, named[1], its_context)
+    else:
+        raise TokenherdError(
+            "the argument is neither a file nor a Secret's name. If it is a token, pipe it in: "
+            "arguments show in the process list and the shell's history"
+        )
+    return diagnose(anyio.run(gather, suspect, home, audience))
+
+
+def _read(argument: str) -> tuple[bytes, str]:
+    if argument == "-":
+        if sys.stdin.isatty():
+            raise TokenherdError(f"there is nothing to check: {_HOW}")
+        return sys.stdin.buffer.read(), "standard input"
+    try:
+        return Path(argument).read_bytes(), argument
+    except OSError as error:
+        raise TokenherdError(
+            f"{argument} cannot be read: {error.strerror}; for a Secret, say secret/NAME"
+        ) from None
+
+
+def _home(kubeconfig: str | None, context: str | None, *, optional: bool) -> Access | None:
+    try:
+        return load_access(kubeconfig, context)
+    except TokenherdError:
+        if optional:
+            return None
+        raise
+
+
+async def _in_secret(home: Access, namespace: str, name: str, its_context: str | None) -> Suspect:
+    async with Transport(home) as transport:
+        secret = await read_secret(transport, namespace, name)
+        if secret is None:
+            with suppress(NotServed):
+                owner = await read_managed_token(transport, namespace, name)
+                if owner and owner.status.secret_name:
+                    secret = await read_secret(transport, namespace, owner.status.secret_name)
+    if secret is None:
+        raise TokenherdError(f"there is no such file, and no Secret of that name in namespace {namespace}")
+    return suspect_in_secret(secret, f"Secret {secret.metadata.name}", its_context)
+
+
+def print_diagnosis(found: Diagnosis) -> None:
+    verdict = Styled("works", "bold green") if found.works else Styled(f"dead ({found.reason})", "bold red")
+    print_line(verdict, ": ", found.message)
+    account = found.account
+    print_fields(
+        ("Account", f"{account.namespace}/{account.name}, UID {account.uid}" if account else ""),
+        ("User", "" if account else found.user),
+        ("Token ID", found.token_id),
+        ("Expiry", found.expires_at or ("none: it is a legacy token" if found.legacy else "")),
+        ("Audiences", ", ".join(found.audiences) if found.audiences != (found.issuer,) else ""),
+        ("Issuer", found.issuer if found.reason == "OtherCluster" else ""),
+        ("Bound to", str(found.bound_to or "")),
+        *(("Note", Styled(note, "yellow")) for note in found.notes),
+    )

@@ -1,0 +1,60 @@
+"""What `audit` and `history` share: finding NATS, reading the stream, and showing an event."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from tokenherd.bus.connection import BusError, connect, without_credentials
+from tokenherd.bus.trail import Extent, replay
+from tokenherd.cli.output import Styled, print_line
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.events import Event
+from tokenherd.model.reasons import REPAIRS
+from tokenherd.model.settings import DEFAULT_NATS_URL
+from tokenherd.sandbox import find_private_nats
+
+_STYLES = {
+    "issued": "green",
+    "recovered": "green",
+    "passed": "green",
+    "invalidated": "red",
+    "failed": "red",
+    "revoked": "magenta",
+    "replaced": "yellow",
+    "expiring": "yellow",
+}
+
+
+def nats_url(given: str | None, installation: str) -> str:
+    return given or find_private_nats(installation) or DEFAULT_NATS_URL
+
+
+def context_namespace(kubeconfig: str | None, context: str | None) -> str:
+    """Reading the past needs no cluster, so it needs no kubeconfig either."""
+    from tokenherd.kube.kubeconfig import load_access
+
+    try:
+        return load_access(kubeconfig, context).namespace
+    except TokenherdError:
+        if kubeconfig or context:
+            raise
+        return "default"
+
+
+async def read_stream(
+    url: str, subject: str, since: datetime | None, visit: Callable[[bytes], object]
+) -> Extent:
+    try:
+        async with connect(url, "tokenherd-cli") as bus:
+            return await replay(bus, subject, since or 1, visit)
+    except BusError as error:
+        raise TokenherdError(f"cannot read from NATS at {without_credentials(url)}: {error}") from None
+
+
+def what_and_why(event: Event) -> tuple[Styled, Styled]:
+    reason = event.data.reason
+    what = Styled(event.what, _STYLES.get(event.what.rpartition(".")[2], ""))
+    return what, Styled(reason, "yellow" if reason in REPAIRS else "")
+
+
+def warn(text: object) -> None:
+    print_line(Styled(f"warning: {text}", "yellow"), err=True)

@@ -1,0 +1,113 @@
+"""Printing one owner's history."""
+
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import groupby
+
+import anyio
+
+from tokenherd.cli.output import Cell, Styled, print_fields, print_json, print_line, print_table
+from tokenherd.cli.reading import read_stream, what_and_why
+from tokenherd.forensics.history import History, Record, fold
+from tokenherd.forensics.wording import about, account_name, fate_words, grant_name, rule_words
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.events import Event, parse_event
+from tokenherd.model.selection import Selection
+from tokenherd.model.times import rfc3339
+from tokenherd.preflight.wording import some_of
+
+_MOST_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
+
+
+def tell_history(
+    url: str, named: Selection, namespace: str | None, at: datetime | None, *, as_json: bool
+) -> bool:
+    """False if there is none. As in kubectl, an owner without a namespace is found from any."""
+    read: list[Event | None] = []
+    extent = anyio.run(read_stream, url, named.subject, None, lambda body: read.append(parse_event(body)))
+    of_that_name = [event for event in read if event and named.matches(event)]
+    events = [
+        each for each in of_that_name if namespace is None or each.data.owner.namespace in (namespace, "")
+    ]
+    if len(owners := _owners(events)) > 1:
+        raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
+    record = Record(extent.whole_since, extent.dropped > 0, read.count(None))
+    # The reconciler's clock may be ahead of this one.
+    history = fold(events, at or max([datetime.now(UTC), *(event.at for event in events)]), record)
+    if history is None:
+        print_line(_why_nothing(events, of_that_name, named, namespace, record), err=True)
+    elif as_json:
+        print_json(history)
+    else:
+        _print_timeline(history.events)
+        _print_state(history, now=at is None)
+    return history is not None
+
+
+def _owners(events: list[Event]) -> list[str]:
+    return sorted({f"{event.data.owner.kind.lower()}/{event.data.owner.short}" for event in events})
+
+
+def _why_nothing(
+    events: list[Event], of_that_name: list[Event], named: Selection, namespace: str | None, record: Record
+) -> str:
+    reach = f"The record reaches back to {rfc3339(record.whole_since.timestamp())}."
+    if events:
+        return f"No event of {named.name} is that old: its first is at {events[0].time}. {reach}"
+    hint = f"There are some for {some_of(_owners(of_that_name), 5)}." if of_that_name else reach
+    return f"No events for {named.name}{f' in namespace {namespace}' if namespace else ''}. {hint}"
+
+
+def _print_timeline(events: tuple[Event, ...]) -> None:
+    if not sys.stdout.isatty():
+        rows = ((event.time, *what_and_why(event), event.trace_id, about(event)) for event in events)
+        print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT"), rows)
+        return
+    # A trace is one cause with its effects. Naming it once leaves room for the rest.
+    widths = [max(len(what_and_why(event)[column].text) for event in events) + 2 for column in (0, 1)]
+    for trace_id, group in groupby(events, lambda event: event.trace_id):
+        effects = list(group)
+        print_line(Styled(effects[0].time, "bold"), Styled(f"  trace {trace_id}", "dim"))
+        for event in effects:
+            cells = zip(what_and_why(event), widths, strict=True)
+            print_line(
+                "  ", *(cell._replace(text=cell.text.ljust(width)) for cell, width in cells), about(event)
+            )
+
+
+def _print_state(history: History, *, now: bool) -> None:
+    owner = history.owner
+    when = "now" if now else f"at {rfc3339(history.at.timestamp(), 'milliseconds')}"
+    print_line()
+    print_line(Styled(f"{owner.kind} {owner.short}, {when}{': deleted' if history.deleted else ''}", "bold"))
+    print_fields(
+        *_section("Account", [account_name(account) for account in history.accounts] or ["none"]),
+        *_section("Grants", list(_grants(history)) or ["none"]),
+        *_section("Tokens", list(_tokens(history))),
+        *_section("Failing", [Styled(problem, "red") for problem in history.problems]),
+        *_section("Incomplete", [Styled(caveat, "yellow") for caveat in history.caveats]),
+    )
+
+
+def _section(label: str, lines: list[Cell]) -> Iterator[tuple[str, Cell]]:
+    return (("" if number else label, line) for number, line in enumerate(lines))
+
+
+def _grants(history: History) -> Iterator[Cell]:
+    for grant in history.grants:
+        # With one account, it goes without saying who is bound.
+        subjects = grant.subjects if history.owner.kind != "ManagedToken" else None
+        whom = ", ".join(f"{subject.get('kind')} {subject.get('name')}" for subject in subjects or ())
+        yield grant_name(grant) + (f", for {whom}" if whom else "")
+        yield from (f"  {rule_words(rule)}" for rule in grant.rules or ())
+
+
+def _tokens(history: History) -> Iterator[Cell]:
+    dead = [fate for fate in history.tokens if fate.state != "alive"]
+    if len(dead) > _MOST_DEAD_TOKENS:
+        yield Styled(f"{len(dead) - _MOST_DEAD_TOKENS} earlier ones are dead", "dim")
+    for fate in (*dead[-_MOST_DEAD_TOKENS:], *(fate for fate in history.tokens if fate.state == "alive")):
+        yield Styled(
+            f"{fate.token_id or 'legacy'} {fate_words(fate)}", "green" if fate.state == "alive" else "dim"
+        )
