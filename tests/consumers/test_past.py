@@ -109,12 +109,19 @@ def test_audit_filters(life, tokenherd):
     def those(fits):
         return [event["id"] for event in life.events if fits(event)]
 
-    assert ids() == ids("--owner", "managedtoken/ci.deployer", "--since", "1h") == those(bool)
+    assert ids() == ids("--owner", "managedtoken/ci.deployer", "--since", "0001-01-01") == those(bool)
     assert ids("--type", "token") == those(lambda e: e["what"].startswith("token."))
     assert ids("-t", "*.deleted,token.issued") == those(lambda e: re.search("deleted|issued", e["what"]))
     assert ids("--since", life.events[-1]["time"]) == those(lambda e: e["time"] >= life.events[-1]["time"])
     assert ids("--owner", "*") == ids("--owner", "ci") == []
     assert "token.issued" in tokenherd("audit", "--type", "token.isued").err
+
+
+@pytest.mark.parametrize("columns", [60, 130])
+def test_no_terminal_breaks_a_time_or_an_id_in_two(life, environment, columns):
+    _, shown = on_terminal([*TOKENHERD, "audit", "-n", life.ns], environment, columns)
+
+    assert all(word in shown for word in (life.born, "ServiceAccountReplaced", *life.ids))
 
 
 def test_audit_finds_the_token_behind_a_line_of_the_api_servers_log(life, kube, tokenherd):

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct, field
@@ -15,6 +15,7 @@ from tokenherd.bus.streams import AUDIT, SECOND, STREAM_NOT_FOUND
 from tokenherd.model.events import instant_of
 
 _BATCH = 256
+_EPOCH = datetime.fromtimestamp(0, UTC)  # The server counts nanoseconds, which overflow for early years.
 
 Start = datetime | int | None  # A time, a stream sequence, or now.
 
@@ -93,7 +94,7 @@ async def create_consumer(bus: Bus, name: str, start: Start, config: dict[str, A
         case int():
             policy = {"deliver_policy": "by_start_sequence", "opt_start_seq": start}
         case datetime():
-            policy = {"deliver_policy": "by_start_time", "opt_start_time": start}
+            policy = {"deliver_policy": "by_start_time", "opt_start_time": max(start, _EPOCH)}
     request = {"stream_name": AUDIT, "config": {"name": name, **config, **policy}}
     return await bus.api(f"CONSUMER.CREATE.{AUDIT}.{name}", request, ConsumerInfo)
 

@@ -12,7 +12,7 @@ def check(
         # A list, because the parser would quote a second argument, which may be a token.
         list[str] | None,
         typer.Argument(
-            metavar="[FILE | SECRET]",
+            metavar="FILE | SECRET",
             help="A file with a token or a kubeconfig, or else a Secret's name. Default: standard input.",
         ),
     ] = None,

@@ -36,7 +36,7 @@ def examine(
     argument = arguments[0] if arguments else "-"
     if argument == "-" or os.path.exists(argument):  # noqa: PTH110 - Path.exists can raise.
         suspect = suspect_in_file(*_read(argument), its_context)
-        home = _home(kubeconfig, context, optional=suspect.server is not None and not context)
+        home = _home(kubeconfig, context, optional=suspect.server is not None and not (kubeconfig or context))
     elif named := _SECRET.fullmatch(argument):
         home = load_access(kubeconfig, context)
         suspect = anyio.run(_in_secret, home, namespace or home.namespace, named[1], its_context)

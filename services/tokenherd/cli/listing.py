@@ -10,7 +10,7 @@ import typer
 
 from tokenherd.bus.following import Follower, Gap
 from tokenherd.bus.trail import Extent
-from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_table
+from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table
 from tokenherd.cli.reading import read_stream, warn, what_and_why
 from tokenherd.forensics.fates import Fate, Fates, is_killed_by
 from tokenherd.forensics.wording import about, account_name, fate_words, owner_name
@@ -19,7 +19,7 @@ from tokenherd.model.selection import Selection
 from tokenherd.model.times import rfc3339
 
 _HEADERS = ("TIME", "OWNER", "EVENT", "REASON", "ABOUT")
-_WIDTHS = (24, 24, 26, 22, 0)  # For rows that cannot wait to be measured.
+_WIDTHS = (24, 24, 26, 22)  # For rows that cannot wait to be measured.
 
 
 def list_events(
@@ -106,8 +106,8 @@ class _Listing:
             self._rows.append(row)
             return
         if self._shown == 1:
-            _print_row(tuple(Styled(header, "bold") for header in _HEADERS))
-        _print_row(row)
+            print_row([Styled(header, "bold") for header in _HEADERS], _WIDTHS)
+        print_row(row, _WIDTHS)
 
     def _conclude(self, extent: Extent) -> None:
         if extent.dropped and not (self._since and self._since >= extent.whole_since):
@@ -121,16 +121,6 @@ class _Listing:
             )
         elif not (self._shown or self._follow):
             print_line("No events found.", err=True)
-
-
-def _print_row(row: tuple[Cell, ...]) -> None:
-    cells = (Styled(cell) if isinstance(cell, str) else cell for cell in row)
-    print_line(
-        *(
-            cell._replace(text=f"{cell.text:{width}}  " if width else cell.text)
-            for cell, width in zip(cells, _WIDTHS, strict=True)
-        )
-    )
 
 
 def _print_fate(fate: Fate) -> None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 _GAP = "   "
+_NARROWEST_PROSE = 36  # A UID stays in one piece.
 
 
 class Styled(NamedTuple):
@@ -24,12 +25,34 @@ Cell = str | Styled
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    if sys.stdout.isatty():
-        from rich.console import Console
-
-        Console().print(rich_table(headers, rows))
-    else:
+    """On a terminal only the last column wraps. With no room for that, the lines run on, as kubectl's do."""
+    if not sys.stdout.isatty():
         typer.echo(plain_table(headers, rows))
+        return
+    from rich.console import Console
+
+    console, lines = Console(), list(rows)
+    table, widths = rich_table(headers, lines), column_widths([headers, *lines])
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    if sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_PROSE) <= console.width:
+        console.print(table)
+        return
+    if any(headers):
+        print_row([Styled(header, "bold") for header in headers], widths)
+    for line in lines:
+        print_row(line, widths)
+
+
+def print_row(cells: Sequence[Cell], widths: Sequence[int], indent: str = "") -> None:
+    """For rows that are printed as they come. A cell that is too wide pushes the next ones along."""
+    *leading, last = map(_shown, cells)
+    pairs = zip(leading, widths, strict=False)
+    print_line(indent, *(Styled(f"{cell.text:{width}}  ", cell.style) for cell, width in pairs), last)
+
+
+def column_widths(rows: Iterable[Sequence[Cell]]) -> list[int]:
+    return [max(1, *(len(_shown(cell).text) for cell in column)) for column in zip(*rows, strict=True)]
 
 
 def rich_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
@@ -50,7 +73,7 @@ def plain_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     lines = [[_shown(cell).text or "-" for cell in row] for row in rows]
     if any(headers):
         lines.insert(0, list(headers))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = column_widths(lines)
     return "\n".join(_GAP.join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
@@ -69,9 +92,8 @@ def print_line(*cells: Cell, err: bool = False) -> None:
 def print_fields(*fields: tuple[str, Cell]) -> None:
     """Labels and values, one under the other. An empty value is left out."""
     shown = [(label, value) for label, value in fields if _shown(value).text]
-    width = max((len(label) for label, _ in shown), default=0) + 2
     for label, value in shown:
-        print_line("  ", Styled(label.ljust(width), "dim"), value)
+        print_row((Styled(label, "dim"), value), column_widths(shown), indent="  ")
 
 
 def print_json(value: object) -> None:

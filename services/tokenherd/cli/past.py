@@ -23,7 +23,7 @@ def _complete_type(incomplete: str) -> list[str]:
 
 def audit(
     credential: Annotated[
-        str | None, typer.Argument(metavar="[JTI=ID]", help="The same as --token-id.", show_default=False)
+        str | None, typer.Argument(metavar="JTI=ID", help="The same as --token-id.", show_default=False)
     ] = None,
     types: Annotated[
         list[str] | None,
@@ -69,7 +69,7 @@ def audit(
 
     if credential and token_id:
         raise TokenherdError("give the token id once: as the argument, or with --token-id")
-    kind, within, owner_name = _owner(owner, None if all_namespaces else namespace)
+    kind, within, owner_name = _owner(owner, None if all_namespaces else namespace or None)
     found = list_events(
         nats_url(nats, name),
         Selection(types=_types(types), namespace=within, kind=kind, name=owner_name),
@@ -153,7 +153,7 @@ def _types(values: list[str] | None) -> tuple[str, ...]:
 def _token_id(text: str | None) -> str | None:
     if text is None:
         return None
-    token_id, *others = dict.fromkeys(_CREDENTIAL_ID.findall(text) or [text.strip()])
+    token_id, *others = dict.fromkeys([found[1] for found in _CREDENTIAL_ID.finditer(text)] or [text.strip()])
     if others:
         # The line of a TokenRequest has the caller's id, and that of the token that was issued.
         raise TokenherdError(f"that line has several token ids; choose one: {', '.join((token_id, *others))}")

@@ -7,7 +7,16 @@ from itertools import groupby
 
 import anyio
 
-from tokenherd.cli.output import Cell, Styled, print_fields, print_json, print_line, print_table
+from tokenherd.cli.output import (
+    Cell,
+    Styled,
+    column_widths,
+    print_fields,
+    print_json,
+    print_line,
+    print_row,
+    print_table,
+)
 from tokenherd.cli.reading import read_stream, what_and_why
 from tokenherd.forensics.history import History, Record, fold
 from tokenherd.forensics.wording import about, account_name, fate_words, grant_name, rule_words
@@ -65,15 +74,12 @@ def _print_timeline(events: tuple[Event, ...]) -> None:
         print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT"), rows)
         return
     # A trace is one cause with its effects. Naming it once leaves room for the rest.
-    widths = [max(len(what_and_why(event)[column].text) for event in events) + 2 for column in (0, 1)]
+    widths = column_widths(map(what_and_why, events))
     for trace_id, group in groupby(events, lambda event: event.trace_id):
         effects = list(group)
         print_line(Styled(effects[0].time, "bold"), Styled(f"  trace {trace_id}", "dim"))
         for event in effects:
-            cells = zip(what_and_why(event), widths, strict=True)
-            print_line(
-                "  ", *(cell._replace(text=cell.text.ljust(width)) for cell, width in cells), about(event)
-            )
+            print_row((*what_and_why(event), about(event)), widths, indent="  ")
 
 
 def _print_state(history: History, *, now: bool) -> None:

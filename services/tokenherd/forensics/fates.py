@@ -62,7 +62,8 @@ class Fates:
         if state := _ENDS.get(event.what):
             # The account's deletion is what killed the token, and its own event says so too.
             reason = Reason.ACCOUNT_DELETED.value if event.what == "serviceaccount.replaced" else data.reason
-            for key, fate in self._tokens.items():
+            for key in [data.token_id] if data.token_id in self._tokens else self._tokens:
+                fate = self._tokens[key]
                 if is_killed_by(event, fate) and fate.as_of(event.at).state == "alive":
                     self._tokens[key] = replace(fate, state=state, ended_at=event.time, end_reason=reason)
 

@@ -46,7 +46,7 @@ def suspect_in_file(content: bytes, origin: str, context: str | None) -> Suspect
     """A bare token is YAML too. `origin` is the file's path, from which a kubeconfig's own paths start."""
     document = parse_yaml(content, origin)
     if document is None:
-        raise TokenherdError(f"{origin} is empty: give a token, a kubeconfig or the name of a Secret")
+        raise TokenherdError(f"{origin} is empty: pipe a token in, or name a kubeconfig or a Secret")
     if isinstance(document, str):
         return Suspect(_token(document, origin))
     if isinstance(document, dict) and document.get("kind") == "Secret":

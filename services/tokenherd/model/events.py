@@ -50,7 +50,6 @@ EVENT_TYPES = {
     "reconcile.recovered": EventType("An owner's last problem is gone."),
 }
 
-_Zoned = Annotated[datetime, Meta(tz=True)]
 _INSTANT = Meta(extra_json_schema={"format": "date-time"})
 
 
@@ -171,7 +170,9 @@ def short_type(type_name: str) -> str:
 
 
 def instant_of(text: str) -> datetime:
-    instant: datetime = msgspec.convert(text, _Zoned)
+    instant = msgspec.convert(text, datetime)
+    if instant.tzinfo is None:
+        raise ValueError("the time has no zone")
     return instant
 
 
