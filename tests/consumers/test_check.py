@@ -210,6 +210,22 @@ def test_kubeconfig_prints_what_was_delivered_and_its_expiry(herd, kube, ns, tok
     assert tokenherd("kubeconfig", "absent", "-n", ns).status == 2
 
 
+def test_a_delivered_legacy_token(herd, kube, ns, account, tokenherd):
+    metadata = {"annotations": {"kubernetes.io/service-account.name": "bot"}}
+    kube.create("Secret", f"{ns}/bot-legacy", metadata, type="kubernetes.io/service-account-token")
+    eventually(lambda: kube.secret(f"{ns}/bot-legacy").get("token"), "a legacy token")
+    kube.patch("ServiceAccount", account, {"secrets": [{"name": "bot-legacy"}]})
+    herd.declare(account, token={"legacy": True})
+    token_id = herd.wait_for(account, "Delivered")["status"]["tokenID"]
+    herd.told(account, "token.issued")
+
+    printed = tokenherd("kubeconfig", "bot", "-n", ns)
+
+    assert printed.status == 0 and "no expiry" in printed.err
+    assert tokenherd("check", stdin=printed.out).status == 0
+    assert "alive, with no expiry" in tokenherd("audit", token_id).out
+
+
 def test_kubeconfig_does_not_print_someone_elses_secret(herd, kube, ns, tokenherd):
     kube.create("Secret", f"{ns}/deployer-token", data=encoded(kubeconfig="theirs"))
     herd.declare(f"{ns}/deployer")

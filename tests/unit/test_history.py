@@ -66,6 +66,7 @@ def test_which_tokens_were_alive(later, at, states):
     [
         (BORN, Record(NOON, has_dropped=True), None),
         (BORN[1:], WHOLE, None),
+        ([event(0, "role.updated", reason="Adopted", object={"kind": "Role"})], WHOLE, None),
         ([event(0, "reconcile.failed", reason="Conflict")], WHOLE, None),
         (BORN[1:], Record(NOON, has_dropped=True), "Retention"),
         ([SECOND], WHOLE, "never saw made"),

@@ -50,7 +50,7 @@ def audit(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new events.")] = False,
     output: options.Output = options.Format.TABLE,
     nats: options.Nats = None,
-    name: options.Name = "default",
+    name: options.Name = None,
     # No cluster is asked. These are for scripts that pass them to every command.
     kubeconfig: Annotated[str | None, typer.Option(hidden=True)] = None,
     context: Annotated[str | None, typer.Option(hidden=True)] = None,
@@ -71,7 +71,7 @@ def audit(
         raise TokenherdError("give the token id once: as the argument, or with --token-id")
     kind, within, owner_name = _owner(owner, None if all_namespaces else namespace or None)
     found = list_events(
-        nats_url(nats, name),
+        nats_url(nats, options.installation_name(name)),
         Selection(types=_types(types), namespace=within, kind=kind, name=owner_name),
         _token_id(token_id if credential is None else credential),
         _instant("--since", since),
@@ -90,7 +90,7 @@ def history(
     all_namespaces: options.AllNamespaces = False,
     output: options.Output = options.Format.TABLE,
     nats: options.Nats = None,
-    name: options.Name = "default",
+    name: options.Name = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
@@ -106,7 +106,7 @@ def history(
 
     kind, within, owner_name = _owner(owner, namespace)
     found = tell_history(
-        nats_url(nats, name),
+        nats_url(nats, options.installation_name(name)),
         Selection(kind=kind, name=owner_name),
         None if all_namespaces else within or context_namespace(kubeconfig, context),
         _instant("--at", at),

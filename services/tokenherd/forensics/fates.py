@@ -20,7 +20,7 @@ _ENDS: dict[str, State] = {
 
 
 class Fate(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="camel"):
-    token_id: str = field(name="tokenID")  # Empty for a legacy token, which has none.
+    token_id: str = field(name="tokenID")  # Empty if its event has none.
     state: State
     owner: Owner
     account: Object

@@ -14,6 +14,7 @@ from tokenherd.model.snapshot import Json
 from tokenherd.model.times import rfc3339
 
 _BINDINGS = ("rolebinding", "clusterrolebinding")
+_BEGINNINGS = (Reason.REQUESTED, Reason.ADOPTED)
 
 
 class Record(Struct, frozen=True):
@@ -136,9 +137,13 @@ def _caveats(events: Sequence[Event], record: Record) -> Iterator[str]:
 
 def _has_loose_ends(events: Sequence[Event]) -> bool:
     """Whether an event is about a token or an object whose beginning is not told."""
-    if events[0].data.reason != Reason.REQUESTED and not events[0].what.endswith((".failed", ".passed")):
+    if events[0].data.reason not in _BEGINNINGS and not events[0].what.endswith((".failed", ".passed")):
         return True
-    made = {event.data.object.ref for event in events if event.what.endswith(".created")}
+    made = {
+        event.data.object.ref
+        for event in events
+        if event.what.endswith(".created") or event.data.reason == Reason.ADOPTED
+    }
     changed = {event.data.object.ref for event in events if event.what.endswith((".updated", ".deleted"))}
     issued = {event.data.token_id for event in events if event.what == "token.issued"}
     named = {each for event in events for each in (event.data.token_id, event.data.previous_token_id) if each}
