@@ -21,6 +21,8 @@ kind: ClusterRole
 metadata:
   name: tokenherd-watcher
 rules:
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
   # It lists only Secrets with tokenherd's label, but RBAC cannot say so.
   - apiGroups: [""]
     resources: [namespaces, serviceaccounts, secrets]
@@ -61,6 +63,20 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     verbs: [bind]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, clusterroles, rolebindings, clusterrolebindings]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [get, patch]
   # To tell a deleted owner from a deleted CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

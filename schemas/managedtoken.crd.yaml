@@ -314,6 +314,50 @@ spec:
                         'server']) && !key.startsWith('serviceaccount_'))
                       message: tokenherd writes token, expiration, ca.crt, kubeconfig, value, config, server and
                         serviceaccount_* itself
+              restart:
+                description: Workloads to roll each time the token is replaced.
+                type: array
+                items:
+                  description: A workload in this object's namespace.
+                  type: object
+                  properties:
+                    kind:
+                      description: The workload's kind.
+                      type: string
+                      enum:
+                      - DaemonSet
+                      - Deployment
+                      - StatefulSet
+                    name:
+                      description: The workload's name.
+                      type: string
+                      maxLength: 253
+                      x-kubernetes-validations:
+                      - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        message: must be lower-case letters, digits, '-' and '.', with a letter or digit at each
+                          end
+                  required:
+                  - kind
+                  - name
+                maxItems: 4
+              preflight:
+                description: Holds back the first token until the account could install some manifests.
+                type: object
+                properties:
+                  configMap:
+                    description: A ConfigMap in this object's namespace, each key of which holds manifests. Objects
+                      that name no namespace are taken to be in the account's.
+                    type: string
+                    maxLength: 253
+                    x-kubernetes-validations:
+                    - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      message: must be lower-case letters, digits, '-' and '.', with a letter or digit at each end
+                required:
+                - configMap
+              disabled:
+                description: 'Revoke every token, and issue none. The Secret stays, with its dead token. Default:
+                  false.'
+                type: boolean
           status:
             description: What tokenherd saw and did. It never holds a token.
             type: object
@@ -346,8 +390,64 @@ spec:
               server:
                 description: The API server's URL in the delivered kubeconfig.
                 type: string
+              handled:
+                description: The requests that have been carried out, by the values of their annotations.
+                type: object
+                properties:
+                  rotate:
+                    description: Of tokenherd.io/rotate.
+                    type: string
+                  revoke:
+                    description: Of tokenherd.io/revoke.
+                    type: string
+                  revokeToken:
+                    description: Of tokenherd.io/revoke-token.
+                    type: string
+              restartedFor:
+                description: The id of the last token that restarts were finished for.
+                type: string
+              preflight:
+                description: The last preflight's verdict.
+                type: object
+                properties:
+                  digest:
+                    description: Changes when the verdict does.
+                    type: string
+                  missingCount:
+                    description: How many permissions the account lacks.
+                    type: integer
+                  missing:
+                    description: The first 100 of them.
+                    type: array
+                    items:
+                      description: One permission. An empty field is the cluster scope, the core group, or no name.
+                      type: object
+                      properties:
+                        namespace:
+                          description: Where it is needed.
+                          type: string
+                        apiGroup:
+                          description: The resource's API group.
+                          type: string
+                        resource:
+                          description: The resource, with any subresource.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        verb:
+                          description: The verb.
+                          type: string
+                        nonResourceURL:
+                          description: A URL, in place of a resource.
+                          type: string
+                        because:
+                          description: The objects that need it.
+                          type: array
+                          items:
+                            type: string
               conditions:
-                description: The condition Ready, and any that others add.
+                description: Ready; RenewalOverdue and PreflightPassed where they apply; and any that others add.
                 type: array
                 items:
                   description: One aspect of the object's state.

@@ -185,6 +185,7 @@ def test_a_failing_renewal_is_told_while_the_token_still_works(own_herd, kube, n
     with refusing(kube, ns, "serviceaccounts/token"):
         herd.start("reconciler")
         herd.told(f"{ns}/app", "reconcile.failed", reason="Forbidden")
+        herd.told(f"{ns}/app", "token.expiring", tokenID=claims(first)["jti"])
         ready = condition(kube.get("ManagedToken", f"{ns}/app"))
         assert ready["status"] == "True" and "Renewal is overdue" in ready["message"]
 

@@ -249,7 +249,11 @@ class Herd:
     def _view(self):
         changes = self.bus.messages("TOKENHERD_CHANGES", "tokenherd.changes.object.local.>")
         decoded = {message.subject.split(".", 3)[3]: decode(message.data, Change) for message in changes}
-        return {key: change.snapshot.version for key, change in decoded.items() if change and change.snapshot}
+        return {
+            key: change.snapshot.version
+            for key, change in decoded.items()
+            if change and change.snapshot and change.snapshot.version
+        }
 
     def _cluster(self):
         return {

@@ -30,6 +30,9 @@ TOKEN = {
     "audiences": ["vault"],
     "repairs": 2,
     "replacedAt": 3,
+    "legacy": True,
+    "keyId": "kid",
+    "requests": {"rotate": "r", "revoke": "v"},
 }
 EVENT = {
     "specversion": "1.0",

@@ -6,7 +6,7 @@ back empty.
 """
 
 import random
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
@@ -53,6 +53,17 @@ class Answer(Struct, kw_only=True):
 class Ack(Answer):
     seq: int = 0
     duplicate: bool = False
+
+
+class _Client(Client):
+    on_closed: Callable[[], None] | None = None
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        """The client flushes as it closes. On a dead socket that raises, and its own callback is skipped."""
+        with suppress(OSError, RuntimeError):
+            await super()._close(status, do_cbs)
+        if self.on_closed:
+            self.on_closed()
 
 
 class Bus:
@@ -106,6 +117,8 @@ def failures_as_bus_errors() -> Iterator[None]:
         ) from None
     except (nats.errors.Error, OSError) as error:
         raise BusError(_why(error)) from None
+    except RuntimeError as error:  # From uvloop, for a write to a socket that has just closed.
+        raise BusError("the connection was lost") from error
 
 
 def servers_in(url: str) -> list[str]:
@@ -150,15 +163,10 @@ async def _first_to_answer(servers: list[str], name: str, lost: anyio.Event) -> 
 
 
 async def _dial(server: str, name: str, lost: anyio.Event) -> Client:
-    client, causes = Client(), []
-    connected = False
+    client, causes = _Client(), []
 
     async def on_error(error: Exception) -> None:
         causes.append(error)
-
-    async def on_closed() -> None:
-        if connected:
-            lost.set()
 
     try:
         with failures_as_bus_errors():
@@ -170,14 +178,13 @@ async def _dial(server: str, name: str, lost: anyio.Event) -> Client:
                 reconnect_time_wait=0,
                 ping_interval=10,
                 error_cb=on_error,
-                closed_cb=on_closed,
             )
     except BaseException as error:
         await _close(client)
         if isinstance(error, BusError) and causes:
             raise BusError(_why(causes[-1])) from None
         raise
-    connected = True
+    client.on_closed = lost.set
     return client
 
 

@@ -1,5 +1,7 @@
 """TOKENHERD_CHANGES: the feed of changes, which is also the workers' view of the cluster."""
 
+import random
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -43,7 +45,9 @@ def is_sound(change: Change, ref: Ref) -> bool:
 
 
 async def publish_holdings(bus: Bus, owner: Ref, objects: frozenset[Ref]) -> int:
-    body = records.encode(Holdings(stored.FORMAT, owner, objects))
+    # What does not fit now is listed once the rest has been dealt with.
+    while len(body := records.encode(Holdings(stored.FORMAT, owner, objects))) > bus.room:
+        objects = frozenset(random.sample(list(objects), len(objects) // 2))
     return (await bus.publish(HOLDINGS + subjects.of_ref(owner), body)).seq
 
 

@@ -8,7 +8,7 @@ from tokenherd.model.narration import narrate
 from tokenherd.model.reasons import REPAIRS, Reason
 from tokenherd.model.snapshot import Snapshot
 
-WARNINGS = ("reconcile.failed", "token.invalidated")
+WARNINGS = ("reconcile.failed", "preflight.failed", "token.invalidated", "token.expiring")
 _MAX_MESSAGE = 1024
 
 
@@ -16,7 +16,10 @@ def is_worth_showing(event: Event) -> bool:
     """Failures and repairs. The write that delivers a token is left to `token.issued`."""
     if event.what.startswith("secret."):
         return event.data.reason == Reason.DRIFTED
-    return event.what.startswith("reconcile.") or event.data.reason in REPAIRS
+    return (
+        event.what.startswith(("reconcile.", "workload.", "preflight.", "token.expiring"))
+        or event.data.reason in REPAIRS
+    )
 
 
 async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:

@@ -14,9 +14,14 @@ class Minted(Struct, frozen=True):
     granted: int  # Seconds. The server may grant less than was asked, with no error.
     expires_at: str
     audiences: tuple[str, ...]
+    key_id: str = ""
 
     def __repr__(self) -> str:
         return f"Minted(id={self.id!r})"
+
+
+class _Header(Struct):
+    kid: str = ""
 
 
 class _Claims(Struct):
@@ -59,7 +64,7 @@ def token_request(account_uid: str, anchor: Snapshot, lifetime: int, audiences: 
 
 def read_minted(answer: bytes, anchor: Snapshot) -> Minted:
     granted = msgspec.json.decode(answer, type=_TokenRequest)
-    _, payload, _ = granted.status.token.split(".")
+    header, payload, _ = granted.status.token.split(".")
     claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=_Claims)
     return Minted(
         granted.status.token,
@@ -67,4 +72,5 @@ def read_minted(answer: bytes, anchor: Snapshot) -> Minted:
         claims.exp - claims.iat,
         granted.status.expiration_timestamp,
         granted.spec.audiences or (),
+        msgspec.json.decode(base64.urlsafe_b64decode(header + "=="), type=_Header).kid,
     )

@@ -36,6 +36,10 @@ class Memory(Struct, omit_defaults=True):
     ended: frozenset[str] = frozenset()  # Ids of tokens whose end was already told.
     failures: dict[str, Failure] = {}
     problems: frozenset[str] = frozenset()
+    overdue: str = ""  # The id of the token that was told to be expiring.
+    verdict: str = ""  # A digest of the last preflight's.
+    judged_at: float = 0
+    repairs_paid_at: float = 0  # Each pass that repairs something moves this on.
 
 
 class Intent(Struct, frozen=True, omit_defaults=True):
@@ -48,6 +52,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     uid: str = ""  # Of the object before the write.
     stamp: str = ""  # The plan that had written it last.
     also: tuple[Ref, ...] = ()  # What the step makes on its way: an anchor.
+    until: float = 0  # A write that got no answer can still land until then.
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,7 @@ from tokenherd.model.refs import Ref, is_dns_label
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
 LEGACY_ACCOUNT_UID = "kubernetes.io/service-account.uid"
+ROTATE, REVOKE, REVOKE_TOKEN = "tokenherd.io/rotate", "tokenherd.io/revoke", "tokenherd.io/revoke-token"
 KUBESPHERE_ROLE = "iam.kubesphere.io/role"
 MANAGED_PULL_SECRETS = "rbacmanager.reactiveops.io/managed-pull-secrets"
 
@@ -52,7 +53,13 @@ DEFINITION = Kind(
     "CustomResourceDefinition", "apiextensions.k8s.io", ("v1",), "customresourcedefinitions", namespaced=False
 )
 MANAGED_TOKEN = Kind(
-    "ManagedToken", "tokenherd.io", ("v1alpha1",), "managedtokens", ("spec", "status"), custom=True
+    "ManagedToken",
+    "tokenherd.io",
+    ("v1alpha1",),
+    "managedtokens",
+    ("spec", "status"),
+    custom=True,
+    annotations=(ROTATE, REVOKE, REVOKE_TOKEN),
 )
 # The stored version comes first, since reading it needs no conversion webhook.
 ADDON = Kind(
@@ -72,9 +79,31 @@ RBAC_DEFINITION = Kind(
     namespaced=False,
     custom=True,
 )
+WORKLOADS = tuple(
+    Kind(name, "apps", ("v1",), f"{name.lower()}s", ("spec",))
+    for name in ("Deployment", "StatefulSet", "DaemonSet")
+)
+# Not an object, but followed like one: the ids of the keys that a cluster publishes.
+SIGNING_KEYS = Kind("SigningKeys", "", ("v1",), "signingkeys", namespaced=False)
 
 MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
-KINDS = {kind.name: kind for kind in (NAMESPACE, *MANAGED, DEFINITION, MANAGED_TOKEN, ADDON, RBAC_DEFINITION)}
+KINDS = {
+    kind.name: kind
+    for kind in (
+        NAMESPACE,
+        *MANAGED,
+        DEFINITION,
+        MANAGED_TOKEN,
+        ADDON,
+        RBAC_DEFINITION,
+        *WORKLOADS,
+        SIGNING_KEYS,
+    )
+}
+
+
+def signing_keys_of(cluster: str) -> Ref:
+    return Ref(cluster, SIGNING_KEYS.name, "", "jwks")
 
 
 def can_exist(ref: Ref) -> bool:

@@ -262,6 +262,25 @@ class SecretSpec(Struct, frozen=True, rename="camel"):
     ] = {}
 
 
+class Workload(Struct, frozen=True):
+    """A workload in this object's namespace."""
+
+    kind: Annotated[Literal["Deployment", "StatefulSet", "DaemonSet"], _about("The workload's kind.")]
+    name: Annotated[ObjectName, _about("The workload's name.")]
+
+
+class Preflight(Struct, frozen=True, rename="camel"):
+    """Holds back the first token until the account could install some manifests."""
+
+    config_map: Annotated[
+        ObjectName,
+        _about(
+            "A ConfigMap in this object's namespace, each key of which holds manifests. Objects that name no "
+            "namespace are taken to be in the account's."
+        ),
+    ]
+
+
 class Spec(Struct, frozen=True, rename="camel"):
     """What is wanted. Every field is optional."""
 
@@ -280,6 +299,14 @@ class Spec(Struct, frozen=True, rename="camel"):
     ] = ()
     token: TokenSpec = TokenSpec()
     secret: SecretSpec = SecretSpec()
+    restart: Annotated[
+        tuple[Workload, ...], Meta(max_length=4), _about("Workloads to roll each time the token is replaced.")
+    ] = ()
+    preflight: Preflight | None = None
+    disabled: Annotated[
+        bool,
+        _about("Revoke every token, and issue none. The Secret stays, with its dead token. Default: false."),
+    ] = False
 
 
 Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
@@ -294,6 +321,36 @@ class Condition(Struct, frozen=True, rename="camel"):
     message: Annotated[str, _about("Why, and what to do about it.")] = ""
     last_transition_time: Annotated[Instant | None, _about("When the status last flipped.")] = None
     observed_generation: Annotated[int | None, _about("The generation that this describes.")] = None
+
+
+class Handled(Struct, frozen=True, rename="camel"):
+    """The requests that have been carried out, by the values of their annotations."""
+
+    rotate: Annotated[str | None, _about("Of tokenherd.io/rotate.")] = None
+    revoke: Annotated[str | None, _about("Of tokenherd.io/revoke.")] = None
+    revoke_token: Annotated[str | None, _about("Of tokenherd.io/revoke-token.")] = None
+
+
+class Lack(Struct, frozen=True, rename="camel"):
+    """One permission. An empty field is the cluster scope, the core group, or no name."""
+
+    namespace: Annotated[str, _about("Where it is needed.")] = ""
+    api_group: Annotated[str, _about("The resource's API group.")] = ""
+    resource: Annotated[str, _about("The resource, with any subresource.")] = ""
+    name: Annotated[str, _about("The object's name.")] = ""
+    verb: Annotated[str, _about("The verb.")] = ""
+    non_resource_url: Annotated[str, _about("A URL, in place of a resource.")] = field(
+        default="", name="nonResourceURL"
+    )
+    because: Annotated[tuple[str, ...], _about("The objects that need it.")] = ()
+
+
+class PreflightStatus(Struct, frozen=True, rename="camel"):
+    """The last preflight's verdict."""
+
+    digest: Annotated[str, _about("Changes when the verdict does.")] = ""
+    missing_count: Annotated[int | None, _about("How many permissions the account lacks.")] = None
+    missing: Annotated[tuple[Lack, ...], _about("The first 100 of them.")] = ()
 
 
 class Status(Struct, frozen=True, rename="camel"):
@@ -313,9 +370,14 @@ class Status(Struct, frozen=True, rename="camel"):
     expires_at: Annotated[Instant | None, _about("When the current token expires.")] = None
     renew_at: Annotated[Instant | None, _about("When the current token will be replaced.")] = None
     server: Annotated[str | None, _about("The API server's URL in the delivered kubeconfig.")] = None
+    handled: Handled | None = None
+    restarted_for: Annotated[
+        str | None, _about("The id of the last token that restarts were finished for.")
+    ] = None
+    preflight: PreflightStatus | None = None
     conditions: Annotated[
         tuple[Condition, ...],
-        _about("The condition Ready, and any that others add."),
+        _about("Ready; RenewalOverdue and PreflightPassed where they apply; and any that others add."),
         Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = ()
 

@@ -61,7 +61,9 @@ class Installation(Struct, frozen=True):
         return frozenset(ref for ref in named if ref and ref.cluster == LOCAL and can_exist(ref))
 
     def lost_its_marks(self, seen: Snapshot) -> bool:
-        return MARKS not in seen.annotations and seen.labels.get(SEAL) == self.labels(seen.ref)[SEAL]
+        """Ours by its seal, with marks that were wiped or spoilt. Those of a later format are neither."""
+        sealed = seen.labels.get(SEAL) == self.labels(seen.ref)[SEAL]
+        return sealed and not self.marks_on(seen) and not stored.is_later(seen.annotations.get(MARKS))
 
     def _inherited(self, seen: Snapshot) -> Marks | None:
         claims = (claim_on(seen) for claim_on in self.claims if seen.ref.cluster == LOCAL)

@@ -17,6 +17,10 @@ def narrate(event: Event) -> str:
             return f"{which} of {subject} no longer works."
         case "token.revoked":
             return f"Revoked token {data.token_id} of {subject}."
+        case "token.expiring":
+            return (
+                f"Token {data.token_id} of {subject} is overdue for renewal. It expires at {data.expires_at}."
+            )
         case "reconcile.recovered":
             return "Everything is in place again."
     return data.message or f"{event.what.partition('.')[2].capitalize()} {subject}."

@@ -21,6 +21,13 @@ class Reason(StrEnum):
     SECRET_DAMAGED = "SecretDamaged"
     RENEWAL_DUE = "RenewalDue"
     LEGACY_TOKEN_CHANGED = "LegacyTokenChanged"
+    ROTATION_REQUESTED = "RotationRequested"
+    REVOCATION_REQUESTED = "RevocationRequested"
+    SIGNING_KEY_RETIRED = "SigningKeyRetired"
+    ENABLED = "Enabled"
+    TOKEN_REPLACED = "TokenReplaced"
+    RENEWAL_OVERDUE = "RenewalOverdue"
+    PREFLIGHT_PASSED = "PreflightPassed"
     KUBECONFIG_CHANGED = "KubeconfigChanged"
     OVERLAP_ENDED = "OverlapEnded"
     TOO_MANY_TOKENS = "TooManyTokens"
@@ -33,6 +40,8 @@ class Reason(StrEnum):
     ROLE_NOT_FOUND = "RoleNotFound"
     CLUSTER_UNKNOWN = "ClusterUnknown"
     CLUSTER_UNREACHABLE = "ClusterUnreachable"
+    PREFLIGHT_FAILED = "PreflightFailed"
+    DISABLED = "Disabled"
     FORBIDDEN = "Forbidden"
     INVALID = "Invalid"
     WRITE_FAILED = "WriteFailed"
@@ -45,6 +54,7 @@ REPAIRS = frozenset(
         Reason.ACCOUNT_DELETED,
         Reason.ACCOUNT_REPLACED,
         Reason.ANCHOR_DELETED,
+        Reason.SIGNING_KEY_RETIRED,
         Reason.SECRET_MISSING,
         Reason.SECRET_DAMAGED,
     }

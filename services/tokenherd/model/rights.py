@@ -14,7 +14,10 @@ _REMOTE_RULES = [
         "verbs": _KEPT,
     },
     {"apiGroups": [RBAC_GROUP], "resources": ["roles"], "verbs": ["escalate", "bind"]},
-    {"apiGroups": [RBAC_GROUP], "resources": ["clusterroles"], "verbs": ["bind"]},
+    {"apiGroups": [RBAC_GROUP], "resources": ["clusterroles"], "verbs": ["bind", "list"]},
+    # To tell when a signing key was retired.
+    {"apiGroups": ["authentication.k8s.io"], "resources": ["tokenreviews"], "verbs": ["create"]},
+    {"nonResourceURLs": ["/openid/v1/jwks"], "verbs": ["get"]},
 ]
 
 

@@ -22,3 +22,14 @@ def load(text: str | bytes | None, kind: type[T]) -> T | None:
     except (ValueError, RecursionError):
         return None
     return record if getattr(record, "v", None) == FORMAT else None
+
+
+class _Versioned(msgspec.Struct):
+    v: int
+
+
+def is_later(text: str | None) -> bool:
+    try:
+        return msgspec.json.decode(text or "", type=_Versioned).v > FORMAT
+    except (ValueError, RecursionError):
+        return False

@@ -3,11 +3,14 @@
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tokenherd.model import stored
+from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import PREFIX
+from tokenherd.model.names import MAX_NAME
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 
@@ -17,23 +20,44 @@ DELIVERY = PREFIX + "delivery"  # An annotation on the delivered Secret.
 LEGACY_TYPE = "kubernetes.io/service-account-token"
 
 
+# Whoever can write a Secret can write these records, so every field is bounded.
+_Id = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z")]
+_Text = Annotated[str, Meta(max_length=MAX_NAME)]
+_Audiences = Annotated[tuple[_Text, ...], Meta(max_length=32)]
+_Seconds = Annotated[int, Meta(ge=0, le=2**34)]
+
+
+class Requests(Struct, frozen=True, omit_defaults=True):
+    """The values of the annotations that ask for a new token."""
+
+    rotate: _Text = ""
+    revoke: _Text = ""
+
+
 class TokenRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
     v: int
-    id: str
-    anchor: str
-    anchor_uid: str
+    id: _Id
+    anchor: _Text
+    anchor_uid: _Text
     account: Ref
-    account_uid: str
-    owner_uid: str
+    account_uid: _Text
+    owner_uid: _Text
     # By tokenherd's clock, while `granted` is by the server's, so that skew cannot make a new token due.
-    issued_at: int
-    granted: int
-    expires_at: str
-    lifetime: int  # As asked.
-    audiences: tuple[str, ...] = ()  # As asked.
-    repairs: int = 0  # How many tokens in a row were issued because the Secret was damaged.
-    replaced_at: int | None = None
+    issued_at: _Seconds
+    granted: _Seconds
+    expires_at: _Text
+    lifetime: _Seconds  # As asked.
+    audiences: _Audiences = ()  # As asked.
+    repairs: _Seconds = 0  # How many tokens in a row were issued because of damage.
+    replaced_at: _Seconds | None = None
     legacy: bool = False  # Copied from the account's own Secret, which `anchor` then names. It never expires.
+    key_id: _Text = ""  # Of the key that signed it.
+    requests: Requests = Requests()  # Those that had been made by the time it was issued.
+
+    def __post_init__(self) -> None:
+        account = self.account
+        if account.kind != "ServiceAccount" or len(account.name) > MAX_NAME or not can_exist(account):
+            raise ValueError("not an account")
 
     @property
     def ends_at(self) -> float:
@@ -52,8 +76,8 @@ class Delivery(Struct, frozen=True, omit_defaults=True, rename="camel"):
     keys: tuple[str, ...]
     digest: str  # Of those keys' values: a mismatch is damage.
     layout: str  # Of all else that shaped them: a mismatch asks for a rewrite with the same token.
-    audiences: tuple[str, ...] = ()  # As granted.
-    previous: str | None = None  # The id of the token that this one replaced.
+    audiences: _Audiences = ()  # As granted.
+    previous: _Id | None = None  # The id of the token that this one replaced.
     labels: tuple[str, ...] = ()  # The keys that the spec asked for, to take them out when it no longer does.
     annotations: tuple[str, ...] = ()
 

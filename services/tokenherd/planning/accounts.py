@@ -9,6 +9,7 @@ from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.draft import Draft, lacks
+from tokenherd.planning.questions import WhoNames
 from tokenherd.planning.sharing import declaring
 from tokenherd.planning.steps import Delete, Step, Write
 from tokenherd.planning.wanted import Account
@@ -52,7 +53,9 @@ def leave_account(draft: Draft, seen: Snapshot) -> Iterator[Step]:
     me = draft.inputs.owner
     # An owner may name the account and not have joined yet: say, one made while tokenherd was down.
     heirs = draft.world.installation.owners_of(seen) - {me} or {
-        owner for owner in draft.world.named_by(seen.ref) - {me} if not _is_leaving(draft, owner)
+        owner
+        for owner in draft.world.ask(WhoNames(seen.ref)) or ()
+        if owner != me and not _is_leaving(draft, owner)
     }
     if not heirs:
         notice = draft.notice("serviceaccount.deleted", seen.ref, seen.uid, draft.why_remove)

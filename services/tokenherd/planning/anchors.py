@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tokenherd.model import stored
 from tokenherd.model.reasons import Reason
 from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.model.tokens import TOKEN, TOKEN_ID, TokenRecord, record_on
+from tokenherd.model.tokens import TOKEN, TOKEN_ID, TokenRecord
 from tokenherd.planning.draft import Draft, lacks
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.steps import Delete, Step, Write
@@ -26,13 +26,13 @@ def tend_anchors(draft: Draft, ledger: Ledger) -> Iterator[Step]:
     replaced: list[tuple[TokenRecord, Snapshot]] = []
     undelivered: list[Snapshot] = []
     for anchor in ledger.anchors.values():
-        record = _record_for(anchor, ledger)
+        record = ledger.record_for(anchor)
         if anchor.terminating:
             continue
         if record is None or not ledger.is_alive(record):
             # A worker labels an anchor before it delivers, so this delete also fences one that is paused.
             yield Delete(ref=anchor.ref, seen=anchor)
-        elif reason := _why_unwanted(draft, record):
+        elif reason := _why_unwanted(draft, ledger, record):
             yield _revoke(draft, anchor, record, reason)
         elif ledger.current and record.id == ledger.current.id:
             draft.wake_at(record.ends_at)
@@ -46,20 +46,17 @@ def tend_anchors(draft: Draft, ledger: Ledger) -> Iterator[Step]:
     yield from _abandon(draft, ledger, undelivered)
 
 
-def _record_for(anchor: Snapshot, ledger: Ledger) -> TokenRecord | None:
-    in_secret = ledger.delivery.token if ledger.delivery else None
-    records = (record_on(anchor), in_secret)
-    return next(
-        (record for record in records if record and record.anchor_ref == anchor.ref and not record.legacy),
-        None,
-    )
-
-
-def _why_unwanted(draft: Draft, record: TokenRecord) -> Reason | None:
+def _why_unwanted(draft: Draft, ledger: Ledger, record: TokenRecord) -> Reason | None:
     token = draft.wanted.token
-    if token and record.owner_uid != draft.memory.owner_uid:
-        return Reason.OWNER_REPLACED
-    return draft.why_remove if token is None or record.account != token.account else None
+    if token is None:
+        return draft.why_remove
+    causes = (
+        (Reason.OWNER_REPLACED, record.owner_uid != draft.memory.owner_uid),
+        (Reason.SPEC_CHANGED, record.account != token.account),
+        (Reason.DISABLED, token.disabled),
+        (Reason.REVOCATION_REQUESTED, ledger.is_revoked(record)),
+    )
+    return next((reason for reason, found in causes if found), None)
 
 
 def _retire(draft: Draft, replaced: list[tuple[TokenRecord, Snapshot]]) -> Iterator[Step]:

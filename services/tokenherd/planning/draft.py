@@ -9,11 +9,13 @@ from typing import Any
 from tokenherd.model import stored
 from tokenherd.model.events import EventData, Object, Owner
 from tokenherd.model.journal import Memory
+from tokenherd.model.kinds import KINDS, MANAGED
 from tokenherd.model.marks import MARKS, SEAL, Marks
 from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.questions import Judgement
 from tokenherd.planning.source import Source
 from tokenherd.planning.steps import Notice
 from tokenherd.planning.wanted import Recalled, Wanted
@@ -46,6 +48,7 @@ class Draft:
     warnings: list[Problem] = field(default_factory=list)  # Problems that leave the owner ready.
     notes: list[str] = field(default_factory=list)
     needs: set[Ref] = field(default_factory=set)
+    judgement: Judgement | None = None
     due: float | None = None
 
     def __post_init__(self) -> None:
@@ -91,14 +94,19 @@ class Draft:
         return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)
 
     def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
-        installation = self.world.installation
+        installation, me, ref = self.world.installation, self.inputs.owner, seen.ref
+        if self.is_anchor(ref):
+            # Its name says whose it is, so that spoiling its marks does not save its token.
+            return installation.lost_its_marks(seen) or installation.marks_on(seen) is not None
+        if ref.kind == "Secret" and (ref.cluster, ref.namespace) != (me.cluster, me.namespace):
+            return False  # We deliver nowhere else, and anyone can write marks in a namespace of their own.
         if marks := installation.marks_on(seen):
-            return self.inputs.owner.key in marks.owners
-        return installation.lost_its_marks(seen) and (asked_for or self.is_anchor(seen.ref))
+            return me.key in marks.owners
+        return asked_for and installation.lost_its_marks(seen)
 
     @cached_property
     def owned(self) -> dict[Ref, Snapshot]:
-        candidates = (self.world.get(ref) for ref in sorted(self.world.marked))
+        candidates = (self.world.get(ref) for ref in sorted(self.world.marked) if KINDS[ref.kind] in MANAGED)
         return {seen.ref: seen for seen in candidates if seen and self.owns(seen)}
 
     @property

@@ -1,10 +1,14 @@
 """An owner's tokens, pieced together from its Secret and its anchors."""
 
+from functools import cached_property
+
+from tokenherd.model.kinds import signing_keys_of
 from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id, record_on
+from tokenherd.model.tokens import Requests, TokenRecord, delivery_in, legacy_id, record_on
 from tokenherd.planning.draft import Draft
+from tokenherd.planning.questions import IsRefused
 from tokenherd.planning.renewal import holds
 
 
@@ -12,7 +16,6 @@ class Ledger:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         token = draft.wanted.token
-        self.secret_ref = token.secret if token else None
         at_name = draft.world.get(token.secret) if token else None
         is_ours = at_name and draft.owns(at_name, asked_for=True) and at_name.fields.get("type") == "Opaque"
         self.secret = at_name if is_ours else None
@@ -23,16 +26,20 @@ class Ledger:
         self.anchors = {seen.ref: seen for seen in secrets if draft.is_anchor(seen.ref)}
         if self.delivery and (anchor := self.anchor_of(self.delivery.token)):
             self.anchors[anchor.ref] = anchor
-        self.old_secrets = [s for s in secrets if not draft.is_anchor(s.ref) and s.ref != self.secret_ref]
+        self.old_secrets = [
+            seen
+            for seen in secrets
+            if not draft.is_anchor(seen.ref) and not (token and seen.ref == token.secret)
+        ]
 
         deliveries = list(filter(None, [*map(delivery_in, self.old_secrets), self.delivery]))
         # The journal's word can spare an anchor here, and never condemn one.
-        ids = {draft.recalled.token_id, *draft.before.tokens}
-        ids.update(known for d in deliveries for known in (d.token.id, d.previous))
+        self._known_ids = {draft.recalled.token_id, *draft.before.tokens}
+        self._known_ids.update(known for d in deliveries for known in (d.token.id, d.previous))
         anchored = [
             record
-            for record in map(record_on, self.anchors.values())
-            if record and (record.id in ids or record.replaced_at is not None)
+            for record in map(self._credible_record_on, self.anchors.values())
+            if record and (record.id in self._known_ids or record.replaced_at is not None)
         ]
         on_cluster = {record.id: record for record in (*(d.token for d in deliveries), *anchored)}
         self.delivered = draft.before.tokens | on_cluster
@@ -45,34 +52,80 @@ class Ledger:
         seen = draft.world.get(record.anchor_ref) if draft.is_anchor(record.anchor_ref) else None
         return seen if seen and (draft.owns(seen) or seen.uid == record.anchor_uid) else None
 
+    def record_for(self, anchor: Snapshot) -> TokenRecord | None:
+        """Its own, or if that was wiped, the one that is known of it."""
+        known = (record for record in self.delivered.values() if record.anchor_ref == anchor.ref)
+        return self._credible_record_on(anchor) or next(
+            (record for record in known if not record.legacy), None
+        )
+
     def killed_by(self, record: TokenRecord) -> Reason | None:
-        if record.account.cluster in self._draft.world.obstacles:
+        world = self._draft.world
+        if record.account.cluster in world.obstacles:
             return None
-        account = self._draft.world.get(record.account)
+        account = world.get(record.account)
         if account is None or account.terminating or account.uid != record.account_uid:
             return Reason.ACCOUNT_DELETED
         if record.legacy:
-            source = self._draft.world.confirm(record.anchor_ref)
-            return (
-                None
-                if source and holds(source, record) and legacy_id(source) == record.id
-                else Reason.ANCHOR_DELETED
-            )
-        return None if holds(self.anchor_of(record), record) else Reason.ANCHOR_DELETED
+            source = world.confirm(record.anchor_ref)
+            is_there = source and holds(source, record) and legacy_id(source) == record.id
+            return None if is_there else Reason.ANCHOR_DELETED
+        if not holds(self.anchor_of(record), record):
+            return Reason.ANCHOR_DELETED
+        return Reason.SIGNING_KEY_RETIRED if record.key_id in self.retired_keys else None
 
     def is_alive(self, record: TokenRecord) -> bool:
         return self._draft.now < record.ends_at and self.killed_by(record) is None
+
+    @cached_property
+    def retired_keys(self) -> set[str]:
+        """A key is retired if its cluster no longer publishes it, and refuses the token that it signed."""
+        world, secret, delivery = self._draft.world, self.secret, self.delivery
+        if secret and delivery and delivery.token.key_id:
+            cluster, key_id = delivery.token.account.cluster, delivery.token.key_id
+            for read in (world.get, world.confirm):
+                published = read(signing_keys_of(cluster))
+                if published is None or key_id in published.fields["keys"]:
+                    return world.retired_keys
+            if world.ask(IsRefused(cluster, secret.ref, secret.version, delivery.audiences)):
+                world.retired_keys.add(key_id)
+            else:
+                self._draft.wake_at(self._draft.now + 60)
+        return world.retired_keys
 
     @property
     def live_token(self) -> TokenRecord | None:
         return self.current if self.current and self.is_alive(self.current) else None
 
     @property
+    def requests(self) -> Requests:
+        """What a token must have been issued under. Taking an annotation away takes nothing back."""
+        asked = self._draft.wanted.token.requests if self._draft.wanted.token else Requests()
+        handled = self.current.requests if self.current else Requests()
+        return Requests(asked.rotate or handled.rotate, asked.revoke or handled.revoke)
+
+    def is_revoked(self, record: TokenRecord) -> bool:
+        """Whether a request asks for this token's death."""
+        token, revoke = self._draft.wanted.token, self.requests.revoke
+        return bool(token and record.id == token.revoke_token) or bool(
+            revoke and record.requests.revoke != revoke
+        )
+
+    @property
     def evidence(self) -> set[Ref]:
         """All that a decision about tokens rests on."""
-        records = [*self.delivered.values(), *filter(None, map(record_on, self.anchors.values()))]
+        records = [*self.delivered.values(), *filter(None, map(self.record_for, self.anchors.values()))]
         refs = {*self.anchors, *(seen.ref for seen in self.old_secrets)}
         refs.update(ref for record in records for ref in (record.account, record.anchor_ref))
         if token := self._draft.wanted.token:
             refs.update((token.secret, token.account))
         return refs
+
+    def _credible_record_on(self, anchor: Snapshot) -> TokenRecord | None:
+        """Anyone can make a Secret that looks like our anchor, in a namespace of their own."""
+        draft, record = self._draft, record_on(anchor)
+        if record is None or record.anchor_ref != anchor.ref or record.legacy:
+            return None
+        for_our_account = draft.wanted.token is not None and record.account == draft.wanted.token.account
+        for_our_owner = record.owner_uid in (draft.memory.owner_uid, draft.before.owner_uid)
+        return record if for_our_account or for_our_owner or record.id in self._known_ids else None

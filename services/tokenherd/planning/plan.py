@@ -16,12 +16,15 @@ from tokenherd.planning import departure, retries
 from tokenherd.planning.accounts import ensure_accounts, notice_replaced_accounts
 from tokenherd.planning.anchors import tend_anchors
 from tokenherd.planning.draft import Draft, Inputs
+from tokenherd.planning.gate import review_verdict
+from tokenherd.planning.health import notice_overdue, notice_problems
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.rbac import ensure_rbac
 from tokenherd.planning.removal import note_stranded, remove_unwanted
+from tokenherd.planning.restarts import restart_workloads
 from tokenherd.planning.source import InvalidOwner, Source, Surroundings
 from tokenherd.planning.steps import Issue, Notice, Report, Step
-from tokenherd.planning.tokens import ensure_token, notice_dead_tokens
+from tokenherd.planning.tokens import ensure_token, handled_requests, notice_dead_tokens
 from tokenherd.planning.wanted import Outcome
 from tokenherd.planning.world import EVERY_NAMESPACE
 
@@ -54,6 +57,7 @@ class _Planner:
         self.draft = draft
         self.ledger: Ledger | None = None
         self.used: set[Ref] = set()
+        self.restarted = True
         self.held_back: set[str] = set()
 
     def next_round(self) -> list[Step]:
@@ -61,7 +65,7 @@ class _Planner:
         may_act = self._understand_owner()
         if may_act is None or draft.world.incomplete:
             return []
-        for phase in (self._grant, self._deliver, self._remove) if may_act else ():
+        for phase in (self._grant, self._deliver, self._remove, self._follow_up) if may_act else ():
             steps = self._admit(phase())
             if steps or draft.world.incomplete:
                 return steps
@@ -130,7 +134,16 @@ class _Planner:
         assert self.ledger
         note_stranded(self.draft)
         # Tokens first: the account's deletion would kill them unannounced.
-        return self._admit(tend_anchors(self.draft, self.ledger)) or remove_unwanted(self.draft)
+        return self._admit(tend_anchors(self.draft, self.ledger)) or remove_unwanted(self.draft, self.ledger)
+
+    def _follow_up(self) -> Iterator[Step]:
+        draft, ledger, token = self.draft, self.ledger, self.draft.wanted.token
+        assert ledger
+        for step in restart_workloads(draft, ledger):
+            self.restarted = False
+            yield step
+        if token and token.preflight and ledger.current:
+            review_verdict(draft, token)
 
     def _report(self, acted: bool) -> Iterator[Step]:
         draft, ledger = self.draft, self.ledger
@@ -142,8 +155,12 @@ class _Planner:
             {seen.ref: seen.uid for seen in accounts if seen},
             ledger.live_token if ledger else None,
             tuple(dict.fromkeys(draft.problems)),
-            (*draft.notes, *(f"Renewal is overdue. {warning.message}" for warning in draft.warnings)),
+            (*draft.notes, *(warning.message for warning in draft.warnings)),
             draft.now,
+            notice_overdue(draft, ledger),
+            handled_requests(draft, ledger) if ledger else {},
+            self.restarted,
+            draft.judgement,
         )
         if (status := draft.source.status(draft.owner, outcome)) is not None:
             draft.world.confirm_all(account.ref for account in draft.wanted.accounts)
@@ -176,7 +193,7 @@ class _Planner:
             if draft.owner and not self.held_back:
                 memory.generation = draft.owner.generation
         if not draft.gone or self.held_back:
-            _notice_health(draft)
+            notice_problems(draft)
         if acted and not (memory.objects or draft.findings or self.held_back) and self._wants_nothing():
             draft.memory = Memory()
 
@@ -192,15 +209,3 @@ def _is_early_renewal(step: Step, ledger: Ledger | None) -> bool:
         and step.notices[-1].data.reason == Reason.RENEWAL_DUE
         and bool(ledger and ledger.live_token)
     )
-
-
-def _notice_health(draft: Draft) -> None:
-    owner, uid = draft.inputs.owner, draft.memory.owner_uid
-    problems = {f"{p.reason} {p.about}": p for p in (*draft.problems, *draft.warnings)}
-    for key, problem in problems.items():
-        if key not in draft.before.problems:
-            notice = draft.notice("reconcile.failed", owner, uid, problem.reason, message=problem.message)
-            draft.findings.append(notice)
-    if draft.before.problems and not problems:
-        draft.findings.append(draft.notice("reconcile.recovered", owner, uid, Reason.RECOVERED))
-    draft.memory.problems = frozenset(problems)

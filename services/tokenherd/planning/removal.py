@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from tokenherd.model.reasons import Reason
 from tokenherd.planning.accounts import leave_account
 from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
+from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.rbac import remove_rbac
 from tokenherd.planning.steps import Delete, Step
 
 _ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "Role", "ServiceAccount")
 
 
-def remove_unwanted(draft: Draft) -> Iterator[Step]:
+def remove_unwanted(draft: Draft, ledger: Ledger) -> Iterator[Step]:
     wanted = draft.wanted
     kept = {thing.ref for things in (wanted.accounts, wanted.rbac) for thing in things} | wanted.spared
     if wanted.token:
         kept.add(wanted.token.secret)
+        if ledger.secret is None:  # Its readers keep the Secret of the old name until the new one is there.
+            kept.update(seen.ref for seen in ledger.old_secrets)
     for seen in sorted(draft.owned.values(), key=lambda seen: _ORDER.index(seen.ref.kind)):
         ref = seen.ref
         if ref in kept or draft.is_anchor(ref) or seen.terminating:

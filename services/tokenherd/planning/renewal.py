@@ -10,7 +10,9 @@ from tokenherd.planning.wanted import Token
 
 RENEW_FROM, RENEW_BY = 0.7, 0.8  # Shares of the granted life.
 
-SECRET_FAULTS = (Reason.SECRET_MISSING, Reason.SECRET_DAMAGED)
+MOST_CLOCK_SKEW = 3600
+
+DAMAGE = (Reason.SECRET_MISSING, Reason.SECRET_DAMAGED, Reason.ANCHOR_DELETED, Reason.SIGNING_KEY_RETIRED)
 FREE_REPAIRS = 8
 LONGEST_REPAIR_WAIT = 300
 QUIET_SPELL = 600  # A Secret that stays whole for this long is forgiven.
@@ -25,6 +27,8 @@ class Seen(Struct, frozen=True):
     anchor: Snapshot | None
     now: float
     legacy_id: str | None = None  # Of the long-lived token that should be delivered, if any.
+    revoked: bool = False
+    key_retired: bool = False
 
 
 def renew_at(record: TokenRecord) -> int:
@@ -44,8 +48,11 @@ def why_replace(seen: Seen) -> Reason | None:
         (Reason.SECRET_DAMAGED, _secret_is_damaged(seen)),
         (Reason.LEGACY_TOKEN_CHANGED, seen.legacy_id != (record.id if record.legacy else None)),
         (None, record.legacy),
-        (Reason.RENEWAL_DUE, seen.now >= record.ends_at),
+        (Reason.REVOCATION_REQUESTED, seen.revoked),
+        (Reason.ROTATION_REQUESTED, wanted.requests.rotate not in ("", record.requests.rotate)),
+        (Reason.RENEWAL_DUE, not record.issued_at - MOST_CLOCK_SKEW <= seen.now < record.ends_at),
         (Reason.ANCHOR_DELETED, not holds(seen.anchor, record)),
+        (Reason.SIGNING_KEY_RETIRED, seen.key_retired),
         (Reason.SPEC_CHANGED, (record.lifetime, record.audiences) != (wanted.lifetime, wanted.audiences)),
         (Reason.RENEWAL_DUE, seen.now >= renew_at(record)),
     )
@@ -57,11 +64,11 @@ def holds(anchor: Snapshot | None, record: TokenRecord) -> bool:
 
 
 def repairs_in_a_row(record: TokenRecord, now: float) -> int:
-    return record.repairs if now - record.issued_at < QUIET_SPELL else 0
+    return record.repairs if abs(now - record.issued_at) < QUIET_SPELL else 0
 
 
 def next_repair_at(record: TokenRecord, now: float) -> float:
-    """Something that fights over the Secret must not get a token a millisecond."""
+    """Something that fights over the Secret or its anchor must not get a token a millisecond."""
     excess = repairs_in_a_row(record, now) - FREE_REPAIRS
     return record.issued_at + min(2 << min(excess, 10), LONGEST_REPAIR_WAIT) if excess >= 0 else now
 

@@ -20,6 +20,7 @@ from tokenherd.model.tokens import delivery_in
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.steps import Delete, Issue, Notice, Step
 
+LATEST_LANDING = 90  # The API server gives up on a request after a minute.
 _MAX_DETAIL_BYTES = 256 * 1024
 _EVENT_ID = re.compile(r"[-0-9a-f]{36}")
 
@@ -40,12 +41,13 @@ def event_for(notice: Notice, inputs: Inputs, traceparent: str) -> Event:
 
 def intent_for(step: Step, inputs: Inputs, traceparent: str) -> Intent:
     events = tuple(event_for(notice, inputs, traceparent) for notice in step.notices)
+    until = inputs.now + LATEST_LANDING
     also = (step.anchor,) if isinstance(step, Issue) else ()
     if step.seen is None:
-        return Intent(inputs.plan_id, "create", step.ref, events, also=also)
+        return Intent(inputs.plan_id, "create", step.ref, events, also=also, until=until)
     verb: Literal["update", "delete"] = "delete" if isinstance(step, Delete) else "update"
     stamp = step.seen.annotations.get(PLAN, "")
-    return Intent(inputs.plan_id, verb, step.ref, events, step.seen.uid, stamp, also)
+    return Intent(inputs.plan_id, verb, step.ref, events, step.seen.uid, stamp, also, until)
 
 
 def as_many_as_fit(intents: Iterable[Intent]) -> list[Intent]:
@@ -118,4 +120,4 @@ def _completed(event: Event, result: Snapshot | None) -> EventData:
 def _clipped(data: EventData) -> EventData:
     if len(msgspec.json.encode(data)) <= _MAX_DETAIL_BYTES:
         return data
-    return replace(data, rules=None, subjects=None, grants=None, truncated=True)
+    return replace(data, rules=None, subjects=None, grants=None, missing=None, truncated=True)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from tokenherd.model.events import EventData
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.tokens import Requests
 from tokenherd.planning.wanted import Token
 
 
@@ -44,6 +45,7 @@ class Issue(_Step, frozen=True, kw_only=True):
     owner_uid: str
     previous: str | None
     repairs: int
+    requests: Requests
     legacy: Snapshot | None = None  # Its token is copied instead, and no anchor is made.
 
 

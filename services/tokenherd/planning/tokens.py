@@ -13,6 +13,7 @@ from tokenherd.model.times import rfc3339
 from tokenherd.model.tokens import LEGACY_TYPE, Delivery, legacy_id
 from tokenherd.planning import renewal
 from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft, lacks
+from tokenherd.planning.gate import gate_is_open
 from tokenherd.planning.layout import asked_metadata, layout_digest
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.steps import Issue, Rewrite, Step, Write
@@ -23,8 +24,17 @@ _MOST_LISTED_SECRETS = 16
 
 def notice_dead_tokens(draft: Draft, ledger: Ledger) -> None:
     ended = set(draft.memory.ended) & {*ledger.delivered, *draft.memory.account_uids.values()}
+    token = draft.wanted.token
+    # Then the deaths were ours, even if the journal that said so is lost.
+    was_disabled = draft.recalled.disabled or (token is not None and token.disabled)
     for record in ledger.delivered.values():
         reason = ledger.killed_by(record)
+        if (
+            reason is Reason.ANCHOR_DELETED
+            and not record.legacy
+            and (was_disabled or ledger.is_revoked(record))
+        ):
+            continue
         if reason and draft.now < record.ends_at and record.id not in ended:
             ended.add(record.id)
             draft.findings.append(
@@ -50,6 +60,15 @@ def ensure_token(draft: Draft, ledger: Ledger) -> Iterator[Step]:
     token = draft.wanted.token
     if token is None:
         return
+    if token.disabled:
+        still = (
+            " Its legacy token cannot be revoked: delete that Secret."
+            if ledger.live_token and ledger.live_token.legacy
+            else ""
+        )
+        message = f"It is disabled, so it gets no token. Set spec.disabled to false.{still}"
+        draft.problems.insert(0, Problem(Reason.DISABLED, token.secret.key, message))
+        return
     if ledger.squatter:
         draft.conflict(ledger.squatter, "Delete it, or set secret.name to another name.")
         return
@@ -65,6 +84,9 @@ def ensure_token(draft: Draft, ledger: Ledger) -> Iterator[Step]:
         yield from _keep_shape(draft, token, secret, ledger.delivery)
     elif _is_writable(draft, secret) and not _backing_off(draft, ledger, token, cause):
         issue = _issue(draft, ledger, token, account, cause)
+        is_first = cause is Reason.OWNER_REPLACED or not (ledger.current or secret or draft.recalled.token_id)
+        if token.preflight and is_first and not gate_is_open(draft, token):
+            return
         if draft.can_create(issue.anchor):
             yield replace(issue, anchor=legacy.ref, legacy=legacy) if legacy else issue
 
@@ -111,8 +133,12 @@ def _why_issue(
         ledger.anchor_of(record),
         draft.now,
         legacy_id(legacy) if legacy else None,
+        ledger.is_revoked(record),
+        record.key_id in ledger.retired_keys,
     )
     cause = renewal.why_replace(seen)
+    if cause is Reason.ANCHOR_DELETED and draft.recalled.disabled:
+        return Reason.ENABLED
     return Reason.SPEC_CHANGED if cause is Reason.SECRET_MISSING and ledger.old_secrets else cause
 
 
@@ -125,14 +151,14 @@ def _is_writable(draft: Draft, secret: Snapshot | None) -> bool:
 
 
 def _backing_off(draft: Draft, ledger: Ledger, token: Token, cause: Reason) -> bool:
-    if cause not in renewal.SECRET_FAULTS or ledger.current is None:
+    if cause not in renewal.DAMAGE or ledger.current is None:
         return False
     not_before = renewal.next_repair_at(ledger.current, draft.now)
     if draft.now >= not_before:
         return False
     message = (
-        f"Something keeps deleting or changing {token.secret}, so the next token waits until "
-        f"{rfc3339(not_before)}. Find the other writer in the Secret's managedFields or the API audit log."
+        f"Something keeps deleting or changing {token.secret} or its anchors, so the next token waits until "
+        f"{rfc3339(not_before)}. Find the other writer in the API server's audit log."
     )
     draft.problems.append(Problem(Reason.SECRET_DAMAGED, token.secret.key, message))
     draft.wake_at(not_before)
@@ -167,5 +193,21 @@ def _issue(draft: Draft, ledger: Ledger, token: Token, account: Snapshot, cause:
         account_uid=account.uid,
         owner_uid=draft.memory.owner_uid,
         previous=previous,
-        repairs=repairs + 1 if cause in renewal.SECRET_FAULTS else 0,
+        requests=ledger.requests,
+        repairs=repairs + 1 if cause in renewal.DAMAGE else 0,
     )
+
+
+def handled_requests(draft: Draft, ledger: Ledger) -> dict[str, str]:
+    """A revocation counts only once no token that it is about is left, or may be."""
+    token, current = draft.wanted.token, ledger.current
+    if token is None:
+        return {}
+    records = (*ledger.delivered.values(), *filter(None, map(ledger.record_for, ledger.anchors.values())))
+    left = [record for record in records if ledger.is_revoked(record) and ledger.is_alive(record)]
+    handled = {
+        "rotate": current.requests.rotate if current else "",
+        "revoke": "" if left or draft.stranded else ledger.requests.revoke,
+        "revokeToken": "" if any(record.id == token.revoke_token for record in left) else token.revoke_token,
+    }
+    return {request: value for request, value in handled.items() if value}

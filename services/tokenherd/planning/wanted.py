@@ -7,7 +7,8 @@ from tokenherd.model.events import Grant
 from tokenherd.model.reasons import Problem
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json
-from tokenherd.model.tokens import TokenRecord
+from tokenherd.model.tokens import Requests, TokenRecord
+from tokenherd.planning.questions import Judgement
 
 
 class Account(Struct, frozen=True):
@@ -45,6 +46,11 @@ class Token(Struct, frozen=True):
     overlap: float | None = None
     grants: dict[Ref, Grant] = {}  # By the binding that gives each.
     legacy: bool = False
+    disabled: bool = False
+    requests: Requests = Requests()
+    revoke_token: str = ""
+    restart: tuple[Ref, ...] = ()
+    preflight: Ref | None = None  # A ConfigMap.
 
     @property
     def account(self) -> Ref:
@@ -63,11 +69,23 @@ class Wanted(Struct, frozen=True):
     problems: tuple[Problem, ...] = ()
 
 
+class Term(Struct, frozen=True):
+    token_id: str
+    account: Ref
+    account_uid: str
+    renew_at: float
+    ends_at: float
+
+
 class Recalled(Struct, frozen=True):
     """What the owner's status says of the last pass. It stands in when the journal was lost."""
 
     account_uids: dict[Ref, str] = {}
     token_id: str | None = None
+    term: Term | None = None
+    disabled: bool = False
+    restarted_for: str | None = None
+    verdict: str = ""
 
 
 class Outcome(Struct, frozen=True):
@@ -77,3 +95,7 @@ class Outcome(Struct, frozen=True):
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]  # Worth saying, but no obstacle.
     now: float
+    overdue: Term | None = None
+    handled: dict[str, str] = {}  # Requests that are carried out in full.
+    restarted: bool = False  # No workload is left to roll for the token.
+    judgement: Judgement | None = None  # None if the preflight was not run in this pass.

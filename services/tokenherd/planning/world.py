@@ -6,6 +6,7 @@ and stands before everything that leads to a write.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.kinds import NAMESPACE
@@ -13,6 +14,7 @@ from tokenherd.model.marks import Installation
 from tokenherd.model.reasons import Problem
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
+from tokenherd.planning.questions import Answer, CouldInstall, Question
 
 EVERY_NAMESPACE = Ref(LOCAL, NAMESPACE.name, "", "*")
 
@@ -24,17 +26,18 @@ class World:
         self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
         self.written: set[Ref] = set()
         self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
+        self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
         self.to_view: set[Ref] = set()
         self.to_confirm: set[Ref] = set()
-        self.to_canvass: set[Ref] = set()
+        self.to_ask: set[Question[Any]] = set()
         self.doubted: set[Ref] = set()
         self._seen: dict[Ref, Snapshot | None] = {}
         self._live: set[Ref] = set()
-        self._named_by: dict[Ref, frozenset[Ref]] = {}
+        self._answers: dict[Question[Any], Any] = {}
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.to_view or self.to_confirm or self.to_canvass or self.doubted)
+        return bool(self.to_view or self.to_confirm or self.to_ask or self.doubted)
 
     def get(self, ref: Ref) -> Snapshot | None:
         if ref.cluster in self.obstacles:
@@ -63,11 +66,10 @@ class World:
         )
         return sorted(filter(None, found), key=lambda seen: seen.ref.name)
 
-    def named_by(self, account: Ref) -> frozenset[Ref]:
-        """Every owner that names the account, by the API server's word, joined to it or not yet."""
-        if account not in self._named_by:
-            self.to_canvass.add(account)
-        return self._named_by.get(account, frozenset())
+    def ask(self, question: Question[Answer]) -> Answer | None:
+        if question not in self._answers and LOCAL not in self.obstacles:
+            self.to_ask.add(question)
+        return cast(Answer | None, self._answers.get(question))
 
     def saw_in_view(self, ref: Ref, seen: Snapshot | None) -> None:
         self.to_view.discard(ref)
@@ -80,14 +82,18 @@ class World:
         self._seen[ref] = seen
         self._live.add(ref)
 
-    def canvassed(self, account: Ref, owners: frozenset[Ref]) -> None:
-        self.to_canvass.discard(account)
-        self._named_by[account] = owners
+    def answered(self, question: Question[Any], answer: object) -> None:
+        self.to_ask.discard(question)
+        self._answers[question] = answer
 
     def wrote(self, ref: Ref, result: Snapshot | None) -> None:
         self.saw_live(ref, result)
         self.written.add(ref)
         self.marked.add(ref)
+        if ref.kind.endswith(("Role", "RoleBinding")):
+            self._answers = {
+                asked: told for asked, told in self._answers.items() if not isinstance(asked, CouldInstall)
+            }
 
     def doubt(self, refs: Iterable[Ref]) -> None:
         """These are not, or may not be, as they were read."""
@@ -106,4 +112,4 @@ class World:
         self.obstacles.setdefault(cluster, obstacle)
         for asked in (self.to_view, self.to_confirm, self.doubted):
             asked.difference_update([ref for ref in asked if ref.cluster == cluster])
-        self.to_canvass.clear()
+        self.to_ask.clear()

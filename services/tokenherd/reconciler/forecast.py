@@ -4,7 +4,8 @@ import secrets
 import time
 from collections import defaultdict
 from contextlib import nullcontext
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -21,8 +22,10 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.plan import plan
+from tokenherd.planning.questions import CouldInstall, Question, WhoNames
 from tokenherd.planning.source import Source
 from tokenherd.planning.world import EVERY_NAMESPACE, World
+from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.pretence import Pretence
 from tokenherd.reconciler.refusals import unreachable
 from tokenherd.reconciler.writing import Writer
@@ -148,8 +151,17 @@ class _Rehearsal:
                 for other, seen in self._pretence.objects.items():
                     if other.kind == NAMESPACE.name:
                         world.saw_live(other, seen)
-        for account in list(world.to_canvass):
-            world.canvassed(account, frozenset(self._naming[account]))
+        for question in list(world.to_ask):
+            world.answered(question, await self._answer(question))
+
+    async def _answer(self, question: Question[Any]) -> object:
+        if isinstance(question, WhoNames):
+            return frozenset(self._naming[question.account])
+        if isinstance(question, CouldInstall) and (there := self._fleet.get(question.account.cluster)):
+            return await judge(
+                question, self._fleet.home, there, partial(self._pretence.amend_rbac, there.name)
+            )
+        return None
 
     def _endpoint_of(self, name: str) -> Endpoint:
         cluster = self._fleet.get(name)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from tokenherd.bus import records
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import Bus, TooLarge
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.model import stored, subjects
 from tokenherd.model.events import Event
@@ -65,7 +65,12 @@ class Journal:
             await records.forget(self._bus, JOURNAL, self._sequence)
 
     async def _append(self, entry: Entry) -> None:
-        sequence = await records.swap(self._bus, self._subject, self._sequence, entry)
+        try:
+            sequence = await records.swap(self._bus, self._subject, self._sequence, entry)
+        except TooLarge:
+            # These are only hints, and anyone can add to them by marking objects of their own.
+            lean = replace(entry, memory=replace(entry.memory, objects=frozenset(), failures={}))
+            sequence = await records.swap(self._bus, self._subject, self._sequence, lean)
         if sequence is None:
             self.claimed = False
             raise Busy

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import anyio
+import structlog
 from msgspec.structs import replace
 
 from tokenherd.bus import view
@@ -18,7 +19,7 @@ from tokenherd.kube.errors import KubeError
 from tokenherd.model.events import Event
 from tokenherd.model.journal import Intent, Memory
 from tokenherd.model.kinds import KINDS, MANAGED, can_exist
-from tokenherd.model.reasons import Problem
+from tokenherd.model.reasons import REPAIRS, Problem
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
@@ -40,6 +41,9 @@ from tokenherd.telemetry.traces import current_traceparent
 # Past these, something else is fighting over the object.
 MOST_LOST_RACES = 12
 MOST_REPEATS = 3
+FREE_REPAIRS = 50
+
+log = structlog.get_logger(service="reconciler")
 
 
 class Pass:
@@ -85,16 +89,23 @@ class Pass:
         await self._journal.done(final.memory, tuple(self._doubts))
         if final.owner:
             await self._outbox.show_on(final.owner)
-        return time.time() if missed_a_change else final.due
+        dues = (
+            final.due,
+            self._began if missed_a_change else None,
+            *(doubt.until for doubt in self._doubts if doubt.until > self._began),
+        )
+        return min(filter(None, dues), default=None)
 
     async def _settle(self) -> None:
         entry = self._journal.entry
         await self._tell(filter(settling.is_well_formed, entry.findings))
         for intent in entry.intents:
             if all(map(settling.is_well_formed, intent.events)):
-                await self._tell(await self._outcome_of(intent) or ())
-                if intent.ref.cluster in self._world.obstacles:
+                events = await self._outcome_of(intent)
+                may_yet_land = self._began < intent.until < self._began + settling.LATEST_LANDING
+                if events is None and (may_yet_land or intent.ref.cluster in self._world.obstacles):
                     self._doubts.append(intent)
+                await self._tell(events or ())
 
     async def _outcome_of(self, intent: Intent) -> list[Event] | None:
         """None if the write was not made, or that cannot be seen now."""
@@ -129,6 +140,8 @@ class Pass:
                 return planned, inputs
 
     async def _carry_out(self, planned: Plan, inputs: Inputs) -> None:
+        if not self._journal.claimed:
+            _pay_for_repairs(planned, inputs.now)
         traceparent = current_traceparent()
         findings = tuple(settling.event_for(notice, inputs, traceparent) for notice in planned.findings)
         intents = settling.as_many_as_fit(
@@ -168,6 +181,8 @@ class Pass:
                 self._doubts.append(intent)
             return self._fail(step, owner, refusals.problem_from(error, step))
         self._repeats[key] += 1
+        # Whatever was still on its way there now fails its precondition.
+        self._doubts = [doubt for doubt in self._doubts if doubt.ref != step.ref]
         now = rfc3339(time.time(), "milliseconds")
         return await self._tell(
             replace(event, time=now) for event in settling.events_of_write(intent, result)
@@ -188,3 +203,15 @@ class Pass:
         return any(
             [await set_need(self._bus, ref, self._owner, needed=True) for ref in filter(can_exist, now)]
         )
+
+
+def _pay_for_repairs(planned: Plan, now: float) -> None:
+    """Another controller that undoes each repair gets one a second, once the free ones are spent."""
+    if any(notice.data.reason in REPAIRS for step in planned.steps for notice in step.notices):
+        paid_at = planned.memory.repairs_paid_at
+        if FREE_REPAIRS < paid_at - now < 2 * FREE_REPAIRS:
+            log.warning(
+                "something keeps undoing repairs, so they are slowed", object=str(planned.steps[0].ref)
+            )
+            raise Busy(paid_at - now - FREE_REPAIRS)
+        planned.memory.repairs_paid_at = min(max(paid_at, now), now + FREE_REPAIRS) + 1

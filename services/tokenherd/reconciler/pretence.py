@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tokenherd.kube import decoding
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.minting import Minted
-from tokenherd.model.kinds import KINDS, Kind, can_exist
+from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.reconciler.writing import merged
@@ -31,9 +31,29 @@ class Pretence:
             self._whole.add((cluster.name, kind.name))
 
     async def read(self, cluster: Cluster, ref: Ref) -> Snapshot | None:
+        if ref.kind == SIGNING_KEYS.name:
+            return None  # To confirm that a key is retired takes more than the right to read.
         if ref not in self.objects and (ref.cluster, ref.kind) not in self._whole and can_exist(ref):
             self.objects[ref] = await cluster.get(ref)
         return self.objects.get(ref)
+
+    def amend_rbac(self, cluster: str, live: list[Json]) -> list[Json]:
+        written = {
+            ref for ref in self.originals if ref.cluster == cluster and KINDS[ref.kind].group == RBAC_GROUP
+        }
+        amended = {
+            Ref(cluster, each["kind"], each["metadata"].get("namespace", ""), each["metadata"]["name"]): each
+            for each in live
+        }
+        for ref in written:
+            amended.pop(ref, None)
+            if seen := self.objects[ref]:
+                amended[ref] = {
+                    "kind": ref.kind,
+                    "metadata": {"name": ref.name, "namespace": ref.namespace},
+                    **seen.fields,
+                }
+        return list(amended.values())
 
     async def create(self, ref: Ref, body: Json) -> Snapshot:
         defaults = {"type": "Opaque"} if ref.kind == "Secret" else {}

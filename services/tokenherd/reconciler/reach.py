@@ -21,6 +21,7 @@ PROBE_SECONDS = 5
 RETRY_SECONDS = 1
 STALL_SECONDS = 0.25
 MOST_STALLED = 4
+MOST_STALLED_AT_HOME = 64  # As behind a webhook that hangs.
 
 
 class Crowded(Exception):
@@ -86,10 +87,11 @@ class Visit:
     def at(self, name: str) -> Iterator[Cluster]:
         """For one request. If that stalls, the pass gives up its place among the workers, and waits on."""
         cluster, reach, stalled = self.check(name), self._reach, False
-        if name == LOCAL:
-            yield cluster
+        crowded = reach.stalled[name] >= (MOST_STALLED_AT_HOME if name == LOCAL else MOST_STALLED)
+        if crowded and name == LOCAL:
+            yield cluster  # The server itself is slow, and more passes at once would only make that worse.
             return
-        if name not in self._admitted and reach.stalled[name] >= MOST_STALLED:
+        if crowded and name not in self._admitted:
             raise Crowded
         self._admitted.add(name)
 

@@ -1,5 +1,7 @@
 """Reading what a planner has asked for."""
 
+from typing import Any
+
 from nats.aio.msg import Msg
 
 from tokenherd.bus import records, view
@@ -8,11 +10,14 @@ from tokenherd.bus.consuming import scan
 from tokenherd.bus.streams import CHANGES
 from tokenherd.concurrency import for_each
 from tokenherd.kube.errors import KubeError
-from tokenherd.model.kinds import can_exist
-from tokenherd.model.refs import Ref
+from tokenherd.kube.inquiries import refuses, signing_keys
+from tokenherd.model.kinds import SIGNING_KEYS, can_exist
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Change, Snapshot
+from tokenherd.planning.questions import CouldInstall, IsRefused, Question, WhoNames
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.refusals import Obstructed, obstacle_from
 
@@ -26,10 +31,12 @@ class Reader:
         if world.to_view:
             # The planner took what it lacked for missing. Once it has the view, it may ask for less.
             world.to_confirm.clear()
-            world.to_canvass.clear()
+            world.to_ask.clear()
             await for_each(world.to_view, self._view)
-        await for_each(world.to_confirm | world.doubted, self.live, at_once=8)
-        await for_each(world.to_canvass, self._canvass)
+        if to_read := world.to_confirm | world.doubted:
+            world.to_ask.clear()
+            await for_each(to_read, self.live, at_once=8)
+        await for_each(world.to_ask, self._answer)
 
     async def live(self, ref: Ref) -> Snapshot | None:
         """None too if the object's cluster turns out to be an obstacle."""
@@ -37,7 +44,9 @@ class Reader:
         try:
             if can_exist(ref):
                 with self._visit.at(ref.cluster) as cluster:
-                    seen = await cluster.get(ref)
+                    seen = await (
+                        signing_keys(cluster) if ref.kind == SIGNING_KEYS.name else cluster.get(ref)
+                    )
         except KubeError as error:
             obstacle = obstacle_from(error, ref.cluster)
             if obstacle is None or ref == self._owner:
@@ -70,5 +79,24 @@ class Reader:
         else:
             self._world.saw_in_view(ref, change.snapshot if change else None)
 
-    async def _canvass(self, account: Ref) -> None:
-        self._world.canvassed(account, await self._census.owners_naming(account))
+    async def _answer(self, question: Question[Any]) -> None:
+        if isinstance(question, WhoNames):
+            return self._world.answered(question, await self._census.owners_naming(question.account))
+        assert isinstance(question, IsRefused | CouldInstall)
+        name = question.cluster if isinstance(question, IsRefused) else question.account.cluster
+        home = self._visit.check(LOCAL)
+        try:
+            with self._visit.at(name) as there:
+                if isinstance(question, CouldInstall):
+                    return self._world.answered(question, await judge(question, home, there))
+                token = await home.token_in(Snapshot(question.secret, "", question.version))
+                if token is None:
+                    self._world.doubt([question.secret])
+                return self._world.answered(
+                    question, bool(token) and await refuses(there, token or "", question.audiences)
+                )
+        except KubeError as error:
+            if (obstacle := obstacle_from(error, name)) is None:
+                raise
+            self._world.obstruct(name, obstacle)
+            return self._world.answered(question, None)

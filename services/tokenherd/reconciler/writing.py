@@ -127,6 +127,8 @@ def _record(step: Issue, minted: Minted, anchor: Snapshot, asked_at: float) -> T
         audiences=step.token.audiences,
         repairs=step.repairs,
         legacy=step.legacy is not None,
+        key_id=minted.key_id,
+        requests=step.requests,
     )
 
 

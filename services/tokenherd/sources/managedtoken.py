@@ -4,18 +4,20 @@ import msgspec
 
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.events import Grant
-from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.managedtoken import AccountSpec, Binding, SecretSpec, Spec
 from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX
 from tokenherd.model.names import fit
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.model.times import parse_duration, rfc3339
-from tokenherd.planning.conditions import as_message, conditions_of, with_condition
+from tokenherd.model.times import parse_duration
+from tokenherd.model.tokens import Requests
 from tokenherd.planning.rbac import account_subject, binding, role_with_binding
-from tokenherd.planning.renewal import renew_at
 from tokenherd.planning.source import InvalidOwner, Source, Surroundings
 from tokenherd.planning.wanted import Account, Layout, Outcome, Rbac, Recalled, Token, Wanted
+from tokenherd.sources.managedtoken_status import recall, status_patch
+
+MAX_REQUEST = 128
 
 
 class ManagedTokenSource(Source):
@@ -31,16 +33,21 @@ class ManagedTokenSource(Source):
             raise InvalidOwner(
                 f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?"
             ) from error
-        account = _account(owner.ref, spec.cluster, spec.service_account)
+        account, here = _account(owner.ref, spec.cluster, spec.service_account), owner.ref.namespace
         rbac, grants = _rbac(_rbac_stem(around.installation, owner.ref), account, spec)
         token = Token(
-            Ref(LOCAL, "Secret", owner.ref.namespace, spec.secret.name or fit(owner.ref.name, "-token")),
+            Ref(LOCAL, "Secret", here, spec.secret.name or fit(owner.ref.name, "-token")),
             _layout(account, around.endpoint_of(account.cluster), spec.secret),
             lifetime,
             tuple(sorted(set(spec.token.audiences))),
             overlap,
             grants,
-            spec.token.legacy,
+            legacy=spec.token.legacy,
+            disabled=spec.disabled,
+            requests=Requests(_request(owner, ROTATE), _request(owner, REVOKE)),
+            revoke_token=_request(owner, REVOKE_TOKEN),
+            restart=tuple(dict.fromkeys(Ref(LOCAL, each.kind, here, each.name) for each in spec.restart)),
+            preflight=Ref(LOCAL, "ConfigMap", here, spec.preflight.config_map) if spec.preflight else None,
         )
         settings = spec.service_account
         return Wanted(
@@ -59,30 +66,19 @@ class ManagedTokenSource(Source):
         return ""
 
     def recalled(self, owner: Snapshot) -> Recalled:
-        status = owner.fields.get("status") or {}
-        uid = status.get("serviceAccountUID")
-        uids = {
-            ref: uid
-            for ref in self.accounts(owner)
-            if uid and _account_name(ref) == status.get("serviceAccount")
-        }
-        return Recalled(uids, status.get("tokenID"))
+        (account,) = self.accounts(owner)
+        return recall(owner, account)
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
-        conditions = with_condition(conditions_of(owner), _ready(owner, outcome), outcome.now)
-        fields: Json = {"observedGeneration": owner.generation, "conditions": conditions}
-        if outcome.wanted:
-            fields |= _token_fields(outcome.wanted.token, outcome)
-        before = owner.fields.get("status") or {}
-        return fields if any(before.get(name) != value for name, value in fields.items()) else None
+        return status_patch(owner, outcome)
+
+
+def _request(owner: Snapshot, annotation: str) -> str:
+    return fit(owner.annotations.get(annotation, ""), limit=MAX_REQUEST)
 
 
 def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:
     return Ref(cluster or LOCAL, "ServiceAccount", spec.namespace or owner.namespace, spec.name or owner.name)
-
-
-def _account_name(account: Ref) -> str:
-    return account.short if account.cluster == LOCAL else f"{account.cluster}:{account.short}"
 
 
 def _rbac_stem(installation: str, owner: Ref) -> str:
@@ -138,33 +134,3 @@ def _endpoint(own: Endpoint, spec: SecretSpec) -> Endpoint:
         # Our server name, proxy and lack of verification belong to our way in, not to this one.
         own = Endpoint(spec.server, own.ca_pem)
     return msgspec.structs.replace(own, ca_pem=spec.ca_bundle, insecure=False) if spec.ca_bundle else own
-
-
-def _ready(owner: Snapshot, outcome: Outcome) -> Json:
-    if outcome.problems:
-        ready, reason = "False", outcome.problems[0].reason.value
-        sentences = [problem.message for problem in outcome.problems]
-    else:
-        assert outcome.wanted and outcome.wanted.token
-        ready, reason = "True", "Delivered"
-        sentences = [f"The token is in {outcome.wanted.token.secret}."]
-    return {
-        "type": "Ready",
-        "status": ready,
-        "reason": reason,
-        "message": as_message([*sentences, *outcome.notes]),
-        "observedGeneration": owner.generation,
-    }
-
-
-def _token_fields(token: Token | None, outcome: Outcome) -> Json:
-    record = outcome.token
-    return {
-        "serviceAccount": token and _account_name(token.account),
-        "serviceAccountUID": token and outcome.account_uids.get(token.account),
-        "secretName": token and token.secret.name,
-        "server": token and token.layout.endpoint.server,
-        "tokenID": record and record.id,
-        "expiresAt": record.expires_at if record and not record.legacy else None,
-        "renewAt": rfc3339(renew_at(record)) if record and not record.legacy else None,
-    }

@@ -26,7 +26,7 @@ class Feed:
         # One line for a cluster that refuses us is enough.
         self._api = health.dependency("watcher", f"the list of {kind.plural}") if at_home else self._server
         self._longest_wait = RETRY_SECONDS if at_home else LONGEST_REMOTE_RETRY
-        self.listed = anyio.Event()
+        self.listed, self.next_list = anyio.Event(), anyio.Event()
 
     async def follow(self) -> NoReturn:
         failures = 0
@@ -36,6 +36,8 @@ class Feed:
                 self._server.up()
                 self._api.up()
                 self.listed.set()
+                self.next_list.set()
+                self.next_list = anyio.Event()
                 await self._watch(version)
                 continue
             except WatchExpired:

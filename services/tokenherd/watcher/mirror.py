@@ -14,12 +14,13 @@ from tokenherd.bus.streams import CHANGES
 from tokenherd.bus.work import Lane, could_own, wake
 from tokenherd.concurrency import for_each
 from tokenherd.model import stored, subjects
-from tokenherd.model.kinds import ACCOUNT, NAMESPACE, SECRET, can_exist
+from tokenherd.model.kinds import ACCOUNT, MANAGED_TOKEN, NAMESPACE, SECRET, SIGNING_KEYS, can_exist
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Change, Snapshot
 from tokenherd.model.tokens import delivery_in
 from tokenherd.runtime import Runtime
 from tokenherd.sources import owners_in
+from tokenherd.sources.managedtoken_status import awaits_revocation
 from tokenherd.telemetry import metrics
 
 _MOST_OWNERS_IN_A_CHANGE = 200
@@ -77,6 +78,10 @@ class Mirror:
         owners = self._known[ref.cluster, ref.kind][ref].to_wake
         if ref.kind == NAMESPACE.name and ref.cluster == LOCAL and seen and seen.terminating:
             owners += tuple(owner for owner in self._holdings if owner.namespace == ref.name)
+        if ref.kind == SIGNING_KEYS.name:
+            owners += tuple(
+                owner for owner, held in self._holdings.items() if _has_a_secret_on(ref.cluster, held)
+            )
         urgent = _may_kill_a_token(ref, before, seen)
         if self._quiet:
             self._urgent.update(owners if urgent else ())
@@ -183,11 +188,17 @@ class Mirror:
             self._litter.append(message.metadata.sequence.stream)
 
 
+def _has_a_secret_on(cluster: str, held: set[Ref]) -> bool:
+    return any((ref.cluster, ref.kind) == (cluster, SECRET.name) for ref in held)
+
+
 def _digest(seen: Snapshot | None) -> int | None:
     return hash(msgspec.json.encode(seen)) if seen else None
 
 
 def _may_kill_a_token(ref: Ref, before: _Known | None, seen: Snapshot | None) -> bool:
+    if seen and before and ref.kind == MANAGED_TOKEN.name:
+        return awaits_revocation(seen)
     if ref.kind not in (ACCOUNT.name, SECRET.name) or before is None:
         return False
     if seen is None or hash(seen.uid) != before.uid:

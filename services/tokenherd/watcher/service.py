@@ -12,6 +12,7 @@ from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
 from tokenherd.model.refs import LOCAL
 from tokenherd.runtime import Runtime
 from tokenherd.watcher.feed import RELIST_SECONDS, Feed
+from tokenherd.watcher.keys import follow_keys
 from tokenherd.watcher.mirror import Mirror
 
 log = structlog.get_logger(service="watcher")
@@ -31,9 +32,11 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
     ]
 
     async def follow_remote(cluster: Cluster) -> None:
+        remote_feeds = [Feed(cluster, kind, mirror, runtime.health) for kind in kinds]
         async with anyio.create_task_group() as tasks:
-            for kind in kinds:
-                tasks.start_soon(Feed(cluster, kind, mirror, runtime.health).follow)
+            for feed in remote_feeds:
+                tasks.start_soon(feed.follow)
+            await follow_keys(cluster, mirror, remote_feeds[0])
 
     await mirror.load()
     async with anyio.create_task_group() as tasks:
@@ -44,6 +47,7 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
         await fleet.loaded.wait()
         if MANAGED_TOKEN in owner_kinds:
             tasks.start_soon(fleet.for_each_remote, follow_remote)
+            tasks.start_soon(follow_keys, runtime.home, mirror, feeds[0])
         while True:
             await mirror.forget_all_but({LOCAL, *fleet.remotes})
             log.info("watching", owners=await mirror.wake_everyone())

@@ -1,0 +1,50 @@
+"""What a planner can ask beyond an object. The worker puts each to the API server, never to the bus."""
+
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from tokenherd.model.names import fingerprint
+from tokenherd.model.permissions import Missing
+from tokenherd.model.refs import Ref
+
+Answer = TypeVar("Answer")
+
+
+class Question(Struct, Generic[Answer], frozen=True):
+    pass
+
+
+class WhoNames(Question[frozenset[Ref]], frozen=True):
+    """Every owner that names the account, whether it has joined it yet or not."""
+
+    account: Ref
+
+
+class IsRefused(Question[bool], frozen=True):
+    """Whether the cluster refuses the token that this version of the Secret holds."""
+
+    cluster: str
+    secret: Ref
+    version: str
+    audiences: tuple[str, ...]
+
+
+class Judgement(Struct, frozen=True):
+    missing: tuple[Missing, ...] = ()
+    fault: str = ""  # Why the manifests could not be judged.
+
+    @property
+    def passed(self) -> bool:
+        return not (self.missing or self.fault)
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(self.fault, *map(repr, self.missing))
+
+
+class CouldInstall(Question[Judgement], frozen=True):
+    """Whether the account could install the manifests in the ConfigMap."""
+
+    account: Ref
+    config_map: Ref

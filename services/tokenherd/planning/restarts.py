@@ -1,0 +1,34 @@
+"""Rolling workloads, once for each replaced token."""
+
+from collections.abc import Iterator
+
+from tokenherd.model.marks import PREFIX
+from tokenherd.model.names import fingerprint
+from tokenherd.model.reasons import Reason
+from tokenherd.planning.draft import Draft
+from tokenherd.planning.ledger import Ledger
+from tokenherd.planning.steps import Step, Write
+
+
+def restart_workloads(draft: Draft, ledger: Ledger) -> Iterator[Step]:
+    """The pod template says which token it was rolled for. Once all are, the status says so too, and they
+    are not looked at again: a rollback, or an entry added later, must not roll anything."""
+    token, delivery = draft.wanted.token, ledger.delivery
+    if not (token and delivery and delivery.previous and ledger.live_token):
+        return
+    record = delivery.token
+    if draft.recalled.restarted_for == record.id:
+        return
+    # One key for each owner, since a workload may use several tokens.
+    key = f"{PREFIX}token-{fingerprint(draft.inputs.owner.key, length=10)}"
+    for ref in token.restart:
+        workload = draft.world.confirm(ref)
+        if workload is None or workload.terminating or workload.created > record.issued_at + 1:
+            continue  # Whatever starts later reads the new token anyway.
+        template = workload.fields.get("spec", {}).get("template", {}).get("metadata", {})
+        if (template.get("annotations") or {}).get(key) != record.id:
+            notice = draft.notice(
+                "workload.restarted", ref, workload.uid, Reason.TOKEN_REPLACED, token_id=record.id
+            )
+            body = {"spec": {"template": {"metadata": {"annotations": {key: record.id}}}}}
+            yield Write(ref=ref, seen=workload, body=body, notices=(notice,))

@@ -1,0 +1,125 @@
+"""A ManagedToken's status: writing it, and reading back what it remembers."""
+
+from datetime import datetime
+
+import msgspec
+
+from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.times import rfc3339
+from tokenherd.planning.conditions import as_message, conditions_of, with_condition
+from tokenherd.planning.gate import MOST_LISTED, explained
+from tokenherd.planning.questions import Judgement
+from tokenherd.planning.renewal import renew_at
+from tokenherd.planning.wanted import Outcome, Recalled, Term, Token
+
+
+def recall(owner: Snapshot, account: Ref) -> Recalled:
+    status = owner.fields.get("status") or {}
+    uid, token_id = status.get("serviceAccountUID", ""), status.get("tokenID")
+    same_account = bool(uid) and status.get("serviceAccount") == _account_name(account)
+    times = [
+        datetime.fromisoformat(status[key]).timestamp() for key in ("renewAt", "expiresAt") if key in status
+    ]
+    ready = next((found for found in conditions_of(owner) if found.get("type") == "Ready"), {})
+    return Recalled(
+        account_uids={account: uid} if same_account else {},
+        token_id=token_id,
+        term=Term(token_id, account, uid, *times) if same_account and token_id and len(times) == 2 else None,
+        disabled=ready.get("reason") == "Disabled",
+        restarted_for=status.get("restartedFor"),
+        verdict=(status.get("preflight") or {}).get("digest", ""),
+    )
+
+
+def awaits_revocation(owner: Snapshot) -> bool:
+    status = owner.fields.get("status") or {}
+    handled = (status.get("handled") or {}).values()
+    asked = filter(None, map(owner.annotations.get, (REVOKE, REVOKE_TOKEN)))
+    disabling = (owner.fields.get("spec") or {}).get("disabled") and "tokenID" in status
+    return bool(disabling) or any(value not in handled for value in asked)
+
+
+def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
+    before, token = owner.fields.get("status") or {}, outcome.wanted.token if outcome.wanted else None
+    fields: Json = {"observedGeneration": owner.generation}
+    changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
+    if outcome.wanted:
+        fields |= _token_fields(token, outcome)
+        if not (token and token.preflight):
+            fields["preflight"] = changed["PreflightPassed"] = None
+        elif outcome.judgement:
+            fields["preflight"] = _verdict(outcome.judgement)
+            changed["PreflightPassed"] = _preflight(outcome.judgement, token)
+    conditions = [found for found in conditions_of(owner) if changed.get(found["type"], found)]
+    for kind, condition in changed.items():
+        if condition:
+            whole = {"type": kind, **condition, "observedGeneration": owner.generation}
+            conditions = with_condition(conditions, whole, outcome.now)
+    fields["conditions"] = conditions
+    if all(before.get(name) == value for name, value in fields.items()):
+        return None
+    # A merge patch takes a key out of a map only with null.
+    return fields | {
+        name: dict.fromkeys(before.get(name) or ()) | value
+        for name, value in fields.items()
+        if isinstance(value, dict)
+    }
+
+
+def _account_name(account: Ref) -> str:
+    return account.short if account.cluster == LOCAL else f"{account.cluster}:{account.short}"
+
+
+def _ready(outcome: Outcome) -> Json:
+    notes = [*outcome.notes, *([_lateness(outcome.overdue, outcome.now)] if outcome.overdue else [])]
+    if outcome.problems:
+        sentences = [problem.message for problem in outcome.problems]
+        return _condition(False, outcome.problems[0].reason.value, *sentences, *notes)
+    assert outcome.wanted and outcome.wanted.token
+    return _condition(True, "Delivered", f"The token is in {outcome.wanted.token.secret}.", *notes)
+
+
+def _overdue(outcome: Outcome) -> Json | None:
+    term = outcome.overdue
+    if term is None:
+        return None
+    return _condition(
+        True, "Expiring" if outcome.now < term.ends_at else "Expired", _lateness(term, outcome.now)
+    )
+
+
+def _lateness(term: Term, now: float) -> str:
+    tense = "expires" if now < term.ends_at else "expired"
+    return f"Renewal is overdue: the token {tense} at {rfc3339(term.ends_at)}."
+
+
+def _preflight(judgement: Judgement, token: Token) -> Json:
+    reason = "Passed" if judgement.passed else "CannotJudge" if judgement.fault else "PermissionsMissing"
+    return _condition(judgement.passed, reason, explained(judgement, token))
+
+
+def _verdict(judgement: Judgement) -> Json:
+    missing = msgspec.json.decode(msgspec.json.encode(judgement.missing[:MOST_LISTED]))
+    return {"digest": judgement.digest, "missingCount": len(judgement.missing), "missing": missing}
+
+
+def _condition(holds: bool, reason: str, *sentences: str) -> Json:
+    return {"status": str(holds), "reason": reason, "message": as_message(sentences)}
+
+
+def _token_fields(token: Token | None, outcome: Outcome) -> Json:
+    record = outcome.token
+    expiring = record if record and not record.legacy else None
+    fields = {
+        "serviceAccount": token and _account_name(token.account),
+        "serviceAccountUID": token and outcome.account_uids.get(token.account),
+        "secretName": token and token.secret.name,
+        "server": token and token.layout.endpoint.server,
+        "tokenID": record and record.id,
+        "expiresAt": expiring and expiring.expires_at,
+        "renewAt": expiring and rfc3339(renew_at(expiring)),
+        "handled": outcome.handled or None,
+    }
+    return fields | ({"restartedFor": record.id} if record and outcome.restarted else {})
