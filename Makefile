@@ -22,13 +22,13 @@ lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m tokenherd.cli.schemas --check schemas
+	$(BIN)/python -m tokenherd.cli.schemas --check schemas deploy/chart/generated
 
 bench-preflight: tools ## Time the preflight against one access review a permission
 	$(BIN)/python benchmarks/preflight.py $(ARGS)
 
-schemas: $(INSTALLED) ## Generate schemas/ from the model
-	$(BIN)/python -m tokenherd.cli.schemas schemas
+schemas: $(INSTALLED) ## Generate schemas/ and the chart's copies from the model
+	$(BIN)/python -m tokenherd.cli.schemas schemas deploy/chart/generated
 
 picture: $(INSTALLED) ## Draw the README's picture from real output
 	$(BIN)/python -m tokenherd.demo.picture docs/picture.svg
@@ -41,7 +41,7 @@ lock: | $(BIN)/uv ## Bring requirements.lock in line with pyproject.toml; ARGS=-
 		--generate-hashes --custom-compile-command 'make lock' --quiet --output-file requirements.lock $(ARGS)
 
 # Before pytest starts, which would hide the progress and count the download against a test's time limit.
-tools: $(INSTALLED) ## Install the sandbox's programs
+tools: $(INSTALLED) ## Install the programs that the tests run
 	@$(BIN)/python -m tokenherd.sandbox
 
 $(BIN)/uv:

@@ -28,6 +28,7 @@ from tokenherd.model.yamltext import to_yaml
 from tokenherd.preflight.manifests import read_manifests
 from tokenherd.sandbox import Sandbox
 from tokenherd.sandbox.configuration import kubeconfig
+from tokenherd.sandbox.tools import ensure_test_tools
 
 
 class SecondAuthoriser(BaseHTTPRequestHandler):
@@ -55,7 +56,7 @@ class Cluster:
         self.table = anyio.run(builtin.generate, str(sandbox.kubeconfig))  # Before any test changes it.
         self.env = {
             "KUBECONFIG": str(sandbox.kubeconfig),
-            "PATH": f"{sandbox.tools.bin}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join(map(str, (sandbox.tools.bin, ensure_test_tools(), os.environ["PATH"]))),
             "HOME": str(sandbox.folder),  # For the caches of kubectl and helm.
         }
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.preflight import EXAMPLES, account, binding, role, rule, run_preflight, thing
 from tokenherd.model.yamltext import to_yaml
+from tokenherd.sandbox.tools import ensure_test_tools
 
 RBAC = ("--rbac", EXAMPLES / "rbac.yaml")
 DEPLOYER = (*RBAC, "--service-account", "shop/deployer")
@@ -78,9 +79,12 @@ def test_a_manager_watches_everywhere_and_updates_its_owners_finalizers():
     }
 
 
-def test_a_chart_takes_values_and_its_faults_are_helms(tools, tmp_path):
+def test_a_chart_takes_values_and_its_faults_are_helms(tmp_path):
     (tmp_path / "my values.yaml").write_text("service: true")
-    question, env = ("--chart", EXAMPLES / "chart", *RBAC, "--user=ada", "-ojson"), {"PATH": str(tools.bin)}
+    question, env = (
+        ("--chart", EXAMPLES / "chart", *RBAC, "--user=ada", "-ojson"),
+        {"PATH": str(ensure_test_tools())},
+    )
     service = ("default", "services", "create")
 
     assert service not in entries(run_preflight(*question, env=env))

@@ -1,4 +1,4 @@
-"""An installation of tokenherd: its services as real processes, under the rights in deploy/."""
+"""An installation of tokenherd: its services as real processes, under the chart's RBAC."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import requests
 import yaml
 
 from tests.support.bus import BusClient
+from tests.support.chart import render
 from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
 from tests.support.waiting import eventually
 from tokenherd.bus.records import decode
@@ -23,7 +25,7 @@ from tokenherd.model.snapshot import Change
 from tokenherd.model.subjects import of_ref
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.sandbox import Child, NatsServer, PrivateFolder, ReservedPort
-from tokenherd.sources import enabled
+from tokenherd.sources import SOURCES, enabled
 
 ROOT = Path(__file__).parents[2]
 TOKENHERD = [sys.executable, "-m", "tokenherd"]
@@ -49,9 +51,15 @@ def shared_file(name):
     return path.read_text() if path.exists() else pytest.skip(f"the upstream file {name} is not here")
 
 
+@cache
+def _rights():
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tokenherd"}}
+    return to_yaml(namespace, *render(only="rbac.yaml", name="tests", sources=list(SOURCES)))
+
+
 def install(kube):
     kube.install_crd(CRD)
-    kube.kubectl("apply", "-f", ROOT / "deploy/rbac.yaml")
+    kube.kubectl("apply", "-f", "-", stdin=_rights())
 
 
 def kubeconfig_text(server, ca_pem, token):

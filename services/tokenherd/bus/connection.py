@@ -18,6 +18,7 @@ from msgspec import Struct
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from tokenherd.bus.credentials import connect_options
 from tokenherd.model.errors import TokenherdError
 
 T = TypeVar("T", bound="Answer")
@@ -127,12 +128,15 @@ def servers_in(url: str) -> list[str]:
         try:
             parts = urlsplit(server)
             usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
+            # An unescaped password can pass for a host and a port, which are logged.
+            usable = usable and server.count("@") == parts.netloc.count("@")
         except ValueError:
             usable = False
         if not usable:
             # The URL is not quoted, since it may hold a password.
             raise TokenherdError(
-                "NATS_URL must be like nats://HOST:4222, or several such with commas between"
+                "NATS_URL must be like nats://HOST:4222, or several such with commas between; "
+                "a login in it must be percent-encoded"
             )
     return servers
 
@@ -177,6 +181,7 @@ async def _dial(server: str, name: str, lost: anyio.Event) -> Client:
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
                 ping_interval=10,
+                **connect_options(server),
                 error_cb=on_error,
             )
     except BaseException as error:

@@ -6,7 +6,7 @@ from typing import NoReturn
 import anyio
 
 from tokenherd.bus.connection import Bus, BusError, connect, without_credentials
-from tokenherd.bus.streams import apply_retention, ensure_streams
+from tokenherd.bus.streams import apply_replication, apply_retention, ensure_streams
 from tokenherd.model.errors import first_of
 from tokenherd.model.settings import Settings
 from tokenherd.telemetry.health import Health
@@ -24,6 +24,7 @@ async def in_sessions(
             async with connect(settings.nats_url, f"tokenherd-{service}") as bus:
                 created = await ensure_streams(bus, settings)
                 await apply_retention(bus, settings)
+                await apply_replication(bus, settings)
                 nats.up()
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(bus.raise_when_lost)

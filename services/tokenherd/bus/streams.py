@@ -57,7 +57,7 @@ async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
             if refusal.code != STREAM_NOT_FOUND:
                 raise
             wanted = {"name": name, "description": _DESCRIPTION + installation, "storage": "file", **config}
-            await bus.api(f"STREAM.CREATE.{name}", wanted, Answer)
+            await bus.api(f"STREAM.CREATE.{name}", wanted | _replication(settings), Answer)
             info = await bus.api(f"STREAM.INFO.{name}", None, _Info)
         _check_holder(info.config.description, installation)
         created[name] = info.created
@@ -72,6 +72,20 @@ async def apply_retention(bus: Bus, settings: Settings) -> None:
             await bus.api(f"STREAM.UPDATE.{AUDIT}", wanted, Answer)
         except Refused as refusal:
             raise BusError(f"cannot apply --audit-retention and --audit-max-size: {refusal}") from None
+
+
+async def apply_replication(bus: Bus, settings: Settings) -> None:
+    for name in _CONFIGS if settings.stream_replicas else ():
+        config = (await bus.api(f"STREAM.INFO.{name}", None, _WholeInfo)).config
+        if (wanted := config | _replication(settings)) != config:
+            try:
+                await bus.api(f"STREAM.UPDATE.{name}", wanted, Answer)
+            except Refused as refusal:
+                raise BusError(f"cannot apply --stream-replicas: {refusal}") from None
+
+
+def _replication(settings: Settings) -> dict[str, int]:
+    return {"num_replicas": settings.stream_replicas} if settings.stream_replicas else {}
 
 
 def _retention(settings: Settings) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The services' settings for how much of the audit stream is kept."""
+"""The services' settings for how much the streams keep, and in how many copies."""
 
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -26,6 +26,17 @@ Size = Annotated[
         envvar="TOKENHERD_AUDIT_MAX_SIZE",
         metavar="SIZE",
         help="Past this, the oldest audit events go; 0 is no limit. Default: likewise, at first 1Gi.",
+    ),
+]
+Replicas = Annotated[
+    int | None,
+    typer.Option(
+        "--stream-replicas",
+        envvar="TOKENHERD_STREAM_REPLICAS",
+        min=1,
+        max=5,
+        metavar="COUNT",
+        help="How many NATS servers hold each stream. Default: as the streams have it, at first 1.",
     ),
 ]
 

@@ -24,6 +24,7 @@ def _command(*services: str, about: str) -> Callable[..., None]:
         restore_grace: options.RestoreGrace = "10m",
         audit_retention: retention.Age = None,
         audit_max_size: retention.Size = None,
+        stream_replicas: retention.Replicas = None,
     ) -> None:
         # The libraries take a second to load, and a stop in that time is a clean one too.
         for request in (signal.SIGINT, signal.SIGTERM):
@@ -37,6 +38,7 @@ def _command(*services: str, about: str) -> Callable[..., None]:
             restore_grace=options.seconds("--restore-grace", restore_grace),
             audit_retention=retention.age(audit_retention),
             audit_max_bytes=retention.size(audit_max_size),
+            stream_replicas=stream_replicas,
         )
         from tokenherd.cli.hosting import host
 

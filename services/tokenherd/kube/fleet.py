@@ -63,7 +63,8 @@ class Fleet:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            if self._settings.namespace and self._settings.named:
+            # Only ManagedTokens reach other clusters, and no other source has rights on Secrets.
+            if self._settings.namespace and self._settings.named and "managedtoken" in self._settings.sources:
                 await tasks.start(self._follow_secrets, tasks)
             while True:
                 self._from_files = {name: _read(path) for name, path in self._settings.clusters.items()}

@@ -20,6 +20,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     restore_grace: float = 600  # Seconds that an orphan waits for its owner to be restored too.
     audit_retention: float | None = None  # Seconds. 0: no limit. None: as the stream has it.
     audit_max_bytes: int | None = None  # Likewise.
+    stream_replicas: int | None = None  # None: as the streams have it, at first 1.
 
     def __repr__(self) -> str:
         # The NATS URL can hold a password.

@@ -6,7 +6,6 @@ import io
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -14,6 +13,7 @@ import urllib.request
 from pathlib import Path
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.sandbox import debian
 from tokenherd.sandbox.folders import cache_folder
 from tokenherd.sandbox.installing import Progress, locked_cache, print_progress
 
@@ -47,7 +47,7 @@ def _install(cache: Path, progress: Progress) -> Path:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             try:
                 program = fetch(Path(scratch))
-                _run(program, "--version", cwd=cache)
+                debian.run(program, "--version", cwd=cache)
                 return program.replace(cache / PROGRAM)
             except TokenherdError as error:
                 failures.append(f"{origin}: {error}")
@@ -55,20 +55,7 @@ def _install(cache: Path, progress: Progress) -> Path:
 
 
 def _from_debian(scratch: Path) -> Path:
-    if not shutil.which("apt-get"):
-        raise TokenherdError("this machine has no apt-get")
-    try:
-        _run("apt-get", "download", PROGRAM, cwd=scratch)
-    except TokenherdError:
-        # The machine's package lists are missing or stale, and only root could refresh those.
-        (scratch / "lists" / "partial").mkdir(parents=True)
-        apt = ("apt-get", "-o", f"Dir::State::Lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}")
-        _run(*apt, "update", cwd=scratch)
-        _run(*apt, "download", PROGRAM, cwd=scratch)
-    _run("dpkg", "-x", *scratch.glob("*.deb"), "unpacked", cwd=scratch)
-    for program in scratch.glob(f"unpacked/usr/*bin/{PROGRAM}"):
-        return program
-    raise TokenherdError(f"it holds no {PROGRAM}")
+    return debian.unpack(PROGRAM, PROGRAM, scratch)
 
 
 def _from_release(scratch: Path) -> Path:
@@ -96,15 +83,3 @@ def _download(name: str) -> bytes:
             return bytes(response.read())
     except (OSError, http.client.HTTPException) as error:
         raise TokenherdError(f"cannot download {name}: {error}") from error
-
-
-def _run(*argv: str | Path, cwd: Path) -> None:
-    try:
-        done = subprocess.run(
-            argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=300
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise TokenherdError(str(error)) from error
-    if done.returncode:
-        reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
-        raise TokenherdError(f"{Path(argv[0]).name} failed: {reason}")

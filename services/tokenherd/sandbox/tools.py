@@ -14,13 +14,8 @@ from tokenherd.sandbox.installing import Progress, locked_cache, print_progress,
 from tokenherd.sandbox.nats_binary import ensure_nats_server
 
 CHANNEL = "conda-forge"
-PACKAGES = (
-    "etcd",
-    "kubernetes-client 1.34.*",
-    "kubernetes-helm",
-    "kubernetes-server 1.34.*",
-    "kustomize",
-)
+PACKAGES = ("etcd", "kubernetes-client 1.34.*", "kubernetes-server 1.34.*")
+TEST_PACKAGES = ("actionlint", "docker-compose", "kubernetes-helm", "kustomize", "prometheus")
 
 
 @dataclass(frozen=True)
@@ -36,12 +31,18 @@ class Tools:
 
 def ensure_tools(progress: Progress = print_progress) -> Tools:
     """Install what is missing. When nothing is, this touches no network and says nothing."""
-    return Tools(bin=_ensure_packages(progress) / "bin", nats_server=ensure_nats_server(progress))
+    kubernetes = _ensure_packages("Kubernetes", PACKAGES, progress)
+    return Tools(bin=kubernetes / "bin", nats_server=ensure_nats_server(progress))
 
 
-def _ensure_packages(progress: Progress) -> Path:
+def ensure_test_tools(progress: Progress = print_progress) -> Path:
+    """The folder of the programs that only the tests need."""
+    return _ensure_packages("the tests' programs", TEST_PACKAGES, progress) / "bin"
+
+
+def _ensure_packages(what: str, packages: tuple[str, ...], progress: Progress) -> Path:
     # Another list gets another folder, so checkouts of different ages can share the cache.
-    digest = hashlib.sha256(repr((PACKAGES, sys.platform, platform.machine())).encode()).hexdigest()
+    digest = hashlib.sha256(repr((packages, sys.platform, platform.machine())).encode()).hexdigest()
     prefix = cache_folder() / f"tools-{digest[:12]}"
     # Conda packages cannot be moved once installed, so a mark written last stands in for a rename.
     complete = prefix / ".complete"
@@ -52,22 +53,22 @@ def _ensure_packages(progress: Progress) -> Path:
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
             try:
-                asyncio.run(_install(prefix, cache / "downloads", progress))
+                asyncio.run(_install(packages, prefix, cache / "downloads", progress))
             except Exception as error:  # rattler's exceptions share no base class.
                 cause = " ".join(str(error).split())
-                raise TokenherdError(f"cannot install Kubernetes from {CHANNEL}: {cause}") from error
+                raise TokenherdError(f"cannot install {what} from {CHANNEL}: {cause}") from error
             complete.touch()
             shutil.rmtree(cache / "downloads", ignore_errors=True)  # With what interrupted tries left there.
     return prefix
 
 
-async def _install(prefix: Path, downloads: Path, progress: Progress) -> None:
+async def _install(packages: tuple[str, ...], prefix: Path, downloads: Path, progress: Progress) -> None:
     import rattler
 
-    progress(f"Looking up {', '.join(PACKAGES)} on {CHANNEL}")
+    progress(f"Looking up {', '.join(packages)} on {CHANNEL}")
     records = await rattler.solve(
         [CHANNEL],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

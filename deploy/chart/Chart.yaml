@@ -1,0 +1,7 @@
+apiVersion: v2
+name: tokenherd
+description: Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"

@@ -1,0 +1,94 @@
+{{/* Short enough for the suffixes that are added to it, and those that a StatefulSet adds. */}}
+{{- define "tokenherd.fullname" -}}
+{{- $name := .Release.Name | replace "." "-" }}
+{{- $name = ternary $name (printf "tokenherd-%s" $name) (and (contains "tokenherd" $name) (regexMatch "^[a-z]" $name)) }}
+{{- if gt (len $name) 40 }}
+{{- $name = printf "%s-%s" (trunc 31 $name | trimSuffix "-") (sha256sum .Release.Name | trunc 8) }}
+{{- end }}
+{{- $name }}
+{{- end }}
+
+{{/* The rest take a list: the root, then a component. */}}
+{{- define "tokenherd.name" -}}
+{{ include "tokenherd.fullname" (first .) }}-{{ last . }}
+{{- end }}
+
+{{- define "tokenherd.selector" -}}
+app.kubernetes.io/name: tokenherd
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "tokenherd.labels" -}}
+{{ include "tokenherd.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{- define "tokenherd.metadata" -}}
+name: {{ include "tokenherd.name" . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "tokenherd.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "tokenherd.podLabels" -}}
+{{ merge (include "tokenherd.labels" . | fromYaml) (first .).Values.podLabels | toYaml }}
+{{- end }}
+
+{{/* What all pods have in common. */}}
+{{- define "tokenherd.pod" -}}
+{{- $values := (first .).Values }}
+{{- $own := get $values (last .) -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+  {{- with $values.podSecurityContext }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "tokenherd.selector" . | nindent 8 }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with $values.imagePullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with $own.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $own.affinity }}
+affinity: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- $tolerations := $own.tolerations }}
+{{- if hasKey $own "rescheduleAfterSeconds" }}
+{{- range list "not-ready" "unreachable" }}
+{{- $taint := dict "key" (printf "node.kubernetes.io/%s" .) "operator" "Exists" "effect" "NoExecute" }}
+{{- $tolerations = append $tolerations (set $taint "tolerationSeconds" $own.rescheduleAfterSeconds) }}
+{{- end }}
+{{- end }}
+{{- with $tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "tokenherd.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "tokenherd.bothServices" -}}
+matchLabels:
+  app.kubernetes.io/name: tokenherd
+  app.kubernetes.io/instance: {{ .Release.Name | quote }}
+matchExpressions:
+  - {key: app.kubernetes.io/component, operator: In, values: [watcher, reconciler]}
+{{- end }}

@@ -1,0 +1,22 @@
+{{- /*
+These are templates, so that an upgrade updates them. Uninstalling keeps them: deleting a CRD deletes its
+objects, and without the guard anything could be written for the next install to honour.
+*/}}
+{{- $files := list }}
+{{- if .Values.crds.install }}
+{{- if has "managedtoken" .Values.sources }}
+{{- $files = append $files "managedtoken.crd.yaml" }}
+{{- end }}
+{{- if .Values.crds.rbacDefinition }}
+{{- $files = append $files "rbacdefinition.crd.yaml" }}
+{{- end }}
+{{- range ternary .Values.sources list .Values.guard }}
+{{- $files = append $files (printf "guard-%s.yaml" .) }}
+{{- end }}
+{{- end }}
+{{- range $files }}
+{{- range $.Files.Get (printf "generated/%s" .) | splitList "\n---\n" | compact }}
+---
+{{ merge (fromYaml .) (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,108 @@
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: tokenherd
+  tag: ""  # Default: the chart's appVersion.
+  digest: ""  # sha256:..., which wins over the tag.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []  # Names of Secrets.
+
+# The installation's name, which other clusters need. It is in the marks on all that tokenherd makes, so
+# choose it before the first install and never change it. Empty means "default".
+name: ""
+
+# The APIs to serve: managedtoken, addon, rbacdefinition, kubesphere. The services' rights follow this list.
+sources: [managedtoken]
+
+# Other clusters, as NAME: {kubeconfig: TEXT}. Each becomes a Secret labelled tokenherd.io/cluster.
+clusters: {}
+
+crds:
+  install: true  # The CRD and the guard. With false, apply the output of `tokenherd crds` yourself.
+  rbacDefinition: false  # RBACDefinition's CRD too, for a cluster that never had rbac-manager.
+
+# With false, whoever may write a ManagedToken can get any token and any role.
+guard: true
+
+# Lets `view` read ManagedTokens, and `edit` and `admin` write them. Left out when the guard is off.
+userRoles: true
+
+logLevel: info
+
+audit:
+  retention: 400d
+  maxSize: 1Gi  # Keep it well under nats.storage.size.
+
+# More environment for both services, such as OTEL_EXPORTER_OTLP_ENDPOINT, as in a container's `env`.
+env: []
+
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+# On OpenShift, which assigns these itself, set all three to null.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
+watcher:
+  rescheduleAfterSeconds: 10  # How long it stays on a node that has failed. Kubernetes' default is 300.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+reconciler:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+nats:
+  enabled: true  # With false, fill in externalNats.
+  replicas: 1  # Or 3, to lose a node and carry on. Changing it loses the audit history.
+  image: nats:2.10.29-alpine
+  storage:
+    size: 5Gi
+    className: ""
+  # A Secret of yours with the keys services, audit and routes: each 16 or more letters, digits, - and _.
+  # Default: the chart makes one. Under Argo CD, which would get new passwords on every sync, set this.
+  passwordSecret: ""
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it, turns on TLS.
+  tlsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Your own NATS 2.9+, with JetStream and an account for this installation alone.
+externalNats:
+  url: ""  # With no login in it. Several go between commas.
+  streamReplicas: 1
+  passwordSecret: ""  # With the keys username and password.
+  credentialsSecret: ""  # With the key user.creds.
+  caSecret: ""  # With the key ca.crt.
+  clientCertificateSecret: ""  # With the keys tls.crt and tls.key.
+
+networkPolicy:
+  enabled: true
+  # Who may read /metrics, and who may reach NATS to read audit events, as a NetworkPolicy's `from`.
+  metricsFrom:
+    - namespaceSelector: {}
+  auditReadersFrom: []
+  # Where the services may connect besides the chart's NATS and DNS, as a NetworkPolicy's `egress`.
+  # Empty means anywhere, since the chart cannot know your API servers' addresses.
+  egress: []
+
+monitoring:
+  enabled: false  # A ServiceMonitor and a PrometheusRule, for the Prometheus Operator.
+  labels: {}  # Those by which your Prometheus selects them.
+  interval: 30s
+  dashboard: false  # A ConfigMap labelled grafana_dashboard, for Grafana's sidecar.
