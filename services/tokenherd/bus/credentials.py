@@ -40,7 +40,7 @@ def _login_from_settings() -> dict[str, Any]:
 
 def _signing_with(path: str) -> dict[str, Any]:
     """nats-py can read such a file itself, but never returns from one that holds no JWT."""
-    import nkeys
+    import nkeys  # type: ignore[import-untyped]
 
     try:
         content = Path(path).read_bytes()
