@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from tests.support.faults import tripwire
+from tests.support.faults import refusing, tripwire
 from tests.support.herd import Herd
-from tests.support.kube import claims
+from tests.support.kube import claims, condition
 from tests.support.waiting import eventually
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
@@ -174,3 +174,49 @@ def test_a_paused_worker_cannot_deliver_a_token_that_was_given_up(herd, wire, ku
     assert eventually(late_write, "the paused write")[0]["responseStatus"]["code"] == 409
     assert assert_only_the_delivered_token_is_left(herd, kube, ns) == first
     deputy.stop()
+
+
+def test_a_write_that_lands_long_after_its_failure_is_still_told(herd, wire, kube, ns):
+    herd.ready(f"{ns}/app")
+    herd.settle()
+    wire.arm(lambda request: request.path.endswith("/roles"), applied=False, then="500")
+    with refusing(kube, ns, "roles"):
+        herd.edit(f"{ns}/app", rules=RULES)
+        herd.wait_for(f"{ns}/app", "Forbidden")
+        (reconciler,) = herd.running("reconciler")
+        herd.settle()
+        reconciler.signal(signal.SIGSTOP)
+
+    assert wire.land_late().status == 201
+    reconciler.signal(signal.SIGCONT)
+
+    assert herd.told(ns, "role.created")["object"]["uid"] == kube.list("Role", ns)[0]["metadata"]["uid"]
+
+
+def test_an_owner_whose_write_hangs_holds_up_no_other(herd, wire, kube, ns):
+    wire.arm(lambda request: request.path.endswith("/roles"), applied=False)
+    herd.declare(f"{ns}/stuck", rules=RULES)
+    wire.wait()
+    for edit in range(40):
+        kube.patch("ManagedToken", f"{ns}/stuck", {"metadata": {"labels": {"edit": str(edit)}}})
+
+    assert kube.accepts(herd.ready(f"{ns}/other"))
+
+    assert not condition(kube.get("ManagedToken", f"{ns}/stuck")), "its write had not even timed out"
+    wire.release()
+    herd.token(f"{ns}/stuck")
+
+
+@pytest.mark.parametrize("write", ["app-token", "user"])
+def test_a_crash_before_or_after_a_restart_rolls_the_workload_once(herd, wire, kube, ns, write):
+    pod = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "c"}]}}
+    kube.create("DaemonSet", f"{ns}/user", spec={"selector": {"matchLabels": {"a": "b"}}, "template": pod})
+    first = herd.ready(f"{ns}/app", restart=[{"kind": "DaemonSet", "name": "user"}])
+    wire.arm(lambda request: request.path.endswith(f"/{write}"), applied=True)
+    kube.delete("ServiceAccount", f"{ns}/app")
+
+    crash(herd, wire)
+
+    herd.token(f"{ns}/app", other_than=first)
+    assert [event["what"] for event in told_once_each(herd, ns)].count("workload.restarted") == 1
+    assert kube.get("DaemonSet", f"{ns}/user")["metadata"]["generation"] == 2

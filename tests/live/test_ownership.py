@@ -255,3 +255,26 @@ def test_a_secret_that_was_made_immutable_is_reported_and_never_deleted(herd, ku
     assert kube.get("Secret", f"{ns}/app-token") == frozen
     kube.delete("Secret", f"{ns}/app-token")
     assert kube.accepts(herd.token(f"{ns}/app"))
+
+
+def test_renaming_the_secret_to_a_name_in_use_keeps_the_one_that_works(herd, kube, ns):
+    token = herd.ready(f"{ns}/app")
+    kube.create("Secret", f"{ns}/taken")
+
+    herd.edit(f"{ns}/app", secret={"name": "taken"})
+
+    herd.wait_for(f"{ns}/app", "Conflict")
+    assert kube.secret(f"{ns}/app-token")["token"] == token and kube.accepts(token)
+
+
+def test_two_owners_that_leave_together_do_not_hand_an_account_back_and_forth(herd, kube, ns):
+    other = kube.namespace()
+    for name in ("a", "b"):
+        herd.ready(f"{ns}/{name}", serviceAccount={"name": "both", "namespace": other})
+        kube.patch("ManagedToken", f"{ns}/{name}", {"metadata": {"finalizers": ["example.com/hold"]}})
+
+    kube.delete("Namespace", ns)
+
+    eventually(lambda: not kube.managed(other), "the account to go")
+    for name in ("a", "b"):
+        kube.patch("ManagedToken", f"{ns}/{name}", {"metadata": {"finalizers": None}})

@@ -97,6 +97,7 @@ class Tripwire:
         answer = await forward() if self._applied else None
         self.tripped.set()
         if self._then == "500":
+            self.late = forward
             return web.Response(status=500)
         while not self._released.is_set():
             await asyncio.sleep(0.01)
@@ -117,4 +118,5 @@ def tripwire(sandbox):
     ):
         proxy.script = Always([wire.handle])
         wire.url, wire.ca_pem = proxy.url, proxy.ca_pem
+        wire.land_late = lambda: portal.call(wire.late)
         yield wire

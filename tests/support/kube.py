@@ -20,6 +20,7 @@ RESOURCES = {
     "ConfigMap": ("v1", "configmaps"),
     "Event": ("v1", "events"),
     "ResourceQuota": ("v1", "resourcequotas"),
+    **{kind: ("apps/v1", f"{kind.lower()}s") for kind in ("Deployment", "StatefulSet", "DaemonSet")},
     "Role": (RBAC, "roles"),
     "RoleBinding": (RBAC, "rolebindings"),
     "ClusterRole": (RBAC, "clusterroles"),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import past, services
+from tokenherd.cli import control, past, services
 from tokenherd.cli.check import check
 from tokenherd.cli.crds import crds
 from tokenherd.cli.demo import demo
@@ -12,6 +12,7 @@ from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.sandbox import sandbox
+from tokenherd.cli.status import status
 
 app = typer.Typer(
     help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
@@ -22,6 +23,11 @@ app = typer.Typer(
 app.command("run")(services.run)
 app.command("watcher")(services.watcher)
 app.command("reconciler")(services.reconciler)
+app.command()(status)
+app.command("rotate")(control.rotate)
+app.command("revoke")(control.revoke)
+app.command("disable")(control.disable)
+app.command("enable")(control.enable)
 app.command()(past.history)
 app.command()(past.audit)
 app.command()(check)

@@ -26,7 +26,7 @@ async def hand_over(access: Access, namespace: str, name: str, as_json: bool) ->
             raise TokenherdError(f"there is no {ref}")
         status = owner.status
         secret = await read_secret(transport, namespace, status.secret_name) if status.secret_name else None
-    condition = next((each for each in status.conditions if each.type == "Ready"), None)
+    condition = status.ready
     ready = condition is not None and condition.status == "True"
     if not ready:
         why = (

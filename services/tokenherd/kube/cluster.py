@@ -66,14 +66,16 @@ class Cluster:
 
     async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot:
         """Fails with 409 unless the object is still at the version that was seen."""
-        patch = body | {
-            "metadata": body.get("metadata", {}) | {"uid": seen.uid, "resourceVersion": seen.version}
-        }
+        metadata = body.get("metadata", {}) | {"resourceVersion": seen.version}
+        return await self.amend(seen, body | {"metadata": metadata}, _WRITER["fieldManager"], subresource)
+
+    async def amend(self, seen: Snapshot, body: Json, manager: str, subresource: str = "") -> Snapshot:
+        """At whatever version it has by now, but never another object of the same name."""
         answer = await self.transport.request(
             "PATCH",
             self.path(seen.ref) + subresource,
-            params=_WRITER,
-            body=msgspec.json.encode(patch),
+            params={"fieldManager": manager},
+            body=msgspec.json.encode(body | {"metadata": body.get("metadata", {}) | {"uid": seen.uid}}),
             content_type=_MERGE_PATCH,
         )
         return self._snapshot(decoded(decoding.decode_object, answer), KINDS[seen.ref.kind])
@@ -99,9 +101,11 @@ class Cluster:
     async def post(self, path: str, body: Json) -> bytes:
         return await self.transport.request("POST", path, params=_WRITER, body=msgspec.json.encode(body))
 
-    async def pages(self, kind: Kind, namespace: str = "") -> AsyncIterator[tuple[list[Snapshot], str]]:
+    async def pages(
+        self, kind: Kind, namespace: str = "", selector: str = ""
+    ) -> AsyncIterator[tuple[list[Snapshot], str]]:
         """Each page of a list, with the version from which to watch."""
-        params = {"limit": str(PAGE_SIZE), **self._scope(kind)}
+        params = {"limit": str(PAGE_SIZE), **({"labelSelector": selector} if selector else self._scope(kind))}
         while True:
             answer = await self._read(kind, namespace, "", params, LIST_TIMEOUT)
             page = decoded(decoding.decode_list, answer)

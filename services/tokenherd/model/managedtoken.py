@@ -367,6 +367,9 @@ class Status(Struct, frozen=True, rename="camel"):
     token_id: Annotated[str | None, _about("The current token's jti claim.")] = field(
         default=None, name="tokenID"
     )
+    earlier_token_ids: Annotated[tuple[str, ...], _about("Replaced tokens that still work.")] = field(
+        default=(), name="earlierTokenIDs"
+    )
     expires_at: Annotated[Instant | None, _about("When the current token expires.")] = None
     renew_at: Annotated[Instant | None, _about("When the current token will be replaced.")] = None
     server: Annotated[str | None, _about("The API server's URL in the delivered kubeconfig.")] = None
@@ -380,6 +383,14 @@ class Status(Struct, frozen=True, rename="camel"):
         _about("Ready; RenewalOverdue and PreflightPassed where they apply; and any that others add."),
         Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = ()
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == "Ready"), None)
+
+    @property
+    def live_token_ids(self) -> tuple[str, ...]:
+        return (*filter(None, [self.token_id]), *self.earlier_token_ids)
 
 
 class ManagedToken(Struct, frozen=True):

@@ -98,6 +98,13 @@ class Ledger:
         return self.current if self.current and self.is_alive(self.current) else None
 
     @property
+    def earlier_token_ids(self) -> tuple[str, ...]:
+        earlier = (
+            record for record in self.delivered.values() if record != self.current and not record.legacy
+        )
+        return tuple(sorted(record.id for record in earlier if self.is_alive(record)))
+
+    @property
     def requests(self) -> Requests:
         """What a token must have been issued under. Taking an annotation away takes nothing back."""
         asked = self._draft.wanted.token.requests if self._draft.wanted.token else Requests()

@@ -157,6 +157,7 @@ class _Planner:
             tuple(dict.fromkeys(draft.problems)),
             (*draft.notes, *(warning.message for warning in draft.warnings)),
             draft.now,
+            ledger.earlier_token_ids if ledger else (),
             notice_overdue(draft, ledger),
             handled_requests(draft, ledger) if ledger else {},
             self.restarted,

@@ -8,6 +8,7 @@ from tokenherd.model.kinds import Kind
 from tokenherd.model.marks import Claim
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Outcome, Recalled, Wanted
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 
@@ -66,4 +67,12 @@ class Source(ABC):
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         """A merge patch of the owner's status, or None if it is right already."""
+        return None
+
+    def is_active(self, seen: Snapshot) -> bool:
+        """Whether it asks for anything now, and so is worth a line in an overview."""
+        return self.is_owner(seen)
+
+    def standing(self, owner: Snapshot, now: float) -> Standing | None:
+        """From its status. None if the API has none."""
         return None

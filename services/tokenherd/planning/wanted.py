@@ -95,6 +95,7 @@ class Outcome(Struct, frozen=True):
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]  # Worth saying, but no obstacle.
     now: float
+    earlier_token_ids: tuple[str, ...] = ()
     overdue: Term | None = None
     handled: dict[str, str] = {}  # Requests that are carried out in full.
     restarted: bool = False  # No workload is left to roll for the token.

@@ -9,6 +9,7 @@ from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.planning.conditions import as_message, conditions_of, with_condition
 from tokenherd.planning.rbac import role_with_binding
 from tokenherd.planning.source import Source, Surroundings
+from tokenherd.planning.standing import UNSEEN, Standing, State
 from tokenherd.planning.wanted import Account, Outcome, Recalled, Wanted
 
 CONDITION = "TokenInfrastructureReady"
@@ -55,7 +56,7 @@ class AddonSource(Source):
         return account.namespace if is_an_agents else None
 
     def recalled(self, owner: Snapshot) -> Recalled:
-        ours = next((found for found in conditions_of(owner) if found.get("type") == CONDITION), {})
+        ours = _ours_on(owner)
         uid = re.search(r"UID: ([^)]+)\)", ours.get("message", "")) if ours.get("status") == "True" else None
         return Recalled({_object(owner.ref, "ServiceAccount"): uid[1]} if uid else {})
 
@@ -70,6 +71,22 @@ class AddonSource(Source):
         else:
             after = [other for other in before if other.get("type") != CONDITION]
         return {"conditions": after} if after != before else None
+
+    def is_active(self, seen: Snapshot) -> bool:
+        return _wants_a_token(seen)
+
+    def standing(self, owner: Snapshot, now: float) -> Standing:
+        if not (ours := _ours_on(owner)):
+            return UNSEEN
+        return (
+            Standing(State.READY)
+            if ours["status"] == "True"
+            else Standing(State.FAILING, ours["reason"], ours["message"])
+        )
+
+
+def _ours_on(addon: Snapshot) -> Json:
+    return next((found for found in conditions_of(addon) if found.get("type") == CONDITION), {})
 
 
 def _object(addon: Ref, kind: str) -> Ref:

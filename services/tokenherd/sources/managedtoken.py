@@ -14,8 +14,9 @@ from tokenherd.model.times import parse_duration
 from tokenherd.model.tokens import Requests
 from tokenherd.planning.rbac import account_subject, binding, role_with_binding
 from tokenherd.planning.source import InvalidOwner, Source, Surroundings
+from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Account, Layout, Outcome, Rbac, Recalled, Token, Wanted
-from tokenherd.sources.managedtoken_status import recall, status_patch
+from tokenherd.sources.managedtoken_status import recall, standing_of, status_patch
 
 MAX_REQUEST = 128
 
@@ -71,6 +72,9 @@ class ManagedTokenSource(Source):
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         return status_patch(owner, outcome)
+
+    def standing(self, owner: Snapshot, now: float) -> Standing:
+        return standing_of(owner, now)
 
 
 def _request(owner: Snapshot, annotation: str) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN
+from tokenherd.model.managedtoken import Status
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
@@ -12,7 +13,10 @@ from tokenherd.planning.conditions import as_message, conditions_of, with_condit
 from tokenherd.planning.gate import MOST_LISTED, explained
 from tokenherd.planning.questions import Judgement
 from tokenherd.planning.renewal import renew_at
+from tokenherd.planning.standing import UNSEEN, Standing, State
 from tokenherd.planning.wanted import Outcome, Recalled, Term, Token
+
+_RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
 
 
 def recall(owner: Snapshot, account: Ref) -> Recalled:
@@ -31,6 +35,31 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
         restarted_for=status.get("restartedFor"),
         verdict=(status.get("preflight") or {}).get("digest", ""),
     )
+
+
+def standing_of(owner: Snapshot, now: float) -> Standing:
+    """By the clock too, since a status stays as it is when tokenherd is down."""
+    status = msgspec.convert(owner.fields.get("status") or {}, Status)
+    renews, expires = (
+        text and datetime.fromisoformat(text).timestamp() for text in (status.renew_at, status.expires_at)
+    )
+    ready = status.ready
+    told = {found.type: found.reason for found in status.conditions}.get("RenewalOverdue")
+    reason, message = (ready.reason, ready.message) if ready and ready.status != "True" else ("", "")
+    if told == "Expired" or (expires and now >= expires):
+        state, message = State.EXPIRED, message or "Its token was not renewed. Is tokenherd running?"
+    elif ready is None or status.observed_generation != owner.generation:
+        state, reason, message = State.PENDING, "", UNSEEN.message
+    elif reason:
+        state = State.DISABLED if reason == "Disabled" else State.FAILING
+    elif told or (renews and now > renews + _RENEWAL_SECONDS):
+        state, message = (
+            State.OVERDUE,
+            ready.message if told else "Its renewal is late. Is tokenherd running?",
+        )
+    else:
+        state = State.READY
+    return Standing(state, reason, message, status.token_id, expires or None)
 
 
 def awaits_revocation(owner: Snapshot) -> bool:
@@ -118,6 +147,7 @@ def _token_fields(token: Token | None, outcome: Outcome) -> Json:
         "secretName": token and token.secret.name,
         "server": token and token.layout.endpoint.server,
         "tokenID": record and record.id,
+        "earlierTokenIDs": list(outcome.earlier_token_ids) or None,
         "expiresAt": expiring and expiring.expires_at,
         "renewAt": expiring and rfc3339(renew_at(expiring)),
         "handled": outcome.handled or None,

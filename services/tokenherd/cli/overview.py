@@ -1,0 +1,144 @@
+"""The owners of every enabled source, in one table."""
+
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from typing import NoReturn
+
+import anyio
+import msgspec
+import typer
+
+from tokenherd.cli.connecting import open_fleet
+from tokenherd.cli.output import Cell, Styled, plain_table, print_json, print_line, print_table, rich_table
+from tokenherd.kube.cluster import NotServed
+from tokenherd.kube.errors import KubeError
+from tokenherd.kube.fleet import Fleet
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.refs import Ref
+from tokenherd.model.settings import Settings
+from tokenherd.model.snapshot import Json
+from tokenherd.model.times import rfc3339
+from tokenherd.planning.standing import Standing, State
+from tokenherd.reconciler.forecast import forecast
+from tokenherd.sources import enabled
+
+WATCH_SECONDS = 2
+_HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN", "DETAIL")
+_STYLES = {State.READY: "green", State.DISABLED: "dim", State.PENDING: "yellow", State.OVERDUE: "yellow"}
+
+Rows = list[tuple[Ref, Standing]]
+
+
+async def show(settings: Settings, namespace: str, watch: bool, as_json: bool) -> bool:
+    async with open_fleet(settings) as fleet:
+        rows = await _survey(fleet, settings, namespace)
+        if watch:
+            await _watch(fleet, settings, namespace, rows, as_json)
+    if as_json:
+        print_json(list(map(_as_json, rows)))
+    elif rows:
+        print_table(_HEADERS, map(_cells, rows))
+    else:
+        print_line(
+            f"No owners in {namespace}. -A looks in every namespace." if namespace else "No owners.", err=True
+        )
+    return all(standing.state in (State.READY, State.DISABLED) for _, standing in rows)
+
+
+async def _survey(fleet: Fleet, settings: Settings, namespace: str) -> Rows:
+    sources, now, absent = enabled(settings.sources), time.time(), []
+    standings: dict[Ref, Standing | None] = {}
+    for source in sources.values():
+        try:
+            async for page, _ in fleet.home.pages(source.kind, namespace if source.kind.namespaced else ""):
+                standings |= {
+                    owner.ref: source.standing(owner, now) for owner in page if source.is_active(owner)
+                }
+        except NotServed as error:
+            absent.append(error)
+    if len(absent) == len(sources):
+        raise TokenherdError(f"{absent[0]}: is tokenherd installed on this cluster?")
+    # These APIs have no status to read, so the planner is asked.
+    mute = {ref.kind for ref, standing in standings.items() if standing is None}
+    planned = await _by_forecast(fleet, settings, mute) if mute else {}
+    rows = [(ref, standing or planned.get(ref, Standing(State.READY))) for ref, standing in standings.items()]
+    return sorted(rows, key=lambda row: (row[1].rank, row[0]))
+
+
+async def _by_forecast(fleet: Fleet, settings: Settings, kinds: set[str]) -> dict[Ref, Standing]:
+    sources = {kind: source for kind, source in enabled(settings.sources).items() if kind in kinds}
+    foreseen = await forecast(settings.name, sources, fleet)
+    pending = Standing(State.PENDING, "", "Changes are waiting: see `tokenherd plan`.")
+    problems = defaultdict(list)
+    for owner, problem in foreseen.problems:
+        problems[owner].append(problem)
+    return {change.owner: pending for change in foreseen.changes} | {
+        owner: Standing(State.FAILING, found[0].reason, " ".join(problem.message for problem in found))
+        for owner, found in problems.items()
+    }
+
+
+async def _watch(fleet: Fleet, settings: Settings, namespace: str, rows: Rows, as_json: bool) -> NoReturn:
+    """A terminal is redrawn. A pipe gets a line for each change."""
+    shown: dict[Ref, Standing] = {}
+    with ExitStack() as stack:
+        live = None
+        if sys.stdout.isatty() and not as_json:
+            from rich.live import Live
+
+            live = stack.enter_context(Live(auto_refresh=False))
+        headers = _HEADERS
+        while True:
+            gone = [(ref, Standing(State.DELETED)) for ref in sorted(shown.keys() - dict(rows).keys())]
+            news, shown = [row for row in rows if shown.get(row[0]) != row[1]] + gone, dict(rows)
+            if live:
+                live.update(rich_table(_HEADERS, map(_cells, rows)), refresh=True)
+            elif news and as_json:
+                typer.echo(b"\n".join(msgspec.json.encode(_as_json(row)) for row in news))
+            elif news:
+                typer.echo(plain_table(headers, map(_cells, news)))
+                headers = ("",) * 6
+            await anyio.sleep(WATCH_SECONDS)
+            try:
+                rows = await _survey(fleet, settings, namespace)
+            except KubeError as error:
+                print_line(f"warning: {error}", err=True)
+
+
+def _cells(row: tuple[Ref, Standing]) -> tuple[Cell, ...]:
+    ref, standing = row
+    left = "" if standing.expires_at is None else _span(standing.expires_at - time.time())
+    detail = ": ".join(filter(None, (standing.reason, standing.message)))
+    return (
+        ref.namespace,
+        ref.kind,
+        ref.name,
+        Styled(standing.state, _STYLES.get(standing.state, "red")),
+        left,
+        detail,
+    )
+
+
+def _span(seconds: float) -> str:
+    if seconds <= 0:
+        return "expired"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def _as_json(row: tuple[Ref, Standing]) -> Json:
+    ref, standing = row
+    return {
+        "kind": ref.kind,
+        "namespace": ref.namespace,
+        "name": ref.name,
+        "state": standing.state,
+        "reason": standing.reason,
+        "message": standing.message,
+        "tokenID": standing.token_id,
+        "expiresAt": standing.expires_at and rfc3339(standing.expires_at),
+    }
