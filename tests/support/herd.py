@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import requests
 import yaml
+from jsonschema import Draft7Validator
 
 from tests.support.bus import BusClient
 from tests.support.chart import render
@@ -55,6 +56,14 @@ def shared_file(name):
 def _rights():
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tokenherd"}}
     return to_yaml(namespace, *render(only="rbac.yaml", name="tests", sources=list(SOURCES)))
+
+
+@cache
+def _schema_of(event_type):
+    """Every event that any test reads is held to its published schema."""
+    schemas = (json.loads(path.read_text()) for path in (ROOT / "schemas/events").iterdir())
+    (schema,) = (each for each in schemas if each["title"] == event_type)
+    return Draft7Validator(schema, format_checker=Draft7Validator.FORMAT_CHECKER)
 
 
 def install(kube):
@@ -208,6 +217,7 @@ class Herd:
         for message in self.bus.messages("TOKENHERD_AUDIT", after=len(self._audit)):
             event = json.loads(message.data)
             what = event["type"].removeprefix("io.tokenherd.").removesuffix(".v1")
+            _schema_of(event["type"]).validate(event)
             self._audit.append(event | {"what": what, "subject": message.subject, "headers": message.headers})
 
         def names(owner):
