@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
-.PHONY: help bench-preflight demo test lint schemas picture sandbox lock tools
+.PHONY: help bench bench-clusters bench-preflight demo test lint schemas picture sandbox lock tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +23,12 @@ lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tokenherd.cli.schemas --check schemas deploy/chart/generated
+
+bench: tools ## Measure speed and memory against a bare script and kopf; ARGS=--help shows the sizes
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-clusters: tools ## Measure what 200 other clusters cost
+	$(BIN)/python -m benchmarks.clusters $(ARGS)
 
 bench-preflight: tools ## Time the preflight against one access review a permission
 	$(BIN)/python benchmarks/preflight.py $(ARGS)
