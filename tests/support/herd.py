@@ -17,10 +17,11 @@ from jsonschema import Draft7Validator
 
 from tests.support.bus import BusClient
 from tests.support.chart import render
+from tests.support.guard import install_guard
 from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
 from tests.support.waiting import eventually
 from tokenherd.bus.records import decode
-from tokenherd.model.crd import managed_token_crd
+from tokenherd.model.prerequisites import prerequisites
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Change
 from tokenherd.model.subjects import of_ref
@@ -30,7 +31,7 @@ from tokenherd.sources import SOURCES, enabled
 
 ROOT = Path(__file__).parents[2]
 TOKENHERD = [sys.executable, "-m", "tokenherd"]
-CRD = to_yaml(managed_token_crd())
+CRD = to_yaml(*prerequisites(("managedtoken",)))
 SERVICE_USERS = "system:serviceaccount:tokenherd:tokenherd-"
 
 
@@ -69,6 +70,7 @@ def _schema_of(event_type):
 def install(kube):
     kube.install_crd(CRD)
     kube.kubectl("apply", "-f", "-", stdin=_rights())
+    install_guard(kube)
 
 
 def kubeconfig_text(server, ca_pem, token):

@@ -21,19 +21,20 @@ def crds(
     ] = False,
     name: options.Name = None,
 ) -> None:
-    """Print what must be installed before tokenherd runs. It needs no cluster.
+    """Print the CRD, the guard for the enabled sources, and the users' roles. It needs no cluster.
 
     Example: tokenherd crds | kubectl apply -f -
     """
-    from tokenherd.model.crd import managed_token_crd, rbac_definition_crd
+    from tokenherd.model.crd import rbac_definition_crd
+    from tokenherd.model.prerequisites import prerequisites
     from tokenherd.model.rights import remote_manifests
     from tokenherd.model.yamltext import to_yaml
 
-    options.source_names(source)
+    sources = options.source_names(source)
     if remote and rbac_definition:
         raise TokenherdError("--remote and --rbac-definition are for different clusters: give one of them")
     if remote:
         documents = remote_manifests(name and options.installation_name(name))
     else:
-        documents = [managed_token_crd(), *([rbac_definition_crd()] if rbac_definition else [])]
+        documents = [*prerequisites(sources), *([rbac_definition_crd()] if rbac_definition else [])]
     typer.echo(to_yaml(*documents), nl=False)

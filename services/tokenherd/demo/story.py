@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 from tokenherd.demo.stage import Disproved, Stage
 from tokenherd.demo.subscriber import subscribed
-from tokenherd.model.crd import managed_token_crd
 from tokenherd.model.events import Event
+from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.prerequisites import prerequisites
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.sandbox import Sandbox, ensure_tools
 
@@ -50,11 +51,11 @@ def tell() -> None:
 
 
 def install(stage: Stage) -> None:
-    stage.heading("1. Install the CRD, and start the two services")
-    stage.write("crds.yaml", to_yaml(managed_token_crd()))
+    stage.heading("1. Install the CRD and the guard, and start the two services")
+    stage.write("crds.yaml", to_yaml(*prerequisites(("managedtoken",))))
     stage.say("$ tokenherd crds > crds.yaml", "cyan")
     stage.kubectl("apply", "-f", "crds.yaml")
-    stage.kubectl("wait", "--for=condition=Established", "-f", "crds.yaml", show=False)
+    stage.kubectl("wait", "--for=condition=Established", f"crd/{MANAGED_TOKEN.definition}", show=False)
 
 
 def _ask_for_a_token(stage: Stage) -> None:
