@@ -39,12 +39,12 @@ class Author:
         return "" if answer.ok else answer.json()["message"]
 
 
-def install_guard(kube):
+def install_guard(kube, wait=True):
     if not kube.list("RoleBinding", "default", "user=prober"):
         resources = ("managedtokens.tokenherd.io", "serviceaccounts", "serviceaccounts/token", "secrets")
         allow(kube, "prober", *(("default", "create", resource) for resource in resources))
     kube.kubectl("apply", "-f", "-", stdin=to_yaml(*guard_for(GUARDS)))
-    for name in policy_names():
+    for name in policy_names() if wait else ():
         eventually(lambda name=name: acts(kube, name), f"the policy {name} to act")
 
 

@@ -96,6 +96,14 @@ LogLevel = Annotated[
         "--log-level", envvar="TOKENHERD_LOG_LEVEL", metavar="LEVEL", help="debug, info, warning or error."
     ),
 ]
+NoGuard = Annotated[
+    bool,
+    typer.Option(
+        "--no-guard",
+        envvar="TOKENHERD_NO_GUARD",
+        help="Accept new and changed specs without the guard. Their authors can then get any token or role.",
+    ),
+]
 Claim = Annotated[
     str,
     typer.Option(

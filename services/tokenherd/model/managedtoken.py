@@ -373,6 +373,9 @@ class Status(Struct, frozen=True, rename="camel"):
     expires_at: Annotated[Instant | None, _about("When the current token expires.")] = None
     renew_at: Annotated[Instant | None, _about("When the current token will be replaced.")] = None
     server: Annotated[str | None, _about("The API server's URL in the delivered kubeconfig.")] = None
+    accepted_spec: Annotated[
+        str | None, _about("The spec last accepted, as JSON. It stays in force while the guard is missing.")
+    ] = None
     handled: Handled | None = None
     restarted_for: Annotated[
         str | None, _about("The id of the last token that restarts were finished for.")

@@ -42,6 +42,7 @@ class Reason(StrEnum):
     CLUSTER_UNREACHABLE = "ClusterUnreachable"
     PREFLIGHT_FAILED = "PreflightFailed"
     DISABLED = "Disabled"
+    GUARD_MISSING = "GuardMissing"
     FORBIDDEN = "Forbidden"
     INVALID = "Invalid"
     WRITE_FAILED = "WriteFailed"

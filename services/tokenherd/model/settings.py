@@ -16,6 +16,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     nats_url: str = DEFAULT_NATS_URL
     log_level: str = "info"
     listen: tuple[str, int] | None = None
+    no_guard: bool = False  # Accept what no admission policy has checked.
     claim: float = 15  # Seconds until a silent worker's owner is taken over.
     restore_grace: float = 600  # Seconds that an orphan waits for its owner to be restored too.
     audit_retention: float | None = None  # Seconds. 0: no limit. None: as the stream has it.

@@ -58,6 +58,7 @@ class _Planner:
         self.ledger: Ledger | None = None
         self.used: set[Ref] = set()
         self.restarted = True
+        self.accepted = ""
         self.held_back: set[str] = set()
 
     def next_round(self) -> list[Step]:
@@ -104,8 +105,12 @@ class _Planner:
         except InvalidOwner as error:
             draft.problems.append(Problem(Reason.INVALID, owner.ref.key, str(error)))
             return False
+        if around.unguarded:
+            draft.problems.append(around.unguarded)
+            draft.wake_at(draft.now + OBSTACLE_RECHECK)
         if wanted is None:
             return False
+        self.accepted = wanted.accepted
         self.used, draft.memory.cluster = around.used, wanted.cluster
         if wanted.cluster in world.obstacles:
             return self._obstructed(wanted.cluster)
@@ -162,6 +167,7 @@ class _Planner:
             handled_requests(draft, ledger) if ledger else {},
             self.restarted,
             draft.judgement,
+            self.accepted,
         )
         if (status := draft.source.status(draft.owner, outcome)) is not None:
             draft.world.confirm_all(account.ref for account in draft.wanted.accounts)

@@ -30,6 +30,13 @@ class IsRefused(Question[bool], frozen=True):
     audiences: tuple[str, ...]
 
 
+class WhyUnguarded(Question[str], frozen=True):
+    """What is wrong with the guard for this kind of owner, now that this version of one was read."""
+
+    kind: str
+    version: str
+
+
 class Judgement(Struct, frozen=True):
     missing: tuple[Missing, ...] = ()
     fault: str = ""  # Why the manifests could not be judged.

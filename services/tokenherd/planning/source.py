@@ -6,8 +6,10 @@ from typing import ClassVar
 
 from tokenherd.model.kinds import Kind
 from tokenherd.model.marks import Claim
+from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.questions import WhyUnguarded
 from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Outcome, Recalled, Wanted
 from tokenherd.planning.world import EVERY_NAMESPACE, World
@@ -26,10 +28,20 @@ class Surroundings:
         self.installation = world.installation.name
         self.endpoint_of = world.endpoint_of
         self.used: set[Ref] = set()
+        self.unguarded: Problem | None = None
 
     def get(self, ref: Ref) -> Snapshot | None:
         self.used.add(ref)
         return self._world.get(ref)
+
+    def is_guarded(self, owner: Snapshot) -> bool:
+        """Whether something new may be taken from the owner. If not, it is told why and asked again soon."""
+        self._world.confirm(owner.ref)
+        why = self._world.ask(WhyUnguarded(owner.ref.kind, owner.version))
+        if why:
+            message = f"Nothing new or changed is accepted without the guard: {why}"
+            self.unguarded = Problem(Reason.GUARD_MISSING, owner.ref.key, message)
+        return why == ""
 
     def namespaces(self) -> list[Snapshot]:
         self.used.add(EVERY_NAMESPACE)

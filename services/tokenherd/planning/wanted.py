@@ -67,6 +67,7 @@ class Wanted(Struct, frozen=True):
     controlled: bool = False
     spared: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
     problems: tuple[Problem, ...] = ()
+    accepted: str = ""  # What all this was made from, for the status to remember.
 
 
 class Term(Struct, frozen=True):
@@ -100,3 +101,4 @@ class Outcome(Struct, frozen=True):
     handled: dict[str, str] = {}  # Requests that are carried out in full.
     restarted: bool = False  # No workload is left to roll for the token.
     judgement: Judgement | None = None  # None if the preflight was not run in this pass.
+    accepted: str = ""

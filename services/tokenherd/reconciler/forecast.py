@@ -22,7 +22,7 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.plan import plan
-from tokenherd.planning.questions import CouldInstall, Question, WhoNames
+from tokenherd.planning.questions import CouldInstall, Question, WhoNames, WhyUnguarded
 from tokenherd.planning.source import Source
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.judging import judge
@@ -157,6 +157,8 @@ class _Rehearsal:
     async def _answer(self, question: Question[Any]) -> object:
         if isinstance(question, WhoNames):
             return frozenset(self._naming[question.account])
+        if isinstance(question, WhyUnguarded):
+            return ""  # A plan is made before installing, and shows what happens after.
         if isinstance(question, CouldInstall) and (there := self._fleet.get(question.account.cluster)):
             return await judge(
                 question, self._fleet.home, there, partial(self._pretence.amend_rbac, there.name)

@@ -30,6 +30,7 @@ from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.world import World
 from tokenherd.reconciler import refusals
 from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.outbox import Outbox
 from tokenherd.reconciler.reach import Visit
@@ -48,7 +49,14 @@ log = structlog.get_logger(service="reconciler")
 
 class Pass:
     def __init__(
-        self, runtime: Runtime, bus: Bus, census: Census, visit: Visit, journal: Journal, owner: Ref
+        self,
+        runtime: Runtime,
+        bus: Bus,
+        census: Census,
+        guard: GuardCheck,
+        visit: Visit,
+        journal: Journal,
+        owner: Ref,
     ) -> None:
         self._runtime, self._bus, self._visit, self._journal, self._owner = (
             runtime,
@@ -58,7 +66,7 @@ class Pass:
             owner,
         )
         self._world = World(runtime.installation, visit.endpoint_of)
-        self._reader = Reader(bus, visit, census, self._world, owner)
+        self._reader = Reader(bus, visit, census, guard, self._world, owner)
         self._outbox = Outbox(runtime, bus)
         self._began = time.time()
         self._memory = Memory()

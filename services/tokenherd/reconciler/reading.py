@@ -14,17 +14,21 @@ from tokenherd.kube.inquiries import refuses, signing_keys
 from tokenherd.model.kinds import SIGNING_KEYS, can_exist
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Change, Snapshot
-from tokenherd.planning.questions import CouldInstall, IsRefused, Question, WhoNames
+from tokenherd.planning.questions import CouldInstall, IsRefused, Question, WhoNames, WhyUnguarded
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.refusals import Obstructed, obstacle_from
 
 
 class Reader:
-    def __init__(self, bus: Bus, visit: Visit, census: Census, world: World, owner: Ref) -> None:
+    def __init__(
+        self, bus: Bus, visit: Visit, census: Census, guard: GuardCheck, world: World, owner: Ref
+    ) -> None:
         self._bus, self._visit, self._census, self._world, self._owner = bus, visit, census, world, owner
+        self._guard = guard
 
     async def complete(self) -> None:
         world = self._world
@@ -82,6 +86,8 @@ class Reader:
     async def _answer(self, question: Question[Any]) -> None:
         if isinstance(question, WhoNames):
             return self._world.answered(question, await self._census.owners_naming(question.account))
+        if isinstance(question, WhyUnguarded):
+            return self._world.answered(question, await self._guard.why_unguarded(question.kind))
         assert isinstance(question, IsRefused | CouldInstall)
         name = question.cluster if isinstance(question, IsRefused) else question.account.cluster
         home = self._visit.check(LOCAL)

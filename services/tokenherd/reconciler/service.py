@@ -67,4 +67,6 @@ async def _session(
                 partial(consume, WORK, lane.value, lane.prefix + ">", worker.handle, slots=slots)
             )
         tasks.start_soon(follow_clusters, reach, bus)
+        if runtime.settings.no_guard:
+            log.warning("--no-guard: whoever can write an owner can get any token or role")
         log.info("reconciling", sources=list(runtime.settings.sources))

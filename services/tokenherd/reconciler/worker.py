@@ -18,6 +18,7 @@ from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
 from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.passes import Pass
 from tokenherd.reconciler.reach import STALL_SECONDS, Crowded, Reach, Visit
@@ -39,6 +40,7 @@ class Worker:
         self._runtime, self._bus, self._server = runtime, bus, server
         self._reach = reach
         self._census = Census(runtime)
+        self._guard = GuardCheck(runtime)
         self._passes: dict[Ref, anyio.Event] = {}
 
     async def handle(self, message: Msg, step_aside: Callable[[], None]) -> None:
@@ -86,7 +88,7 @@ class Worker:
     async def _attempt(self, owner: Ref, message: Msg, visit: Visit) -> tuple[str, float | None]:
         journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
         try:
-            due = await Pass(self._runtime, self._bus, self._census, visit, journal, owner).run()
+            due = await Pass(self._runtime, self._bus, self._census, self._guard, visit, journal, owner).run()
         except Busy as busy:
             return "busy", busy.retry_in
         except Crowded:

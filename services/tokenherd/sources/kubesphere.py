@@ -35,8 +35,12 @@ class KubeSphereSource(Source):
         # A fixed name, since a create under a generated one cannot be settled after a crash.
         name = fit(f"{account.name}-{asked}", f"-{fingerprint(account.name, role, length=8)}")
         wanted = binding(LOCAL, account.namespace, name, ("Role", role), [account_subject(account)])
+        # A binding that exists is the record that it was accepted: an account's editor cannot write one.
+        existing = _in_place_of(wanted, around)
+        if existing is None and not around.is_guarded(owner):
+            return Wanted(spared=frozenset(around.held))
         return Wanted(
-            rbac=(_in_place_of(wanted, around),),
+            rbac=(existing or wanted,),
             labels={_ACCOUNT_LABEL: fit(account.name, limit=_MAX_LABEL)},
             controlled=True,
         )
@@ -56,8 +60,8 @@ def _role_for(asked: str, namespace: str, around: Surroundings) -> str | None:
     return asked if around.get(Ref(LOCAL, "Role", namespace, asked)) else None
 
 
-def _in_place_of(wanted: Rbac, around: Surroundings) -> Rbac:
+def _in_place_of(wanted: Rbac, around: Surroundings) -> Rbac | None:
     """A binding to the right Role is kept, whatever name it was given."""
     right = (seen for seen in around.held.values() if seen.fields.get("roleRef") == wanted.fields["roleRef"])
     oldest = min(right, key=lambda seen: (seen.terminating, seen.created, seen.ref), default=None)
-    return Rbac(oldest.ref, wanted.fields) if oldest and around.get(oldest.ref) else wanted
+    return Rbac(oldest.ref, wanted.fields) if oldest and around.get(oldest.ref) else None

@@ -16,6 +16,7 @@ from tokenherd.planning.rbac import account_subject, binding, role_with_binding
 from tokenherd.planning.source import InvalidOwner, Source, Surroundings
 from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Account, Layout, Outcome, Rbac, Recalled, Token, Wanted
+from tokenherd.sources.managedtoken_acceptance import as_accepted, spec_in_force, while_never_accepted
 from tokenherd.sources.managedtoken_status import recall, standing_of, status_patch
 
 MAX_REQUEST = 128
@@ -25,9 +26,12 @@ class ManagedTokenSource(Source):
     name = "managedtoken"
     kind = MANAGED_TOKEN
 
-    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted:
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+        in_force = spec_in_force(owner, around)
+        if in_force is None:
+            return while_never_accepted(owner, around)
         try:
-            spec = msgspec.convert(owner.fields.get("spec") or {}, Spec)
+            spec = msgspec.convert(in_force, Spec)
             lifetime = int(parse_duration(spec.token.lifetime))
             overlap = None if spec.token.overlap is None else parse_duration(spec.token.overlap)
         except ValueError as error:
@@ -52,7 +56,13 @@ class ManagedTokenSource(Source):
         )
         settings = spec.service_account
         return Wanted(
-            account.cluster, (Account(account, settings.create, settings.image_pull_secrets),), rbac, token
+            account.cluster,
+            (Account(account, settings.create, settings.image_pull_secrets),),
+            rbac,
+            token,
+            # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
+            spared=self.accounts(owner),
+            accepted=as_accepted(in_force),
         )
 
     def accounts(self, owner: Snapshot) -> frozenset[Ref]:

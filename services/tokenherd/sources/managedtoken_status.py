@@ -74,6 +74,8 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
     before, token = owner.fields.get("status") or {}, outcome.wanted.token if outcome.wanted else None
     fields: Json = {"observedGeneration": owner.generation}
     changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
+    if outcome.accepted:
+        fields["acceptedSpec"] = outcome.accepted
     if outcome.wanted:
         fields |= _token_fields(token, outcome)
         if not (token and token.preflight):
