@@ -121,9 +121,11 @@ class _Rehearsal:
     async def _pass(self, owner: Ref, marked: set[Ref]) -> bool:
         world, wrote = World(self._installation, self._endpoint_of), False
         world.marked |= marked
+        # It names the next anchor, so it must hold while the planner asks about that.
+        plan_id = secrets.token_hex(8)
         while True:
             await self._complete(world)
-            now, plan_id = time.time(), secrets.token_hex(8)
+            now = time.time()
             # With no grace for a restore, the removal of an orphan shows at once.
             planned = plan(
                 self._sources[owner.kind], Inputs(owner, world, self._memories[owner], now, now, plan_id, 0)
@@ -138,6 +140,7 @@ class _Rehearsal:
                 await writer.apply(step)
             for ref in (owner, *world.written):
                 self._writers.setdefault(ref, owner)
+            plan_id = secrets.token_hex(8)
 
     async def _complete(self, world: World) -> None:
         for ref in world.to_view | world.to_confirm | world.doubted:

@@ -1,5 +1,6 @@
 """Clusters that are read for real, and written only in memory."""
 
+import time
 import uuid
 from itertools import count
 
@@ -12,6 +13,7 @@ from tokenherd.kube.minting import Minted
 from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.times import rfc3339
 from tokenherd.reconciler.writing import merged
 
 UNKNOWN = "(known once it is made)"
@@ -85,7 +87,8 @@ class Pretence:
     async def mint(
         self, account: Ref, account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]
     ) -> Minted:
-        return Minted(UNKNOWN, f"new-{uuid.uuid4().hex[:8]}", lifetime, UNKNOWN, audiences)
+        expires_at = rfc3339(time.time() + lifetime)
+        return Minted(UNKNOWN, f"new-{uuid.uuid4().hex[:8]}", lifetime, expires_at, audiences)
 
     def _store(self, ref: Ref, seen: Snapshot | None) -> None:
         self.originals.setdefault(ref, self.objects.get(ref))
