@@ -154,6 +154,24 @@ def test_a_weakened_guard_counts_as_missing(herd, kube, ns, kind, change, flaw):
         kube.delete(kind, FIRST)
 
 
+def test_a_guard_that_may_not_be_read_counts_as_missing(herd, kube, ns):
+    (role,) = (
+        role
+        for role in kube.list("ClusterRole")
+        if any(FIRST in rule.get("resourceNames", ()) for rule in role["rules"] or ())
+    )
+    name, token = role["metadata"]["name"], kube.mint("tokenherd/tokenherd-reconciler")
+    kept = [rule for rule in role["rules"] if FIRST not in rule.get("resourceNames", ())]
+    kube.patch("ClusterRole", name, {"rules": kept})
+    try:
+        path, bearer = kube.path(POLICY, name=FIRST), {"Authorization": f"Bearer {token}"}
+        eventually(lambda: not kube.call("GET", path, allow=(403,), headers=bearer), "the right to go")
+        herd.declare(f"{ns}/app")
+        assert "may not read" in message(herd.wait_for(f"{ns}/app", "GuardMissing"))
+    finally:
+        kube.patch("ClusterRole", name, {"rules": role["rules"]})
+
+
 def test_kubesphere_keeps_and_removes_bindings_but_makes_none(herd, kube, ns):
     def annotate(account, role):
         kube.patch(

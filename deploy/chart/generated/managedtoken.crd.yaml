@@ -390,6 +390,9 @@ spec:
               server:
                 description: The API server's URL in the delivered kubeconfig.
                 type: string
+              acceptedSpec:
+                description: The spec last accepted, as JSON. It stays in force while the guard is missing.
+                type: string
               handled:
                 description: The requests that have been carried out, by the values of their annotations.
                 type: object
