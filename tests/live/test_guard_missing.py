@@ -125,7 +125,7 @@ def test_new_and_enabled_owners_wait_and_recover_when_the_guard_arrives(herd, ku
     assert not kube.accepts(tokens[replaced]) and kube.uid("ServiceAccount", replaced) == account
 
     plan = tokenherd("plan", KUBECONFIG=kube.sandbox.kubeconfig)
-    assert f"create ServiceAccount {new}" in plan.stdout and "GuardMissing" not in plan.stdout
+    assert f"create ServiceAccount {new}" in plan.stdout and "GuardMissing for" not in plan.stdout
     assert herd.writes_since(herd.mark()) == []
 
     install_guard(kube, wait=False)

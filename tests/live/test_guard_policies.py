@@ -1,8 +1,11 @@
 """The API server lets an author ask only for what they could do directly. No service runs here."""
 
+import re
+
 import pytest
 
 from tests.support.guard import ROLE_ANNOTATION, author, member, tenant_namespace
+from tests.support.herd import ROOT
 from tests.support.waiting import eventually
 
 TOKENS, RBAC = "managedtokens.tokenherd.io", ".rbac.authorization.k8s.io"
@@ -149,6 +152,16 @@ def test_an_editor_needs_no_help_for_an_account_of_their_own_namespace(kube):
     assert "escalate roles" in ask(editor, ns, {"rules": RULES})
     assert "bind clusterroles" in ask(editor, ns, {"bindings": [{"clusterRole": "admin"}]})
     assert "cannot create resource" in ask(member(kube, ns, "view"), ns, {})
+
+
+def test_the_manuals_commands_let_an_editor_hand_out_view(kube):
+    ns = tenant_namespace(kube)
+    editor = member(kube, ns, "edit")
+    for command in re.findall(r"^kubectl -n ci (.*)", (ROOT / "docs/guard.md").read_text(), re.MULTILINE):
+        kube.kubectl("-n", ns, *command.replace("--group=ci-editors", f"--user={editor.name}").split())
+
+    eventually(lambda: ask(editor, ns, {"bindings": [{"clusterRole": "view"}]}) == "", "the grants")
+    assert "named edit" in ask(editor, ns, {"bindings": [{"clusterRole": "edit"}]})
 
 
 def test_a_generated_name_is_checked_as_the_accounts_name(kube, ns):

@@ -379,6 +379,11 @@ spec:
               tokenID:
                 description: The current token's jti claim.
                 type: string
+              earlierTokenIDs:
+                description: Replaced tokens that still work.
+                type: array
+                items:
+                  type: string
               expiresAt:
                 description: When the current token expires.
                 type: string
