@@ -267,6 +267,7 @@ def test_two_installations_leave_each_others_objects_alone(herd, kube, edge, ns)
     spec = {"rules": [READ_PODS], "bindings": [{"clusterRole": "view", "clusterWide": True}]}
     ours = herd.ready(f"{ns}/app", cluster="edge", **spec)
     install(edge)
+    edge.patch("Namespace", ns, {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}})
     with Herd(edge, TOKENHERD_NAME="other", TOKENHERD_RESTORE_GRACE="0s") as other:
         before = versions(edge.managed(ns))
         other.start()
