@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.faults import refusing, tripwire
 from tests.support.herd import Herd
-from tests.support.kube import claims, condition
+from tests.support.kube import MANAGED, claims, condition, name_of
 from tests.support.waiting import eventually
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
@@ -99,7 +99,7 @@ def test_killed_just_before_a_write_it_tells_no_lie(herd, wire, kube, ns):
     ]
 
 
-@pytest.mark.parametrize("write", ["token.revoked", "serviceaccount.deleted"])
+@pytest.mark.parametrize("write", REMOVAL)
 def test_killed_just_after_a_deletion_it_says_that_it_cannot_be_sure(herd, wire, kube, ns, write):
     herd.ready(f"{ns}/app", rules=RULES)
     herd.settle()
@@ -174,6 +174,31 @@ def test_a_paused_worker_cannot_deliver_a_token_that_was_given_up(herd, wire, ku
     assert eventually(late_write, "the paused write")[0]["responseStatus"]["code"] == 409
     assert assert_only_the_delivered_token_is_left(herd, kube, ns) == first
     deputy.stop()
+
+
+@pytest.mark.parametrize("kind", ["ServiceAccount", "RoleBinding"])
+def test_a_paused_worker_cannot_delete_what_is_wanted_again(herd, wire, kube, ns, kind):
+    herd.ready(f"{ns}/app", rules=RULES)
+    herd.settle()
+    (before,) = kube.list(kind, ns, MANAGED)
+    (sleeper,) = herd.running("reconciler")
+    wire.arm(lambda request: f"/{ns}/{kind.lower()}s/" in request.path, applied=False)
+    kube.delete("ManagedToken", f"{ns}/app")
+    wire.wait()
+    sleeper.signal(signal.SIGSTOP)
+    herd.declare(f"{ns}/app", rules=RULES)
+
+    deputy = start_reconciler(herd, wire)
+    token = herd.token(f"{ns}/app")
+    mark = herd.requests()[1]
+    wire.release()
+    eventually(lambda: any(r["verb"] == "delete" for r in herd.requests(mark)[0]), "the paused deletion")
+    sleeper.signal(signal.SIGCONT)
+    deputy.stop()
+
+    assert kube.uid(kind, name_of(before)) == before["metadata"]["uid"]
+    assert herd.told(ns, f"{kind.lower()}.updated", reason="DeletionAbandoned")
+    assert kube.accepts(token)
 
 
 def test_a_write_that_lands_long_after_its_failure_is_still_told(herd, wire, kube, ns):

@@ -32,6 +32,7 @@ class Reason(StrEnum):
     OVERLAP_ENDED = "OverlapEnded"
     TOO_MANY_TOKENS = "TooManyTokens"
     DELIVERY_ABANDONED = "DeliveryAbandoned"
+    DELETION_ABANDONED = "DeletionAbandoned"
     RECOVERED = "Recovered"
     # What stands in an owner's way.
     CONFLICT = "Conflict"

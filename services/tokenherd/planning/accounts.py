@@ -10,6 +10,7 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.draft import Draft, lacks
 from tokenherd.planning.questions import WhoNames
+from tokenherd.planning.reprieve import reprieve
 from tokenherd.planning.sharing import declaring
 from tokenherd.planning.steps import Delete, Step, Write
 from tokenherd.planning.wanted import Account
@@ -117,3 +118,5 @@ def _join(draft: Draft, account: Account, seen: Snapshot | None, marks: Marks) -
     if seen is None or body.keys() != {"metadata"} or lacks(seen, body["metadata"]):
         notice = draft.write_notice(account.ref, seen, draft.why_write(account.ref, seen))
         yield Write(ref=account.ref, seen=seen, body=body, notices=(notice,))
+    else:
+        yield from reprieve(draft, seen)

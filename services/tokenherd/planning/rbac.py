@@ -7,6 +7,7 @@ from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.planning.draft import Draft, lacks
+from tokenherd.planning.reprieve import reprieve
 from tokenherd.planning.steps import Delete, Step, Write
 from tokenherd.planning.wanted import Rbac
 
@@ -47,6 +48,8 @@ def ensure_rbac(draft: Draft) -> Iterator[Step]:
                 yield _delete(draft, seen, draft.why_write(rbac.ref, seen))
         elif _differs(seen, rbac) or lacks(seen, draft.metadata(rbac.ref, seen)):
             yield _write(draft, rbac, seen)
+        else:
+            yield from reprieve(draft, seen, **_details(rbac.fields))
 
 
 def remove_rbac(draft: Draft, seen: Snapshot) -> Step:

@@ -25,6 +25,7 @@ class World:
         self.endpoint_of = endpoint_of
         self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
         self.written: set[Ref] = set()
+        self.doomed: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
         self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
         self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
         self.to_view: set[Ref] = set()
@@ -89,6 +90,7 @@ class World:
     def wrote(self, ref: Ref, result: Snapshot | None) -> None:
         self.saw_live(ref, result)
         self.written.add(ref)
+        self.doomed.discard(ref)
         self.marked.add(ref)
         if ref.kind.endswith(("Role", "RoleBinding")):
             self._answers = {

@@ -121,6 +121,8 @@ class Pass:
         for ref in intent.also:
             await self._reader.live(ref)
         live = await self._reader.live(intent.ref)
+        if intent.verb == "delete" and live and live.uid == intent.uid:
+            self._world.doomed.add(intent.ref)
         return None if intent.ref.cluster in self._world.obstacles else settling.settle(intent, live)
 
     async def _look_around(self) -> None:
