@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
-.PHONY: help bench bench-clusters bench-preflight demo test lint schemas picture sandbox lock tools
+.PHONY: help bench bench-clusters bench-preflight chaos demo test lint schemas picture sandbox lock tools
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -16,6 +16,9 @@ demo: $(INSTALLED) ## Watch a token heal itself, on a local control plane
 
 test: tools ## Run the tests on real servers; ARGS='-k name' picks some
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ from nats.js.errors import NotFoundError
 
 class BusClient:
     def __init__(self, url):
-        self._url = url
+        self._servers = url.split(",")
         self._client = None
 
     def __enter__(self):
@@ -32,7 +32,7 @@ class BusClient:
 
         async def run():
             if not (self._client and self._client.is_connected):
-                self._client = await nats.connect(self._url, allow_reconnect=False, error_cb=ignore)
+                self._client = await nats.connect(self._servers, allow_reconnect=False, error_cb=ignore)
             try:
                 return await action(self._client.jetstream())
             except (NotFoundError, nats.errors.TimeoutError, nats.errors.ConnectionClosedError) as error:

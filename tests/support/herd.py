@@ -116,8 +116,10 @@ class Service(Child):
 class Herd:
     """Entering it starts only NATS. `environment` goes to every service."""
 
-    def __init__(self, kube, **environment):
+    def __init__(self, kube, *, nats=None, program=TOKENHERD, **environment):
         self.kube = kube
+        self.nats = nats or NatsServer(kube.sandbox.tools.nats_server)
+        self.program = program
         self.environment = environment
         self.services = []
         self._audit, self._audit_began = [], None
@@ -125,7 +127,7 @@ class Herd:
     def __enter__(self):
         self._stack = ExitStack()
         self.folder = self._stack.enter_context(PrivateFolder("tokenherd-test-"))
-        self.nats = self._stack.enter_context(NatsServer(self.kube.sandbox.tools.nats_server))
+        self._stack.enter_context(self.nats)
         self.bus = self._stack.enter_context(BusClient(self.nats.url))
         return self
 
@@ -157,7 +159,7 @@ class Herd:
         if "KUBECONFIG" not in settings:
             settings["KUBECONFIG"] = self.kubeconfig(command)
         service = Service(
-            [*TOKENHERD, command],
+            [*self.program, command],
             log=self.folder / f"{command}-{len(self.services)}.log",
             env=clean_environment()
             | {name: str(value) for name, value in settings.items() if value is not None},

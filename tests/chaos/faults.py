@@ -1,0 +1,168 @@
+"""The faults. Each ends by itself, and returns whether it struck: one that met no request is not counted."""
+
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+
+from tests.chaos.gateway import Trap, is_write
+from tests.chaos.stage import CLAIM_SECONDS, STREAMS
+from tokenherd.sandbox.configuration import ETCD_CLIENTS
+
+PATIENCE = 10  # Seconds that a trap waits for its request.
+
+
+class Faults:
+    def __init__(self, stage):
+        self._stage, self._gateway, self._nats = stage, stage.gateway, stage.herd.nats
+        self._nats_lock, self._collector_lock = threading.Lock(), threading.Lock()
+
+    def deck(self):
+        """Each fault, and how many of a hundred it is. Long outages are rare, or no work would be done."""
+        return {
+            self.reconciler_killed: 12,
+            self.watcher_killed: 3,
+            self.worker_paused: 12,
+            self.nats_leader_steps_down: 4,
+            self.nats_leader_killed: 1,
+            self.nats_restarted: 1,
+            self.nats_wiped: 1,
+            self.api_server_restarted: 1,
+            self.answered_429: 14,
+            self.answered_500: 20,
+            self.reply_dropped: 22,
+            self.history_compacted: 3,
+            self.watch_silenced: 3,
+            self.collector_dead: 3,
+        }
+
+    def reconciler_killed(self, random):
+        with self._in_a_write(random, "drop", lambda seat: seat.kill()) as (seat, _):
+            if seat:
+                seat.restart()
+            return bool(seat)
+
+    def worker_paused(self, random):
+        with self._in_a_write(random, "hold", lambda seat: seat.service.signal(signal.SIGSTOP)) as (
+            seat,
+            trap,
+        ):
+            if seat:
+                time.sleep(CLAIM_SECONDS * random.uniform(1.2, 3))
+                trap.released.set()
+                seat.service.signal(signal.SIGCONT)
+            return bool(seat)
+
+    def watcher_killed(self, _random):
+        with self._stage.watcher.busy:
+            self._stage.watcher.restart()
+        return True
+
+    def nats_leader_steps_down(self, random):
+        subject = f"$JS.API.STREAM.LEADER.STEPDOWN.{random.choice(STREAMS)}"
+
+        async def step_down(js):
+            assert b'"success":true' in (await js._nc.request(subject, timeout=2)).data
+
+        with self._nats_lock:
+            self._stage.on_the_bus(lambda: self._stage.herd.bus.call(step_down), "a leader to step down")
+        return True
+
+    def nats_leader_killed(self, random):
+        stream = random.choice(STREAMS)
+        with self._nats_lock:
+            self._nats.kill(self._leader_of(stream))
+            self._leader_of(stream)
+            self._nats.start()
+            self._wait_for_nats()
+        return True
+
+    def nats_restarted(self, _random):
+        with self._nats_lock:
+            self._nats.restart()
+            self._wait_for_nats()
+        return True
+
+    def nats_wiped(self, _random):
+        with self._nats_lock:
+            self._stage.wipe_the_bus()
+            self._wait_for_nats()
+        return True
+
+    def api_server_restarted(self, _random):
+        with self._stage.api_is_up:
+            self._stage.sandbox.stop_apiserver()
+            self._stage.sandbox.start_apiserver()
+            self._stage.wait_for_the_api()
+        return True
+
+    def answered_429(self, random):
+        return self._strikes(Trap(random.choice([is_write, _any]), answer=429))
+
+    def answered_500(self, random):
+        return self._strikes(Trap(random.choice([is_write, _any]), random.random() < 0.5, answer=500))
+
+    def reply_dropped(self, _random):
+        return self._strikes(Trap(is_write, applied=True, answer="drop"))
+
+    def history_compacted(self, _random):
+        sandbox = self._stage.sandbox
+        with self._stage.api_is_up:
+            revision = self._stage.witness.catch_up()
+            command = [sandbox.tools.bin / "etcdctl", f"--endpoints={ETCD_CLIENTS}", "compact", str(revision)]
+            subprocess.run(command, cwd=sandbox.folder, env={}, check=True, capture_output=True, timeout=30)
+        self._gateway.cut_watches()
+        return True
+
+    def watch_silenced(self, random):
+        watches = sorted(self._gateway.watches.copy(), key=lambda watch: watch.path)
+        if watches:
+            random.choice(watches).silent = True
+        return bool(watches)
+
+    def collector_dead(self, random):
+        with self._collector_lock:
+            self._stage.collector.kill()
+            time.sleep(random.uniform(5, 10))  # Spans are exported every 5 s.
+            self._stage.collector.start()
+        return True
+
+    def _strikes(self, trap):
+        self._gateway.lay(trap)
+        return trap.sprung.wait(PATIENCE) or (not self._gateway.withdraw(trap) and trap.sprung.wait(60))
+
+    @contextmanager
+    def _in_a_write(self, random, answer, hit):
+        """Hits a reconciler just before or after a write. Yields its seat, or None if none wrote."""
+        victims = []
+
+        def choose(request):
+            seats = (seat for seat in self._stage.reconcilers if is_write(request) and seat.sent(request))
+            victims.extend(seat for seat in seats if seat.busy.acquire(blocking=False))
+            return victims
+
+        trap = Trap(choose, random.random() < 0.5, answer, lambda _: hit(victims[0]))
+        try:
+            yield (victims[0] if self._strikes(trap) else None), trap
+        finally:
+            for seat in victims:
+                seat.busy.release()
+
+    def _leader_of(self, stream, *, whole=False):
+        def leader():
+            cluster = self._stage.herd.bus.stream(stream).cluster
+            assert cluster and cluster.leader, f"{stream} has no leader"
+            assert not whole or [peer.current for peer in cluster.replicas] == [True, True], cluster
+            return cluster.leader
+
+        return self._stage.on_the_bus(leader, f"the replicas of {stream}")
+
+    def _wait_for_nats(self):
+        """Three replicas are meant to outlive the loss of one, so the next fault waits for all three."""
+        for stream in STREAMS:
+            self._leader_of(stream, whole=True)
+
+
+def _any(_request):
+    return True

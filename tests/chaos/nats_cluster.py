@@ -1,0 +1,71 @@
+"""Three nats-servers in one JetStream cluster, on loopback."""
+
+import json
+import secrets
+import shutil
+from contextlib import ExitStack
+
+from tests.support.proxies import LOOPBACK
+from tokenherd.sandbox import Child, PrivateFolder, ReservedPort
+from tokenherd.sandbox.nats_server import server_id_at
+
+NODES = ("n0", "n1", "n2")
+
+
+class NatsCluster:
+    def __init__(self, program):
+        self._program = program
+        self._running = {}
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self.folder = stack.enter_context(PrivateFolder("tokenherd-nats-"))
+            self._ports = {node: stack.enter_context(ReservedPort()) for node in NODES}
+            route_ports = {node: stack.enter_context(ReservedPort()) for node in NODES}
+            login = {"user": "tokenherd", "password": secrets.token_hex(24)}
+            origin = f"nats://{login['user']}:{login['password']}@{LOOPBACK}"
+            self.url = ",".join(f"{origin}:{port}" for port in self._ports.values())
+            for node in NODES:
+                config = {
+                    "server_name": node,
+                    "listen": f"{LOOPBACK}:{self._ports[node]}",
+                    "authorization": login,
+                    "jetstream": {"store_dir": str(self.folder / node)},
+                    "cluster": {
+                        "name": "chaos",
+                        "listen": f"{LOOPBACK}:{route_ports[node]}",
+                        "authorization": login,
+                        "routes": [f"{origin}:{port}" for port in route_ports.values()],
+                    },
+                }
+                (self.folder / f"{node}.conf").write_text(json.dumps(config, indent=1))
+            stack.callback(self.kill, *NODES)
+            self.start()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def start(self):
+        """Starts the nodes that are down."""
+        for node in sorted(set(NODES) - self._running.keys()):
+            command = [self._program, f"--config={self.folder / node}.conf"]
+            self._running[node] = Child(command, log=self.folder / f"{node}.log")
+        for node, process in self._running.items():
+            process.wait_until(lambda node=node: server_id_at(self._ports[node]))
+
+    def kill(self, *nodes):
+        for node in self._running.keys() & nodes:
+            self._running.pop(node).kill()
+
+    def restart(self):
+        while self._running:
+            self._running.popitem()[1].stop()
+        self.start()
+
+    def wipe(self):
+        self.kill(*NODES)
+        for node in NODES:
+            shutil.rmtree(self.folder / node)
+        self.start()

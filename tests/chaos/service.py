@@ -1,0 +1,33 @@
+"""`tokenherd` as the chaos run starts it: with short watches, and perhaps with a safeguard taken out.
+
+python service.py SAFEGUARD COMMAND
+"""
+
+import sys
+from unittest.mock import patch
+
+from tokenherd.cli import main
+from tokenherd.kube import cluster
+from tokenherd.reconciler.passes import Pass
+
+WATCH_SECONDS = (4, 8)  # So that a silent watch is given up within a short run.
+
+
+async def _settle_nothing(_self):
+    pass
+
+
+async def _patch_any_version(self, seen, body, subresource=""):
+    return await self.amend(seen, body, "tokenherd", subresource)
+
+
+REMOVALS = {
+    "settling": patch.object(Pass, "_settle", _settle_nothing),
+    "precondition": patch.object(cluster.Cluster, "patch", _patch_any_version),
+}
+
+if __name__ == "__main__":
+    patch.object(cluster, "WATCH_SECONDS", WATCH_SECONDS).start()
+    if (safeguard := sys.argv.pop(1)) != "nothing":
+        REMOVALS[safeguard].start()
+    main()

@@ -1,0 +1,67 @@
+"""The seeded run: faults that overlap, while the workload goes on."""
+
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+from tests.chaos.faults import Faults
+from tests.chaos.workload import OWNERS, Workload
+
+AT_ONCE = 6
+SECONDS_BETWEEN_FAULTS = 0.6
+SECONDS_BETWEEN_ACTIONS = 0.25
+MOST_SECONDS_A_FAULT = 15
+
+
+def storm(stage, seed, count):
+    """Returns how often each fault struck, and what the workload did."""
+    workload, struck, calm = Workload(stage, Random(f"workload {seed}")), Counter(), threading.Event()
+    deadline = time.monotonic() + 120 + count * MOST_SECONDS_A_FAULT
+    free = threading.Semaphore(AT_ONCE)
+
+    def work():
+        while not calm.wait(SECONDS_BETWEEN_ACTIONS):
+            workload.act()
+
+    def inject(fault, random):
+        try:
+            while not (calm.is_set() or fault(random)):
+                assert time.monotonic() < deadline, f"{fault.__name__} found nothing to strike"
+                time.sleep(SECONDS_BETWEEN_FAULTS)
+            struck[fault.__name__.replace("_", " ")] += 1
+            if struck.total() % 25 == 0:
+                print(f"{struck.total()} faults", flush=True)
+        except BaseException:
+            calm.set()
+            raise
+        finally:
+            free.release()
+
+    for _ in range(OWNERS):
+        workload.act()
+    with ThreadPoolExecutor(AT_ONCE + 1) as threads:
+        working, injecting = threads.submit(work), []
+        try:
+            for number, fault in enumerate(_deal(Faults(stage).deck(), Random(seed), count)):
+                free.acquire()
+                if calm.wait(SECONDS_BETWEEN_FAULTS) or working.done():
+                    calm.set()
+                    break
+                injecting.append(threads.submit(inject, fault, Random(f"{seed} {number}")))
+            for injection in injecting:
+                injection.result()
+        finally:
+            calm.set()
+        working.result()
+    return struck, workload.done
+
+
+def _deal(deck, random, count):
+    """Each kind once, as far as the count allows, and the rest by weight."""
+    cards = [fault for fault, weight in deck.items() for _ in range(weight)]
+    hand = list(deck)
+    while len(hand) < count:
+        hand += random.sample(cards, len(cards))
+    return random.sample(hand[:count], count)
