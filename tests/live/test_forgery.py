@@ -104,6 +104,7 @@ def test_junk_on_every_stream_stops_no_worker(herd, ns, app):
     for body in JUNK:
         for prefix in ("changes.object", "changes.holdings", "journal.owner", "journal.needs", "work.bulk"):
             herd.bus.publish(f"tokenherd.{prefix}.{owner}", body, {"traceparent": "junk"})
+        herd.bus.publish(f"tokenherd.audit.token.invalidated.{owner}", body)
         wake(herd, ns)
     for fields in (
         {"spec": 5},

@@ -187,6 +187,8 @@ async def _dial(server: str, name: str, lost: anyio.Event) -> Client:
     except BaseException as error:
         await _close(client)
         if isinstance(error, BusError) and causes:
+            if isinstance(causes[-1], ConnectionResetError):  # It can overtake the server's own words.
+                raise BusError("the server hung up, as it does when it refuses a login") from None
             raise BusError(_why(causes[-1])) from None
         raise
     client.on_closed = lost.set

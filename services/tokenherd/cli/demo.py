@@ -1,5 +1,6 @@
 """`tokenherd demo`"""
 
+import os
 import signal
 
 import typer
@@ -15,6 +16,9 @@ def demo() -> None:
     from tokenherd.demo.stage import Disproved
     from tokenherd.demo.story import tell
 
+    # The user's own login and TLS settings are for the user's own NATS.
+    for name in [name for name in os.environ if name.startswith("NATS_")]:
+        del os.environ[name]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         tell()

@@ -1,0 +1,72 @@
+# Prometheus rules. docs/operating.md says what to do about each. The chart narrows them to its namespace.
+groups:
+  - name: tokenherd
+    rules:
+      - alert: TokenherdReconcilersDown
+        expr: absent(tokenherd_ready{job="tokenherd", component="reconciler"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No reconciler is ready, so no token is renewed, repaired or revoked.
+
+      - alert: TokenherdWatcherDown
+        expr: absent(tokenherd_ready{job="tokenherd", component="watcher"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The watcher is not ready, so dead tokens and revocation requests go unseen.
+
+      - alert: TokenherdTokensOverdue
+        expr: max by (namespace) (tokenherd_tokens_overdue{job="tokenherd"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} tokens are past their time for renewal."
+
+      - alert: TokenherdTokensNotReady
+        expr: |
+          max by (namespace, reason) (tokenherd_managedtokens{job="tokenherd", reason!~"Delivered|Disabled"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ManagedTokens are not ready: {{ $labels.reason }}."
+
+      - alert: TokenherdWatchSilent
+        expr: max by (namespace, cluster) (tokenherd_watch_silence_seconds{job="tokenherd"}) > 600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A watch has heard nothing for over 10 minutes (cluster: {{ $labels.cluster }})."
+
+      - alert: TokenherdBacklogOld
+        expr: max by (namespace, queue) (tokenherd_backlog_age_seconds{job="tokenherd"}) > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work in the queue {{ $labels.queue }} waits for over 2 minutes."
+
+      - alert: TokenherdAPICallsFailing
+        expr: |
+          sum by (namespace, cluster) (
+            rate(tokenherd_api_calls_total{job="tokenherd", result=~"denied|throttled|server_error|unreachable"}[10m])
+          )
+          / sum by (namespace, cluster) (rate(tokenherd_api_calls_total{job="tokenherd"}[10m])) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of API calls fail (cluster: {{ $labels.cluster }})."
+
+      - alert: TokenherdPassesFailing
+        expr: |
+          sum by (namespace) (rate(tokenherd_pass_duration_seconds_count{job="tokenherd", result="failed"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Passes keep failing, and being tried again.
+
+      - alert: TokenherdTokensKeepDying
+        expr: sum by (namespace, reason) (increase(tokenherd_invalidations_total{job="tokenherd"}[15m])) > 10
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something keeps killing tokens: {{ $labels.reason }}."

@@ -1,0 +1,116 @@
+"""What the chart makes of its values."""
+
+import base64
+import json
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from tests.support.chart import CHART, helm, pick, render
+from tokenherd.sources import SOURCES
+
+TEXT = 'a: "b"\n- {{ c }} #'
+KUBECONFIG = {"kubeconfig": TEXT}
+
+
+def test_helm_lint_passes_and_the_chart_is_this_releases():
+    assert helm("lint", "--strict", CHART).returncode == 0
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("tokenherd")
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"reconcilers": {}}, "reconcilers"),
+        ({"sources": ["nope"]}, "sources"),
+        ({"nats": {"replicas": 2}}, "replicas"),
+        ({"name": "Not A Label"}, "name"),
+        ({"guard": None}, "guard"),
+        ({"clusters": {"edge": KUBECONFIG}}, "clusters needs name"),
+        ({"name": "it", "clusters": {"local": KUBECONFIG}}, "local"),
+        ({"nats": {"enabled": False}}, "set externalNats.url"),
+        ({"externalNats": {"url": "nats://bus"}}, "needs nats.enabled=false"),
+        (
+            {"nats": {"enabled": False}, "externalNats": {"url": "nats://a:b@bus"}},
+            "use externalNats.password",
+        ),
+    ],
+)
+def test_a_mistake_is_named(values, cause):
+    done = helm("template", CHART, values=values)
+    assert done.returncode and cause in done.stderr
+
+
+def test_text_stays_text():
+    manifests = render(
+        namespace="123",
+        name="1e3",
+        clusters={"007": KUBECONFIG},
+        podAnnotations={"note": TEXT},
+        env=[{"name": "NOTE", "value": TEXT}],
+        image={"repository": TEXT, "tag": "1.0"},
+    )
+    cluster, pod = (
+        pick(manifests, "Secret", "007"),
+        pick(manifests, "Deployment", "watcher")["spec"]["template"],
+    )
+    assert (cluster["metadata"]["namespace"], cluster["metadata"]["labels"]["tokenherd.io/cluster"]) == (
+        "123",
+        "007",
+    )
+    assert base64.b64decode(cluster["data"]["kubeconfig"]).decode() == TEXT
+    (container,) = pod["spec"]["containers"]
+    assert (pod["metadata"]["annotations"]["note"], container["image"]) == (TEXT, f"{TEXT}:1.0")
+    assert {"1e3", TEXT} <= {variable.get("value") for variable in container["env"]}
+
+
+def test_the_guard_follows_the_sources_and_without_it_editors_get_no_rights():
+    def names(kind, **values):
+        return {item["metadata"]["name"] for item in render(**values) if item["kind"] == kind}
+
+    policies = names("ValidatingAdmissionPolicy", sources=list(SOURCES))
+    assert policies - names("ValidatingAdmissionPolicy") == {"tokenherd-kubesphere"}
+    assert "tokenherd-edit" in names("ClusterRole") - names("ClusterRole", guard=False)
+    unguarded = render(guard=False)
+    assert not [item for item in unguarded if item["kind"].startswith("Validating")]
+    assert "--no-guard" in json.dumps(pick(unguarded, "Deployment", "reconciler"))
+
+
+def test_only_the_services_its_peers_and_named_readers_reach_nats():
+    siem = {"namespaceSelector": {"matchLabels": {"team": "security"}}}
+    manifests = render(networkPolicy={"auditReadersFrom": [siem]})
+    pods = {
+        item["metadata"]["name"]: item["spec"]["template"]["metadata"]["labels"]
+        for item in manifests
+        if item["kind"] in ("Deployment", "StatefulSet")
+    }
+
+    def selected(selector):
+        return {
+            name
+            for name, labels in pods.items()
+            if selector["matchLabels"].items() <= labels.items()
+            and all(labels[term["key"]] in term["values"] for term in selector.get("matchExpressions", ()))
+        }
+
+    policy = pick(manifests, "NetworkPolicy", "nats")["spec"]
+    clients, routes = policy["ingress"]
+    assert selected(policy["podSelector"]) == selected(routes["from"][0]["podSelector"]) == {"tokenherd-nats"}
+    assert selected(clients["from"][0]["podSelector"]) == {"tokenherd-watcher", "tokenherd-reconciler"}
+    assert clients["from"][1:] == [siem]
+    assert selected(pick(manifests, "PodDisruptionBudget")["spec"]["selector"]) == {"tokenherd-reconciler"}
+
+
+def test_the_alerts_are_narrowed_to_the_release_and_the_dashboard_is_whole():
+    manifests = render(
+        namespace="ops", monitoring={"enabled": True, "dashboard": True, "labels": {"team": "a"}}
+    )
+    rules = pick(manifests, "PrometheusRule")
+    assert all('namespace="ops"' in rule["expr"] for rule in rules["spec"]["groups"][0]["rules"])
+    monitor, service = pick(manifests, "ServiceMonitor"), pick(manifests, "Service", "metrics")["metadata"]
+    assert monitor["metadata"]["labels"]["team"] == rules["metadata"]["labels"]["team"] == "a"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["labels"].items()
+    assert service["labels"][monitor["spec"]["jobLabel"]] == "tokenherd"
+    dashboard = pick(manifests, "ConfigMap", "dashboard")["data"]["tokenherd.json"]
+    assert dashboard == (CHART / "files/dashboard.json").read_text()

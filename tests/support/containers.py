@@ -1,0 +1,165 @@
+"""Containers run as plain processes, since there is no kubelet and no Docker engine.
+
+Each gets its own command, environment and files. Only paths and addresses are rewritten, to a private folder
+and to loopback.
+"""
+
+import base64
+import os
+import re
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from tests.support.chart import pick
+from tests.support.herd import Service
+from tokenherd.sandbox import PrivateFolder, ReservedPort, ensure_nats_server
+from tokenherd.sandbox.certificates import Authority, _name
+from tokenherd.sandbox.ports import LOOPBACK
+
+_MOUNTED = re.compile(r"(?<![\w/.])/(etc/(nats|tls|tokenherd)|data|examples)\b")
+
+
+class Containers(ExitStack):
+    def __enter__(self):
+        super().__enter__()
+        self.folder = self.enter_context(PrivateFolder("tokenherd-containers-"))
+        self.started = []
+        return self
+
+    def __exit__(self, failure, *more):
+        if failure:
+            print(*(f"--- {it.name}\n{it.log.read_text()[-4000:]}" for it in self.started), sep="\n")
+        return super().__exit__(failure, *more)
+
+    def port(self):
+        return self.enter_context(ReservedPort())
+
+    def logs(self):
+        return "".join(container.log.read_text() for container in self.started)
+
+    def run(self, name, command, environment, files, addresses):
+        root = self.folder / name
+
+        def here(text):
+            for theirs, port in addresses.items():
+                text = text.replace(theirs, f"{LOOPBACK}:{port}")
+            assert "0.0.0.0" not in text
+            return _MOUNTED.sub(lambda path: f"{root}{path[0]}", text)
+
+        root.mkdir(exist_ok=True)
+        for path, text in files.items():
+            (file := Path(here(path))).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(here(text) if path.endswith(".conf") else text)
+        search = os.pathsep.join(
+            [str(Path(sys.executable).parent), str(ensure_nats_server().parent), os.defpath]
+        )
+        env = {key: here(value) for key, value in environment.items()} | {"PATH": search, "HOME": str(root)}
+        self.started.append(Service(list(map(here, command)), log=root / "log", env=env, name=name))
+        self.callback(self.started[-1].kill)
+        return self.started[-1]
+
+
+class Pods(Containers):
+    """The workloads of a release named tokenherd. `manifests` also has the Secrets that the user brings."""
+
+    def __init__(self, manifests):
+        super().__init__()
+        self.manifests = manifests
+        self.nats_ports = []
+
+    def start_nats(self):
+        workload = pick(self.manifests, "StatefulSet")
+        domain = f"{workload['spec']['serviceName']}.{workload['metadata']['namespace']}.svc"
+        routes = {f"tokenherd-nats-{i}": self.port() for i in range(workload["spec"]["replicas"])}
+        peers = {f"{name}.{domain}:6222": port for name, port in routes.items()}
+        servers = []
+        for name, route in routes.items():
+            clients, monitor = self.port(), self.port()
+            own = {"0.0.0.0:4222": clients, "0.0.0.0:6222": route, "0.0.0.0:8222": monitor}
+            servers.append(self._start(name, workload, peers | own, monitor))
+            self.nats_ports.append(clients)
+        for server in servers:
+            server.wait_until(server.probes_pass, 60)
+        return servers
+
+    def start(self, service, kubeconfig):
+        workload, port = pick(self.manifests, "Deployment", service), self.port()
+        more = {"KUBECONFIG": kubeconfig, "TOKENHERD_LISTEN": f"{LOOPBACK}:{port}"}
+        if self.nats_ports:
+            more["NATS_URL"] = ",".join(f"nats://{LOOPBACK}:{port}" for port in self.nats_ports)
+        return self._start(f"{service}-{len(self.started)}", workload, {}, port, more)
+
+    def password(self, key):
+        return self._secret("tokenherd-nats", key)
+
+    def nats_url(self, user, key):
+        return f"nats://{user}:{self.password(key)}@{LOOPBACK}:{self.nats_ports[0]}"
+
+    def _start(self, name, workload, addresses, probed, more=None):
+        pod = workload["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        volumes = {volume["name"]: volume for volume in pod.get("volumes", ())}
+        files = {
+            f"{mount['mountPath']}/{file}": text
+            for mount in container.get("volumeMounts", ())
+            for file, text in self._files(volumes.get(mount["name"], {})).items()
+        }
+        environment = {variable["name"]: self._value(variable, name) for variable in container["env"]}
+        command = [*container.get("command", ["tokenherd"]), *container.get("args", ())]
+        started = self.run(name, command, environment | (more or {}), files, addresses)
+        started.port = probed
+        paths = [
+            container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
+        ]
+
+        def probes_pass():
+            try:
+                return all(started.fetch(path).ok for path in paths)
+            except OSError:
+                return False
+
+        started.probes_pass = probes_pass
+        return started
+
+    def _value(self, variable, pod_name):
+        match variable.get("valueFrom"):
+            case {"secretKeyRef": {"name": name, "key": key}}:
+                return self._secret(name, key)
+            case {"fieldRef": {"fieldPath": "metadata.name"}}:
+                return pod_name
+        return variable["value"]
+
+    def _files(self, volume):
+        match volume:
+            case {"configMap": {"name": name}}:
+                return pick(self.manifests, "ConfigMap", name)["data"]
+            case {"secret": {"secretName": name}}:
+                return {key: self._secret(name, key) for key in pick(self.manifests, "Secret", name)["data"]}
+            case {"projected": {"sources": sources}}:
+                secrets = [source["secret"] for source in sources]
+                return {i["path"]: self._secret(s["name"], i["key"]) for s in secrets for i in s["items"]}
+        return {}
+
+    def _secret(self, name, key):
+        return base64.b64decode(pick(self.manifests, "Secret", name)["data"][key]).decode()
+
+
+def secret(name, data):
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": encoded}
+
+
+def tls_files():
+    """As cert-manager writes them, for a server on loopback that is its peers' client too."""
+    authority = Authority()
+    template = x509.load_pem_x509_certificate(authority.issue_for_server()[0].encode())
+    certificate, key = authority._issue(
+        _name("nats"),
+        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
+        template.extensions.get_extension_for_class(x509.SubjectAlternativeName).value,
+    )
+    return {"ca.crt": authority.pem, "tls.crt": certificate, "tls.key": key}
