@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, failures_as_bus_errors
 from tokenherd.bus.streams import SECOND
 from tokenherd.telemetry import metrics
+from tokenherd.telemetry.heartbeat import Heartbeat
 
 PULL_SECONDS = 2
 GRACE_SECONDS = 2.5  # For handlers to finish in when the service stops.
@@ -109,13 +110,15 @@ async def serve(
 
     async with anyio.create_task_group() as handlers, _pulling(bus, stream, consumer) as puller:
         try:
-            while True:
-                await free.acquire()
-                free.release()
-                async for message in puller.pull(free.value):
-                    free.acquire_nowait()
-                    running.add(scope := anyio.CancelScope(shield=True))
-                    handlers.start_soon(run, message, scope)
+            with Heartbeat(f"the queue {consumer}") as heartbeat:
+                while True:
+                    await free.acquire()
+                    free.release()
+                    heartbeat.beat()
+                    async for message in puller.pull(free.value):
+                        free.acquire_nowait()
+                        running.add(scope := anyio.CancelScope(shield=True))
+                        handlers.start_soon(run, message, scope)
         finally:
             for scope in running:
                 scope.deadline = anyio.current_time() + GRACE_SECONDS

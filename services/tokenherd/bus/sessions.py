@@ -5,11 +5,13 @@ from typing import NoReturn
 
 import anyio
 
+from tokenherd.bus.backlog import measure_backlog
 from tokenherd.bus.connection import Bus, BusError, connect, without_credentials
 from tokenherd.bus.streams import apply_replication, apply_retention, ensure_streams
 from tokenherd.model.errors import first_of
 from tokenherd.model.settings import Settings
 from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.heartbeat import Heartbeat
 
 RETRY_SECONDS = 0.5
 STREAM_CHECK_SECONDS = 5
@@ -19,23 +21,30 @@ async def in_sessions(
     service: str, settings: Settings, health: Health, work: Callable[[Bus], Awaitable[object]]
 ) -> NoReturn:
     nats = health.dependency(service, f"NATS at {without_credentials(settings.nats_url)}")
-    while True:
-        try:
-            async with connect(settings.nats_url, f"tokenherd-{service}") as bus:
-                created = await ensure_streams(bus, settings)
-                await apply_retention(bus, settings)
-                await apply_replication(bus, settings)
-                nats.up()
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(bus.raise_when_lost)
-                    tasks.start_soon(_raise_when_emptied, bus, settings, created)
-                    await work(bus)
-        except* BusError as errors:
-            nats.down(first_of(errors))
-        await anyio.sleep(RETRY_SECONDS)
+    with Heartbeat(f"the {service}'s connection to NATS") as heartbeat:
+        while True:
+            heartbeat.beat()
+            try:
+                async with connect(settings.nats_url, f"tokenherd-{service}") as bus:
+                    created = await ensure_streams(bus, settings)
+                    await apply_retention(bus, settings)
+                    await apply_replication(bus, settings)
+                    nats.up()
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(bus.raise_when_lost)
+                        tasks.start_soon(_raise_when_emptied, bus, settings, created, heartbeat)
+                        if settings.listen:
+                            tasks.start_soon(measure_backlog, bus)
+                        await work(bus)
+            except* BusError as errors:
+                nats.down(first_of(errors))
+            await anyio.sleep(RETRY_SECONDS)
 
 
-async def _raise_when_emptied(bus: Bus, settings: Settings, created: dict[str, str]) -> NoReturn:
+async def _raise_when_emptied(
+    bus: Bus, settings: Settings, created: dict[str, str], heartbeat: Heartbeat
+) -> NoReturn:
     while await ensure_streams(bus, settings) == created:
+        heartbeat.beat()
         await anyio.sleep(STREAM_CHECK_SECONDS)
     raise BusError("a stream was lost, and is being rebuilt")

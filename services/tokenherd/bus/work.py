@@ -22,18 +22,24 @@ class Lane(StrEnum):
         return f"tokenherd.work.{self}."
 
 
-class _Wake(Struct, frozen=True):
+class _Wake(Struct, frozen=True, omit_defaults=True):
     v: int
     owner: Ref
+    noticed: float | None = None  # When the change behind it reached the bus. Only for the metrics.
 
 
-async def wake(bus: Bus, owner: Ref, lane: Lane) -> None:
-    body = records.encode(_Wake(stored.FORMAT, owner))
+async def wake(bus: Bus, owner: Ref, lane: Lane, noticed: float | None = None) -> None:
+    body = records.encode(_Wake(stored.FORMAT, owner, noticed))
     await bus.publish(lane.prefix + subjects.of_ref(owner), body, {"traceparent": current_traceparent()})
 
 
 def could_own(ref: Ref) -> bool:
     return ref.cluster == LOCAL and can_exist(ref) and len(ref.name) <= 253
+
+
+def noticed_at(message: Msg) -> float | None:
+    woken = records.decode(message.data, _Wake)
+    return woken.noticed if woken else None
 
 
 def owner_in(message: Msg) -> Ref | None:

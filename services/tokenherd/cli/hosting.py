@@ -25,6 +25,7 @@ from tokenherd.runtime import Runtime
 from tokenherd.sandbox import find_private_nats, private_nats
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.logs import set_up_logs
+from tokenherd.telemetry.metrics import api_call_counter
 from tokenherd.telemetry.traces import tracing
 from tokenherd.watcher.service import watch
 
@@ -69,6 +70,7 @@ async def _serve(
         runtimes = {}
         for service, tracer in tracers.items():
             transport = await stack.enter_async_context(Transport(access, user_agent=f"tokenherd-{service}"))
+            transport.count = api_call_counter("home")
             fleet = Fleet(Cluster(LOCAL, transport), settings, f"tokenherd-{service}")
             runtimes[service] = Runtime(settings, fleet, health, tracer)
         if settings.listen:

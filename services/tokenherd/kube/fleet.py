@@ -20,6 +20,7 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
+from tokenherd.telemetry.metrics import api_call_counter
 
 FILE_CHECK_SECONDS = 1
 SECRET_WATCH_SECONDS = 120
@@ -171,8 +172,10 @@ class Fleet:
                 transport = await stack.enter_async_context(
                     Transport(accesses[-1], user_agent=self._user_agent)
                 )
+                transport.count = api_call_counter("other")
                 if len(accesses) > 1:
                     preferred = WithFallback(accesses[0], transport, user_agent=self._user_agent)
+                    preferred.count = transport.count
                     transport = await stack.enter_async_context(preferred)
                 task_status.started((Cluster(name, transport), scope))
                 await anyio.sleep_forever()

@@ -4,7 +4,7 @@ import os
 import socket
 import ssl
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
@@ -55,6 +55,7 @@ class Transport:
         self._route = self._server + (f" through the proxy {_public(self._proxy)}" if self._proxy else "")
         self._headers = [("User-Agent", user_agent), *access.headers]
         self._tls_inputs: tuple[str, bytes] | None = None
+        self.count: Callable[[int], None] = lambda _: None  # Gets each answer's status, or 0 for none.
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -169,6 +170,7 @@ class Transport:
                 allow_redirects=False,
                 middlewares=(_never_repeat,) if method in ("PUT", "DELETE") else None,
             )
+            self.count(response.status)
             if 200 <= response.status < 300:
                 return response
             async with response:
@@ -217,6 +219,7 @@ class Transport:
         raise self._unreachable(f"no answer {f'from {slow} ' if slow else ''}within {timeout:g} s")
 
     def _unreachable(self, why: str) -> Unreachable:
+        self.count(0)
         return Unreachable(f"cannot reach the API server at {self._route}: {why}")
 
     def _span(self, method: str, path: str, headers: dict[str, str]) -> AbstractContextManager["Span | None"]:

@@ -12,7 +12,7 @@ from tokenherd.model.events import Event
 from tokenherd.model.narration import narrate
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.runtime import Runtime
-from tokenherd.telemetry import metrics
+from tokenherd.telemetry.repairs import count_event
 from tokenherd.telemetry.traces import context_from, current_traceparent
 
 MOST_KUBERNETES_EVENTS = 10  # For one pass. The audit stream has them all.
@@ -32,7 +32,7 @@ class Outbox:
             await publish_event(self._bus, replace(event, traceparent=current_traceparent()), cluster)
             say = log.warning if event.what in kube_events.WARNINGS else log.info
             say(event.what, reason=str(event.data.reason), message=narrate(event))
-        metrics.AUDIT_EVENTS.labels(event.what).inc()
+        count_event(event)
         if kube_events.is_worth_showing(event):
             self._to_show.append(event)
 

@@ -24,6 +24,7 @@ async def route(runtime: Runtime, bus: Bus, message: Msg, _step_aside: object) -
         owners = set(filter(could_own, owners))
         if owners:
             lane = Lane.URGENT if change.urgent else Lane.BULK
+            noticed = message.metadata.timestamp.timestamp()
             with runtime.tracer.start_as_current_span("route", context_from(message.headers)):
-                await for_each(owners, lambda owner: wake(bus, owner, lane))
+                await for_each(owners, lambda owner: wake(bus, owner, lane, noticed))
     await finish(message)

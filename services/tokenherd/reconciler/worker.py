@@ -13,7 +13,7 @@ from opentelemetry.context import Context
 
 from tokenherd.bus.connection import Bus, BusError
 from tokenherd.bus.consuming import again_in, finish, still_working
-from tokenherd.bus.work import owner_in
+from tokenherd.bus.work import noticed_at, owner_in
 from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
@@ -25,6 +25,7 @@ from tokenherd.reconciler.reach import STALL_SECONDS, Crowded, Reach, Visit
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Dependency
+from tokenherd.telemetry.repairs import timing_repairs
 from tokenherd.telemetry.traces import context_from
 
 SOURCE_RECHECK = 60
@@ -75,6 +76,7 @@ class Worker:
                 record_exception=False,
             ) as span,
             structlog.contextvars.bound_contextvars(owner=str(owner)),
+            timing_repairs(noticed_at(message) if fresh or message.metadata.num_delivered == 1 else None),
         ):
             began = time.monotonic()
             result, delay = await self._attempt(owner, message, visit)

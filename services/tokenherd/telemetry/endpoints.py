@@ -9,16 +9,17 @@ from aiohttp import web
 
 from tokenherd.model.errors import TokenherdError
 from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.heartbeat import stuck_loops
+from tokenherd.telemetry.metrics import at_each_scrape
 
 
 @asynccontextmanager
 async def listening(host: str, port: int, health: Health) -> AsyncIterator[None]:
     async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        return _verdict(stuck_loops())
 
     async def ready(_: web.Request) -> web.Response:
-        missing = health.missing()
-        return web.Response(status=503 if missing else 200, text="\n".join(missing or ["ok"]) + "\n")
+        return _verdict(health.missing())
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
@@ -33,7 +34,12 @@ async def listening(host: str, port: int, health: Health) -> AsyncIterator[None]
             await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
             raise TokenherdError(f"cannot listen on {host}:{port}: {error.strerror}") from error
-        yield
+        with at_each_scrape(health.metrics):
+            yield
     finally:
         with anyio.CancelScope(shield=True):
             await runner.cleanup()
+
+
+def _verdict(faults: list[str]) -> web.Response:
+    return web.Response(status=503 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")

@@ -1,8 +1,12 @@
 """What a service is waiting for: said in the log, and at /readyz."""
 
 import time
+from collections.abc import Iterator
 
 import structlog
+from prometheus_client.core import Metric
+
+from tokenherd.telemetry.metrics import gauge
 
 REMINDER_SECONDS = 30
 
@@ -38,6 +42,12 @@ class Health:
 
     def dependency(self, service: str, name: str, *, essential: bool = True) -> Dependency:
         return self._dependencies.setdefault((service, name), Dependency(name, service, essential=essential))
+
+    def metrics(self) -> Iterator[Metric]:
+        ready: dict[str, bool] = {}
+        for (service, _), item in self._dependencies.items():
+            ready[service] = ready.get(service, True) and not (item.trouble and item.essential)
+        yield gauge("tokenherd_ready", "1 if the service has all that it depends on.", "component", ready)
 
     def missing(self) -> list[str]:
         troubled = (item for item in self._dependencies.values() if item.trouble and item.essential)

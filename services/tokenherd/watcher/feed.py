@@ -10,6 +10,7 @@ from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.kinds import MANAGED_TOKEN, Kind
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.watches import WatchPulse
 from tokenherd.watcher.mirror import Mirror
 
 RELIST_SECONDS = 3600
@@ -26,11 +27,17 @@ class Feed:
         # One line for a cluster that refuses us is enough.
         self._api = health.dependency("watcher", f"the list of {kind.plural}") if at_home else self._server
         self._longest_wait = RETRY_SECONDS if at_home else LONGEST_REMOTE_RETRY
+        self._pulse = WatchPulse(cluster.name, kind.name)
         self.listed, self.next_list = anyio.Event(), anyio.Event()
 
     async def follow(self) -> NoReturn:
+        with self._pulse:
+            await self._follow()
+
+    async def _follow(self) -> NoReturn:
         failures = 0
         while True:
+            self._pulse.beat()
             try:
                 version, failures = await self._list(), 0
                 self._server.up()
@@ -54,6 +61,7 @@ class Feed:
     async def _list(self) -> str:
         vanished, version = self._mirror.present(self._cluster.name, self._kind.name), ""
         async for page, version in self._cluster.pages(self._kind):  # noqa: B007
+            self._pulse.heard()
             vanished.difference_update(seen.ref for seen in page)
             await for_each(page, lambda seen: self._mirror.update(seen.ref, seen))
         await self._bury(vanished)
@@ -63,7 +71,9 @@ class Feed:
         relist_at = anyio.current_time() + RELIST_SECONDS
         while (opened := anyio.current_time()) < relist_at:
             async with self._cluster.watch(self._kind, version) as events:
+                self._pulse.heard()
                 async for what, seen in events:
+                    self._pulse.heard()
                     if what != "BOOKMARK":
                         await self._mirror.update(seen.ref, None if what == "DELETED" else seen)
                     version = seen.version

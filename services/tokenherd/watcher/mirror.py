@@ -22,6 +22,7 @@ from tokenherd.runtime import Runtime
 from tokenherd.sources import owners_in
 from tokenherd.sources.managedtoken_status import awaits_revocation
 from tokenherd.telemetry import metrics
+from tokenherd.telemetry.tokens import TokenTally
 
 _MOST_OWNERS_IN_A_CHANGE = 200
 
@@ -44,6 +45,7 @@ class Mirror:
         self._quiet = True
         self._stale_holdings: set[Ref] = set()
         self._urgent: set[Ref] = set()
+        self.tokens = TokenTally()
 
     async def load(self) -> None:
         await scan(self._bus, CHANGES, view.OBJECTS + ">", self._load_change)
@@ -55,6 +57,8 @@ class Mirror:
 
     async def update(self, ref: Ref, seen: Snapshot | None) -> None:
         """Publishes the object, or its tombstone, unless the bus has just that."""
+        if ref.kind == MANAGED_TOKEN.name:
+            self.tokens.see(ref, seen)
         before = self._known[ref.cluster, ref.kind].get(ref)
         digest = _digest(seen)
         if digest == (before.digest if before else None):

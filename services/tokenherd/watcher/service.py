@@ -11,6 +11,8 @@ from tokenherd.kube.cluster import Cluster
 from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
 from tokenherd.model.refs import LOCAL
 from tokenherd.runtime import Runtime
+from tokenherd.telemetry.metrics import at_each_scrape
+from tokenherd.telemetry.watches import silences
 from tokenherd.watcher.feed import RELIST_SECONDS, Feed
 from tokenherd.watcher.keys import follow_keys
 from tokenherd.watcher.mirror import Mirror
@@ -19,7 +21,8 @@ log = structlog.get_logger(service="watcher")
 
 
 async def watch(runtime: Runtime) -> None:
-    await in_sessions("watcher", runtime.settings, runtime.health, partial(_session, runtime))
+    with at_each_scrape(silences):
+        await in_sessions("watcher", runtime.settings, runtime.health, partial(_session, runtime))
 
 
 async def _session(runtime: Runtime, bus: Bus) -> None:
@@ -48,7 +51,8 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
         if MANAGED_TOKEN in owner_kinds:
             tasks.start_soon(fleet.for_each_remote, follow_remote)
             tasks.start_soon(follow_keys, runtime.home, mirror, feeds[0])
-        while True:
-            await mirror.forget_all_but({LOCAL, *fleet.remotes})
-            log.info("watching", owners=await mirror.wake_everyone())
-            await anyio.sleep(RELIST_SECONDS)
+        with at_each_scrape(mirror.tokens.metrics):
+            while True:
+                await mirror.forget_all_but({LOCAL, *fleet.remotes})
+                log.info("watching", owners=await mirror.wake_everyone())
+                await anyio.sleep(RELIST_SECONDS)
