@@ -53,6 +53,12 @@ lock: | $(BIN)/uv ## Bring requirements.lock in line with pyproject.toml; ARGS=-
 tools: $(INSTALLED) ## Install the programs that the tests run
 	@$(BIN)/python -m tokenherd.sandbox
 
+# For compose.yaml.
+.env:
+	@umask 077; password() { od -An -N24 -tx1 /dev/urandom | tr -d ' \n'; }; \
+		printf '%s\n' "HOST_USER=$$(id -u):$$(id -g)" "SERVICES_PASSWORD=$$(password)" \
+		"AUDIT_PASSWORD=$$(password)" > $@
+
 $(BIN)/uv:
 	@$(MAKE) --no-print-directory --always-make $(INSTALLED)
 
