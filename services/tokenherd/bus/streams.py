@@ -66,22 +66,21 @@ async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
 
 async def apply_retention(bus: Bus, settings: Settings) -> None:
     """Changes the audit stream's limits to those that were given, and nothing else about it."""
-    config = (await bus.api(f"STREAM.INFO.{AUDIT}", None, _WholeInfo)).config
-    if (wanted := config | _retention(settings)) != config:
-        try:
-            await bus.api(f"STREAM.UPDATE.{AUDIT}", wanted, Answer)
-        except Refused as refusal:
-            raise BusError(f"cannot apply --audit-retention and --audit-max-size: {refusal}") from None
+    await _update(bus, AUDIT, _retention(settings), "--audit-retention and --audit-max-size")
 
 
 async def apply_replication(bus: Bus, settings: Settings) -> None:
     for name in _CONFIGS if settings.stream_replicas else ():
-        config = (await bus.api(f"STREAM.INFO.{name}", None, _WholeInfo)).config
-        if (wanted := config | _replication(settings)) != config:
-            try:
-                await bus.api(f"STREAM.UPDATE.{name}", wanted, Answer)
-            except Refused as refusal:
-                raise BusError(f"cannot apply --stream-replicas: {refusal}") from None
+        await _update(bus, name, _replication(settings), "--stream-replicas")
+
+
+async def _update(bus: Bus, name: str, changes: dict[str, int], flags: str) -> None:
+    config = (await bus.api(f"STREAM.INFO.{name}", None, _WholeInfo)).config
+    if (wanted := config | changes) != config:
+        try:
+            await bus.api(f"STREAM.UPDATE.{name}", wanted, Answer)
+        except Refused as refusal:
+            raise BusError(f"cannot apply {flags}: {refusal}") from None
 
 
 def _replication(settings: Settings) -> dict[str, int]:
