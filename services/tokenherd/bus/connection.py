@@ -6,7 +6,7 @@ back empty.
 """
 
 import random
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
@@ -15,9 +15,8 @@ import anyio
 import msgspec
 import nats.errors
 from msgspec import Struct
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 
+from tokenherd.bus.client import LOST, TIMED_OUT, Reply, RequestingClient
 from tokenherd.bus.credentials import connect_options
 from tokenherd.model.errors import TokenherdError
 
@@ -25,6 +24,11 @@ T = TypeVar("T", bound="Answer")
 
 REQUEST_SECONDS = 5
 _HEADER_ROOM = 4096
+_SILENCES = {
+    "503": "nothing answered: JetStream is off (nats-server --jetstream), or a stream is gone",
+    TIMED_OUT: "no answer in time",
+    LOST: "the connection was lost",
+}
 _SCHEMES = ("nats", "tls", "ws", "wss")
 
 
@@ -56,19 +60,8 @@ class Ack(Answer):
     duplicate: bool = False
 
 
-class _Client(Client):
-    on_closed: Callable[[], None] | None = None
-
-    async def _close(self, status: int, do_cbs: bool = True) -> None:
-        """The client flushes as it closes. On a dead socket that raises, and its own callback is skipped."""
-        with suppress(OSError, RuntimeError):
-            await super()._close(status, do_cbs)
-        if self.on_closed:
-            self.on_closed()
-
-
 class Bus:
-    def __init__(self, client: Client, lost: anyio.Event) -> None:
+    def __init__(self, client: RequestingClient, lost: anyio.Event) -> None:
         self.client = client
         self._lost = lost
 
@@ -77,13 +70,25 @@ class Bus:
         """The largest body that can be published."""
         return self.client.max_payload - _HEADER_ROOM
 
-    async def request(self, subject: str, body: bytes = b"", headers: Mapping[str, str] | None = None) -> Msg:
+    async def request(
+        self, subject: str, body: bytes = b"", headers: Mapping[str, str] | None = None
+    ) -> Reply:
+        return _checked(await (await self._send(subject, body, headers)))
+
+    async def request_all(self, subjects: Iterable[str]) -> list[Reply]:
+        """All are sent before any is waited for."""
+        return [
+            _checked(await reply) for reply in [await self._send(subject, b"", None) for subject in subjects]
+        ]
+
+    async def _send(self, subject: str, body: bytes, headers: Mapping[str, str] | None) -> Awaitable[Reply]:
         if len(body) > self.room:
             raise TooLarge(f"{len(body)} bytes for {subject} are over NATS's max_payload")
-        with failures_as_bus_errors():
-            return await self.client.request(
-                subject, body, REQUEST_SECONDS, headers=dict(headers or {}) or None
-            )
+        try:
+            return await self.client.send(subject, body, headers, REQUEST_SECONDS)
+        except Exception:
+            with failures_as_bus_errors():
+                raise
 
     async def publish(self, subject: str, body: bytes, headers: Mapping[str, str] | None = None) -> Ack:
         return _answer(await self.request(subject, body, headers), Ack)
@@ -98,7 +103,13 @@ class Bus:
         raise BusError("the connection was lost")
 
 
-def _answer(message: Msg, kind: type[T]) -> T:
+def _checked(reply: Reply) -> Reply:
+    if reply.status in _SILENCES:
+        raise BusError(_SILENCES[reply.status])
+    return reply
+
+
+def _answer(message: Reply, kind: type[T]) -> T:
     try:
         answer = msgspec.json.decode(message.data, type=kind)
     except ValueError:
@@ -112,10 +123,6 @@ def _answer(message: Msg, kind: type[T]) -> T:
 def failures_as_bus_errors() -> Iterator[None]:
     try:
         yield
-    except nats.errors.NoRespondersError:
-        raise BusError(
-            "nothing answered: JetStream is off (nats-server --jetstream), or a stream is gone"
-        ) from None
     except (nats.errors.Error, OSError) as error:
         raise BusError(_why(error)) from None
     except RuntimeError as error:  # From uvloop, for a write to a socket that has just closed.
@@ -156,7 +163,7 @@ async def connect(url: str, name: str) -> AsyncIterator[Bus]:
         await _close(client)
 
 
-async def _first_to_answer(servers: list[str], name: str, lost: anyio.Event) -> Client:
+async def _first_to_answer(servers: list[str], name: str, lost: anyio.Event) -> RequestingClient:
     troubles = []
     for server in random.sample(servers, len(servers)):
         try:
@@ -166,8 +173,8 @@ async def _first_to_answer(servers: list[str], name: str, lost: anyio.Event) -> 
     raise BusError("; ".join(sorted(set(troubles))))
 
 
-async def _dial(server: str, name: str, lost: anyio.Event) -> Client:
-    client, causes = _Client(), []
+async def _dial(server: str, name: str, lost: anyio.Event) -> RequestingClient:
+    client, causes = RequestingClient(), []
 
     async def on_error(error: Exception) -> None:
         causes.append(error)
@@ -195,7 +202,7 @@ async def _dial(server: str, name: str, lost: anyio.Event) -> Client:
     return client
 
 
-async def _close(client: Client) -> None:
+async def _close(client: RequestingClient) -> None:
     with anyio.move_on_after(0.5, shield=True), suppress(nats.errors.Error, OSError):
         await client.close()
 

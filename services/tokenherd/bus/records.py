@@ -1,6 +1,7 @@
 """Records on subjects that keep only their newest message."""
 
 import zlib
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 import msgspec
@@ -57,13 +58,12 @@ async def read(bus: Bus, stream: str, subject: str, kind: type[T]) -> Stored[T]:
     return Stored(message.seq, decode(message.data, kind))
 
 
-async def glance(bus: Bus, stream: str, subject: str, kind: type[T]) -> T | None:
+async def glance(bus: Bus, stream: str, subjects: Iterable[str], kind: type[T]) -> list[T | None]:
     """From any replica: quicker, and maybe stale."""
-    message = await bus.request(f"$JS.API.DIRECT.GET.{stream}.{subject}")
-    status = message.headers.get("Status") if message.headers and not message.data else None
-    if status not in (None, "404"):
-        raise BusError(f"reading {stream} gave status {status}")
-    return decode(message.data, kind)
+    replies = await bus.request_all(f"$JS.API.DIRECT.GET.{stream}.{subject}" for subject in subjects)
+    if odd := {reply.status for reply in replies} - {"", "404"}:
+        raise BusError(f"reading {stream} gave status {odd.pop()}")
+    return [decode(reply.data, kind) for reply in replies]
 
 
 async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | None:

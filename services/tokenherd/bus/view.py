@@ -1,6 +1,7 @@
 """TOKENHERD_CHANGES: the feed of changes, which is also the workers' view of the cluster."""
 
 import random
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,9 +36,12 @@ async def publish_change(bus: Bus, change: Change) -> int:
     return (await bus.publish(OBJECTS + subjects.of_ref(change.ref), body, headers)).seq
 
 
-async def read_change(bus: Bus, ref: Ref) -> Change | None:
-    change = await records.glance(bus, CHANGES, OBJECTS + subjects.of_ref(ref), Change)
-    return change if change and is_sound(change, ref) else None
+async def read_changes(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:
+    changes = await records.glance(bus, CHANGES, (OBJECTS + subjects.of_ref(ref) for ref in refs), Change)
+    return [
+        change if change and is_sound(change, ref) else None
+        for ref, change in zip(refs, changes, strict=True)
+    ]
 
 
 def is_sound(change: Change, ref: Ref) -> bool:
@@ -52,5 +56,5 @@ async def publish_holdings(bus: Bus, owner: Ref, objects: frozenset[Ref]) -> int
 
 
 async def read_holdings(bus: Bus, owner: Ref) -> frozenset[Ref]:
-    holdings = await records.glance(bus, CHANGES, HOLDINGS + subjects.of_ref(owner), Holdings)
+    (holdings,) = await records.glance(bus, CHANGES, [HOLDINGS + subjects.of_ref(owner)], Holdings)
     return holdings.objects if holdings else frozenset()

@@ -1,5 +1,6 @@
 """Running services as a process: telemetry, signals and a clean end."""
 
+import gc
 import resource
 import signal
 from collections.abc import Sequence
@@ -55,6 +56,9 @@ def host(services: Sequence[str], settings: Settings) -> None:
         else:
             settings = replace(settings, nats_url=find_private_nats(settings.name) or DEFAULT_NATS_URL)
         by_service = dict(zip(services, tracers, strict=True))
+        # What is loaded by now lives for ever. The collector need not walk it again at every turn.
+        gc.freeze()
+        gc.set_threshold(10_000)
         anyio.run(_serve, by_service, settings, access, deaths, backend_options={"use_uvloop": True})
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, signal.SIG_IGN)

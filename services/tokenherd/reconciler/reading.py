@@ -1,5 +1,6 @@
 """Reading what a planner has asked for."""
 
+from itertools import islice
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -22,6 +23,8 @@ from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.refusals import Obstructed, obstacle_from
 
+VIEWS_AT_ONCE = 256
+
 
 class Reader:
     def __init__(
@@ -36,7 +39,7 @@ class Reader:
             # The planner took what it lacked for missing. Once it has the view, it may ask for less.
             world.to_confirm.clear()
             world.to_ask.clear()
-            await for_each(world.to_view, self._view)
+            await self._view()
         if to_read := world.to_confirm | world.doubted:
             world.to_ask.clear()
             await for_each(to_read, self.live, at_once=8)
@@ -60,17 +63,21 @@ class Reader:
             self._world.saw_live(ref, seen)
         return seen
 
-    async def _view(self, ref: Ref) -> None:
-        if not can_exist(ref):
-            return self._world.saw_live(ref, None)
-        try:
-            self._visit.check(ref.cluster)
-        except Obstructed as error:
-            return self._world.obstruct(ref.cluster, error.problem)
-        if ref == EVERY_NAMESPACE:
+    async def _view(self) -> None:
+        world = self._world
+        for cluster in {ref.cluster for ref in world.to_view}:
+            try:
+                self._visit.check(cluster)
+            except Obstructed as error:
+                world.obstruct(cluster, error.problem)
+        if EVERY_NAMESPACE in world.to_view:
             await scan(self._bus, CHANGES, view.NAMESPACES, self._view_namespace)
-            return self._world.saw_in_view(ref, None)
-        return self._saw(ref, await view.read_change(self._bus, ref))
+            world.saw_in_view(EVERY_NAMESPACE, None)
+        for impossible in [ref for ref in world.to_view if not can_exist(ref)]:
+            world.saw_live(impossible, None)
+        while refs := list(islice(world.to_view, VIEWS_AT_ONCE)):
+            for ref, change in zip(refs, await view.read_changes(self._bus, refs), strict=True):
+                self._saw(ref, change)
 
     async def _view_namespace(self, message: Msg) -> None:
         change = records.decode(message.data, Change)

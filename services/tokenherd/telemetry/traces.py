@@ -5,15 +5,17 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.telemetry.ids import IdProvider
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider
 
 FLUSH_SECONDS = 1.0
 
@@ -23,6 +25,10 @@ _propagator = TraceContextTextMapPropagator()
 @contextmanager
 def tracing(*services: str) -> Iterator[list[trace.Tracer]]:
     """A tracer for each service. API calls are traced under the last one's name."""
+    if not _exports():
+        trace.set_tracer_provider(IdProvider())
+        yield [trace.get_tracer("tokenherd")] * len(services)
+        return
     providers = [_provider(service) for service in services]
     trace.set_tracer_provider(providers[-1])
     try:
@@ -47,13 +53,15 @@ def context_from(headers: Mapping[str, str] | None) -> Context:
     return _propagator.extract(headers or {})
 
 
-def _provider(service: str) -> TracerProvider:
+def _provider(service: str) -> "TracerProvider":
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
     named = {} if os.environ.get("OTEL_SERVICE_NAME") else {"service.name": service}
     provider = TracerProvider(resource=Resource.create(named), shutdown_on_exit=False)
-    if _exports():
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     return provider
 
 
