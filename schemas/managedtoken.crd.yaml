@@ -379,11 +379,26 @@ spec:
               tokenID:
                 description: The current token's jti claim.
                 type: string
-              earlierTokenIDs:
-                description: Replaced tokens that still work.
+              liveTokens:
+                description: Every delivered token that still works, or is not known to be dead.
                 type: array
                 items:
-                  type: string
+                  description: One token.
+                  type: object
+                  properties:
+                    id:
+                      description: Its jti claim.
+                      type: string
+                    anchor:
+                      description: The Secret whose deletion kills it, as cluster/Secret/namespace/name.
+                      type: string
+                    expiresAt:
+                      description: When it expires. A legacy token never does.
+                      type: string
+                      format: date-time
+                  required:
+                  - id
+                  - anchor
               expiresAt:
                 description: When the current token expires.
                 type: string

@@ -80,7 +80,6 @@ def as_chart(figures):
                 f'<text x="{108 + width:.0f}" y="{top + 14}">{rate:.0f} a second</text>'
             )
         top += 40
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 620 {top}" width="620" font-family="sans-serif"'
-    return "\n".join(
-        [f'{opening} font-size="14"><rect width="620" height="{top}" fill="white"/>', *marks, "</svg>\n"]
-    )
+    size = f'width="620" height="{top}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14">'
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *marks, "</svg>\n"])

@@ -183,8 +183,10 @@ def test_disable_holds_against_gitops_and_enable_undoes_it(herd, kube, ns, cli):
 def test_bulk_commands_ask_first_and_spare_tokenherds_own_credentials(herd, kube, ns, cli):
     for name, team in (("a", "x"), ("b", "x"), ("c", "y")):
         kube.create("ManagedToken", f"{ns}/{name}", {"labels": {"team": team}})
-    herd.declare(f"{ns}/own", secret={"labels": {"tokenherd.io/cluster": "edge"}})
-    tokens = [herd.token(f"{ns}/{name}") for name in ("a", "b", "c", "own")]
+    label = {"labels": {"tokenherd.io/cluster": "edge"}}
+    herd.declare(f"{ns}/own", cluster="edge", secret=label)
+    herd.declare(f"{ns}/posing", secret=label)
+    tokens = [herd.token(f"{ns}/{name}") for name in ("a", "b", "c", "posing")]
 
     def answering(answer):
         master, terminal = pty.openpty()
@@ -201,7 +203,8 @@ def test_bulk_commands_ask_first_and_spare_tokenherds_own_credentials(herd, kube
     assert answering(b"y\n").returncode == 0
     assert list(map(kube.accepts, tokens)) == [False, False, True, True]
     assert f"Skipping {ns}/own" in cli("disable", "--all", "--yes").stderr
-    assert list(map(kube.accepts, tokens)) == [False, False, False, True]
+    assert list(map(kube.accepts, tokens)) == [False] * 4
+    assert "disabled" not in kube.get("ManagedToken", f"{ns}/own")["spec"]
 
 
 @pytest.mark.parametrize(

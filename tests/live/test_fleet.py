@@ -310,6 +310,12 @@ def test_legacy_copies_the_accounts_own_long_lived_token_and_else_mints(herd, ku
     kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"labels": {"touched": "yes"}}})
     assert herd.writes_since(mark) == []
 
+    herd.edit(f"{ns}/app", token={"legacy": False})
+    herd.token(f"{ns}/app", other_than=minted)
+    revoked = tokenherd("revoke", "app", "-n", ns, KUBECONFIG=kube.sandbox.kubeconfig)
+    assert (
+        revoked.returncode == 1 and f"Deleting Secret {ns}/own on the cluster edge kills it" in revoked.stdout
+    )
     edge.delete("Secret", f"{ns}/own")
     lists()
     herd.told(ns, "token.invalidated", tokenID=status["tokenID"])
@@ -317,3 +323,54 @@ def test_legacy_copies_the_accounts_own_long_lived_token_and_else_mints(herd, ku
     kube.delete("ManagedToken", f"{ns}/app")
     eventually(lambda: not edge.managed(ns), "its anchors to go")
     assert edge.get("Secret", f"{ns}/admins")
+
+
+def test_a_second_name_for_the_same_cluster_keeps_the_account(herd, kube, edge, ns):
+    first = herd.ready(f"{ns}/app", cluster="edge", rules=[READ_PODS])
+    uid = edge.uid("ServiceAccount", f"{ns}/app")
+    register(kube, ns, way_in(edge))
+
+    herd.edit(f"{ns}/app", cluster=ns)
+
+    assert edge.accepts(herd.token(f"{ns}/app", other_than=first))
+    assert edge.uid("ServiceAccount", f"{ns}/app") == uid
+
+
+def test_revoke_does_not_forget_a_token_that_it_cannot_reach(herd, kube, edge, ns):
+    register(kube, ns, way_in(edge))
+    stranded = herd.ready(f"{ns}/app", cluster=ns)
+    kube.delete("Secret", f"tokenherd/{ns}")
+    herd.wait_for(f"{ns}/app", "ClusterUnknown")
+    herd.edit(f"{ns}/app", cluster="local")
+    herd.token(f"{ns}/app", other_than=stranded)
+    herd.stop()
+    herd.nats.wipe()
+    herd.start()
+
+    result = tokenherd("revoke", "app", "-n", ns, "--timeout", "2s", KUBECONFIG=kube.sandbox.kubeconfig)
+
+    assert result.returncode == 1 and f"Token {claims(stranded)['jti']} still works" in result.stdout
+    register(kube, ns, way_in(edge))
+    eventually(
+        lambda: "revoke" in kube.get("ManagedToken", f"{ns}/app")["status"].get("handled", {}), "its end"
+    )
+    assert not edge.accepts(stranded)
+
+
+def test_neither_a_bad_server_name_nor_a_damaged_own_token_stops_anything(herd, kube, edge, ns):
+    config = yaml.safe_load(way_in(edge))
+    config["clusters"][0]["cluster"]["tls-server-name"] = ".a..b"
+    register(kube, ns, yaml.safe_dump(config))
+    own = f"tokenherd/{ns}-own"
+    herd.declare(own, cluster=ns, serviceAccount={"name": "tokenherd-hub"}, secret={"labels": {LABEL: ns}})
+    assert "tls-server-name" in condition(herd.wait_for(own, "ClusterUnreachable"))["message"]
+    register(kube, ns, way_in(edge))
+    token = herd.token(own)
+    herd.stop()
+    kube.patch("Secret", f"{own}-token", {"stringData": {"token": "a\nb"}})
+
+    herd.start()
+
+    assert edge.accepts(herd.token(own, other_than=token))
+    kube.delete("ManagedToken", own)
+    eventually(lambda: not edge.managed("tokenherd"), "its anchors to go")

@@ -218,7 +218,7 @@ def test_an_existing_account_is_no_error_and_gets_its_bindings(herd, kube, ns):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ({"namespace": "x"}, "neither a role nor a clusterRole"),
+        ({}, "neither a role nor a clusterRole"),
         ({"clusterRole": "edit"}, "neither a namespace nor"),
         ({"clusterRole": "edit", "namespaceSelector": {"matchExpressions": []}}, "neither a namespace nor"),
         (
@@ -234,13 +234,22 @@ def test_a_bad_entry_is_told_keeps_what_it_had_and_blocks_no_other(herd, kube, n
     good = entry("bad", JANE, roles=[{"clusterRole": "edit", "namespace": ns}])
     define(kube, ns, good)
     had = versions(bindings_of(herd, ns).values())
+    define(
+        kube,
+        ns,
+        good,
+        entry("bad-edit", JANE, cluster=["admin"], roles=[{"clusterRole": "admin", "namespace": ns}]),
+    )
+    assert len(bindings_of(herd, ns)) == 3
 
     define(kube, ns, entry("bad", JANE, roles=[fault]), entry("other", JANE, cluster=["view"]))
 
     message = herd.told(ns, "reconcile.failed", reason="Invalid")["message"]
     assert "rbacBindings[0] (bad) roleBindings[0]" in message and words in message
     now = versions(bindings_of(herd, ns).values())
-    assert had.items() < now.items() and ("ClusterRoleBinding", f"{ns}-other-view") in now
+    assert had.items() < now.items() and now.keys() - had.keys() == {
+        ("ClusterRoleBinding", f"{ns}-other-view")
+    }
     assert message in kube.kubectl("describe", "rbacdefinition", ns).stdout
     define(kube, ns, good)
     herd.told(ns, "reconcile.recovered")

@@ -84,7 +84,11 @@ async def _in_secret(home: Access, namespace: str, name: str, its_context: str |
 
 
 def print_diagnosis(found: Diagnosis) -> None:
-    verdict = Styled("works", "bold green") if found.works else Styled(f"dead ({found.reason})", "bold red")
+    # Elsewhere such a token may well be alive.
+    state = "refused here" if found.reason in ("OtherCluster", "WrongAudience") else "dead"
+    verdict = (
+        Styled("works", "bold green") if found.works else Styled(f"{state} ({found.reason})", "bold red")
+    )
     print_line(verdict, ": ", found.message)
     account = found.account
     print_fields(

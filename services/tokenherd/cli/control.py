@@ -35,6 +35,7 @@ def _command(verb: str, about: str) -> Callable[..., None]:
         output: options.Output = options.Format.TABLE,
         kubeconfig: options.Kubeconfig = None,
         context: options.Context = None,
+        own_namespace: options.OwnNamespace = None,
     ) -> None:
         if [bool(name), bool(selector), everything].count(True) != 1:
             raise TokenherdError(f"say what to {verb}: one of NAME, -l LABELS and --all")
@@ -48,7 +49,9 @@ def _command(verb: str, about: str) -> Callable[..., None]:
         from tokenherd.kube.kubeconfig import load_access
 
         access = load_access(kubeconfig, context)
-        choice = Choice("" if all_namespaces else namespace or access.namespace, name, selector or "", yes)
+        choice = Choice(
+            "" if all_namespaces else namespace or access.namespace, name, selector or "", yes, own_namespace
+        )
         done = carry_out(access, order_for(verb, token_id), choice, patience, output is options.Format.JSON)
         raise typer.Exit(0 if done else 1)
 

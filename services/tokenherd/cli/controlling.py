@@ -35,6 +35,7 @@ class Choice:
     name: str | None
     selector: str
     confirmed: bool
+    own_namespace: str | None
 
 
 class _Result(Struct, kw_only=True, rename="camel"):
@@ -99,7 +100,7 @@ async def _read(cluster: Cluster, choice: Choice) -> list[Snapshot]:
 def _confirmed(order: Order, owners: list[Snapshot], choice: Choice) -> list[Snapshot]:
     chosen = []
     for owner in owners:
-        if CLUSTER_LABEL in (owner.fields["spec"].get("secret", {}).get("labels") or {}):
+        if _is_tokenherds_own(owner, choice):
             why = f"tokenherd reaches a cluster with it. Name it to {order.verb} it."
             print_line(f"Skipping {owner.ref.short}: {why}", err=True)
         else:
@@ -113,6 +114,15 @@ def _confirmed(order: Order, owners: list[Snapshot], choice: Choice) -> list[Sna
     return chosen
 
 
+def _is_tokenherds_own(owner: Snapshot, choice: Choice) -> bool:
+    spec = owner.fields["spec"]
+    label, cluster = (
+        (spec.get("secret", {}).get("labels") or {}).get(CLUSTER_LABEL),
+        spec.get("cluster", LOCAL),
+    )
+    return bool(label == cluster != LOCAL and choice.own_namespace in (None, owner.ref.namespace))
+
+
 async def _give(
     access: Access, order: Order, owners: list[Snapshot], choice: Choice, patience: float
 ) -> list[_Result]:
@@ -122,7 +132,7 @@ async def _give(
 
     async def send(owner: Snapshot) -> None:
         result = results[owner.ref]
-        if objection := order.objection(before[owner.ref]):
+        if objection := order.objection(owner, before[owner.ref]):
             result.message = objection
             return
         try:
@@ -143,7 +153,7 @@ async def _give(
         while waiting:
             latest = {owner.ref: owner for owner in await _read(cluster, choice)}
             for ref, sent in list(waiting.items()):
-                now = latest.get(ref)
+                now = latest.get(ref) or await cluster.get(ref)  # It may only have lost a label.
                 status = _status_of(now) if now and now.uid == sent.uid else None
                 done = (
                     status is not None
@@ -164,24 +174,32 @@ def _conclude(result: _Result, order: Order, before: Status, after: Status | Non
         return
     ready = after.ready
     trouble = f"It is not ready: {ready.reason}: {ready.message}" if ready and ready.status != "True" else ""
+    survivors = [
+        f"Token {token.id} still works. Deleting {anchor} on the cluster {anchor.cluster} kills it."
+        for token in order.survivors(before, after)
+        if (anchor := token.anchor_ref)
+    ]
     if not done:
-        result.message = f"Not done yet. The request stands. {trouble or 'Is tokenherd running?'}"
+        why = trouble or (ready.message if ready and after != before else "Is tokenherd running?")
+        result.message = " ".join(["Not done yet. The request stands.", why, *survivors])
         return
-    result.done, result.token_id = True, after.token_id
+    result.done, result.token_id = not survivors, after.token_id
     result.killed_token_ids = [each for each in before.live_token_ids if each not in after.live_token_ids]
     killed, sentences = result.killed_token_ids, []
     if killed:
         sentences.append(f"Killed {counted(len(killed), 'token')}: {', '.join(killed)}.")
-    elif order.verb in ("revoke", "disable"):
+    elif order.verb in ("revoke", "disable") and not survivors:
         sentences.append("It had no live token.")
     if after.token_id:
         which = "The token is still" if after.token_id == before.token_id else "The new token is"
         sentences.append(
             f"{which} {after.token_id}{f', until {after.expires_at}' if after.expires_at else ''}."
         )
-    if order.verb == "rotate" and before.token_id in after.earlier_token_ids:
+    if order.verb == "rotate" and before.token_id in after.live_token_ids:
         sentences.append(f"{before.token_id} works until its overlap ends.")
-    result.message = " ".join([*sentences, trouble if order.leaves_a_token else "It is disabled."]).strip()
+    result.message = " ".join(
+        [*sentences, *survivors, trouble if order.leaves_a_token else "It is disabled."]
+    ).strip()
 
 
 def _status_of(owner: Snapshot) -> Status:

@@ -1,7 +1,11 @@
 """Whether whoever stole a token can simply take the next one."""
 
+from msgspec.structs import replace
+
+from tokenherd.kube.access import Access
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.kubeconfig import inline_access
+from tokenherd.kube.kubeconfig_format import User, parse_kubeconfig
 from tokenherd.kube.objects import read_secret
 from tokenherd.kube.reviews import review
 from tokenherd.kube.transport import Transport
@@ -46,7 +50,13 @@ async def _allowed(
                 raise
     if answers is None:
         delivered = await read_secret(home, namespace, secret)
-        content = delivered.data.get("kubeconfig", b"") if delivered else b""
-        async with Transport(inline_access(content, "its kubeconfig")) as itself:
+        async with Transport(_access_in(delivered.data if delivered else {})) as itself:
             answers = await review(itself, None, permissions)
     return [permission for permission in permissions if answers[permission].allowed]
+
+
+def _access_in(data: dict[str, bytes]) -> Access:
+    """With the token inline, even where the kubeconfig names a file."""
+    config = parse_kubeconfig(data.get("kubeconfig", b""), "its kubeconfig")
+    users = tuple(replace(each, user=User(token=data.get("token", b"").decode())) for each in config.users)
+    return inline_access(replace(config, users=users), "its kubeconfig")

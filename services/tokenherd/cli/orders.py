@@ -5,9 +5,11 @@ import time
 from abc import ABC, abstractmethod
 
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
-from tokenherd.model.managedtoken import Handled, Status
-from tokenherd.model.snapshot import Json
+from tokenherd.model.managedtoken import Handled, LiveToken, Status
+from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
+
+_LEGACY = "That is a legacy token, which only deleting the account's own token Secret can kill."
 
 
 class Order(ABC):
@@ -25,9 +27,14 @@ class Order(ABC):
     def is_done(self, status: Status) -> bool:
         """For a status that is of the spec as we left it."""
 
-    def objection(self, status: Status) -> str | None:
+    def survivors(self, before: Status, after: Status) -> list[LiveToken]:
+        """The tokens that should be dead by now, and are not."""
+        doomed = before.live_token_ids if self.verb in ("revoke", "disable") else ()
+        return [token for token in after.live_tokens if token.id in doomed]
+
+    def objection(self, owner: Snapshot, status: Status) -> str | None:
         if self.kills and (status.token_id or "").startswith("legacy-"):
-            return "Its token is a legacy one, which only deleting the account's own token Secret can kill."
+            return _LEGACY
         return None
 
 
@@ -40,10 +47,10 @@ class _Rotate(Order):
     def is_done(self, status: Status) -> bool:
         return (status.handled or Handled()).rotate == self.value
 
-    def objection(self, status: Status) -> str | None:
+    def objection(self, owner: Snapshot, status: Status) -> str | None:
         if status.ready and status.ready.reason == "Disabled":
             return "It is disabled. `tokenherd enable` gives it a new token."
-        return super().objection(status)
+        return super().objection(owner, status)
 
 
 class _Revoke(Order):
@@ -68,11 +75,17 @@ class _RevokeOne(Order):
     def is_done(self, status: Status) -> bool:
         return self.value not in status.live_token_ids
 
-    def objection(self, status: Status) -> str | None:
+    def survivors(self, before: Status, after: Status) -> list[LiveToken]:
+        return [token for token in after.live_tokens if token.id == self.value]
+
+    def objection(self, owner: Snapshot, status: Status) -> str | None:
+        pending = owner.annotations.get(REVOKE_TOKEN)
+        if pending != self.value and pending in status.live_token_ids:
+            return f"The request to kill {pending} is still waiting, and this would replace it."
         if self.value not in status.live_token_ids:
             # The value is not repeated: it may be a token that was pasted in place of its id.
             return f"It has no live token with that id. It has: {', '.join(status.live_token_ids) or 'none'}."
-        return super().objection(status) if self.value == status.token_id else None
+        return _LEGACY if self.value.startswith("legacy-") else None
 
 
 class _Disable(Order):
@@ -82,7 +95,9 @@ class _Disable(Order):
         return {"spec": {"disabled": True}}
 
     def is_done(self, status: Status) -> bool:
-        return bool(status.ready and status.ready.reason == "Disabled") and not status.live_token_ids
+        return bool(status.ready and status.ready.reason == "Disabled") and not any(
+            token.expires_at for token in status.live_tokens
+        )
 
 
 class _Enable(Order):

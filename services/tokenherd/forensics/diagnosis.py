@@ -98,7 +98,8 @@ def _signed_elsewhere(claims: Claims, seen: Evidence) -> Cause | None:
     return Cause(
         "OtherCluster",
         f"It is another cluster's: {seen.server} does not have the key that signed it. "
-        "If it was issued there, that cluster was rebuilt or has retired the key.",
+        "It may still work on its own cluster: check it with that one's --context. "
+        "If it was issued here, that cluster was rebuilt or has retired the key.",
     )
 
 

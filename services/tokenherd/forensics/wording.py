@@ -25,7 +25,8 @@ def about(event: Event) -> str:
         words = f"{data.object.ref.short}, was UID {data.previous_uid}"
     elif data.role_ref:
         role = Grant(str(data.role_ref.get("kind")), str(data.role_ref.get("name")), data.object.namespace)
-        words = grant_name(role)
+        names = ", ".join(str(subject.get("name")) for subject in (data.subjects or ())[:3])
+        words = grant_name(role) + (f", for {names}" if names and data.owner.kind == "RBACDefinition" else "")
     elif data.missing:
         words = f"permissions missing: {len(data.missing)}"
     else:

@@ -16,13 +16,14 @@ from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.fallback import WithFallback
 from tokenherd.kube.registry import Registration
 from tokenherd.kube.transport import Transport
-from tokenherd.model.errors import TokenherdError
+from tokenherd.model.errors import TokenherdError, first_of
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
 from tokenherd.telemetry.metrics import api_call_counter
 
 FILE_CHECK_SECONDS = 1
+RESTART_SECONDS = 10
 SECRET_WATCH_SECONDS = 120
 LINGER_SECONDS = 120  # For passes that still use a connection that was replaced.
 
@@ -79,7 +80,15 @@ class Fleet:
 
         async def run(cluster: Cluster, scope: anyio.CancelScope) -> None:
             with scope:
-                await serve(cluster)
+                while True:
+                    try:
+                        await serve(cluster)
+                    except Exception as error:
+                        if isinstance(first_of(error), TokenherdError):
+                            raise
+                        # Whatever one cluster's answers trip over must not stop the others.
+                        log.exception("serving a cluster failed unexpectedly", cluster=cluster.name)
+                    await anyio.sleep(RESTART_SECONDS)
 
         async with anyio.create_task_group() as tasks:
             while True:
@@ -148,7 +157,7 @@ class Fleet:
             else:
                 self._drop(name)
                 log.info("cluster removed", cluster=name)
-        except TokenherdError as error:
+        except (TokenherdError, ValueError) as error:
             log.warning("a cluster cannot be used", cluster=name, why=str(error))
             if name in self._from_files and name in self.remotes:
                 return  # A file that is being rewritten can be missing or half there.

@@ -52,9 +52,8 @@ def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
     raise TokenherdError("there is no kubeconfig at ~/.kube/config: set KUBECONFIG or pass --kubeconfig")
 
 
-def inline_access(content: bytes, origin: str) -> Access:
+def inline_access(config: Kubeconfig, origin: str) -> Access:
     """For a kubeconfig that others can write. It may neither run a program nor name one of our files."""
-    config = parse_kubeconfig(content, origin)
     outside = {"certificate-authority" for each in config.clusters if each.cluster.certificate_authority}
     for user in (each.user for each in config.users):
         fields = {

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tokenherd.kube.access import Access, parse_bearer
 from tokenherd.kube.decoding import RawObject
 from tokenherd.kube.kubeconfig import inline_access, load_access
+from tokenherd.kube.kubeconfig_format import parse_kubeconfig
 from tokenherd.kube.material import Material
 from tokenherd.model import stored
 from tokenherd.model.errors import TokenherdError
@@ -31,11 +32,16 @@ class Registration(Struct, frozen=True):
 
     def accesses(self) -> list[Access]:
         """In the order to try them."""
-        given = load_access(self.path) if self.path else inline_access(self.kubeconfig, self.origin)
-        if not self.own_token:
-            return [given]
+        given = (
+            load_access(self.path)
+            if self.path
+            else inline_access(parse_kubeconfig(self.kubeconfig, self.origin), self.origin)
+        )
+        try:
+            token = Material("the token", parse_bearer, self.own_token)
+        except TokenherdError:
+            return [given]  # There is none, or it is damaged and the bootstrap token must repair it.
         # The address and the CA stay the bootstrap's, or a new CA could never reach our own Secret.
-        token = Material(f"the token that renews {self.origin}", parse_bearer, self.own_token)
         return [replace(given, authorization=token, key_pair=None), given]
 
 
@@ -61,6 +67,10 @@ def _choose(name: str, secrets: list[RawObject]) -> Registration | TokenherdErro
         )
     own = [secret for secret in secrets if _holds_a_token_for(name, secret)]
     bootstrap = [secret for secret in secrets if not _holds_a_token_for(name, secret)]
+    # A Secret that we delivered for another cluster has this label by mistake, if an administrator's has too.
+    bootstrap = [
+        secret for secret in bootstrap if DELIVERY not in (secret.metadata.annotations or {})
+    ] or bootstrap
     if len(bootstrap) > 1:
         return TokenherdError(
             f"more than one Secret registers it ({names}): remove the label from all but one"

@@ -39,7 +39,8 @@ _JSON = "application/json"
 _READ_BUFFER_BYTES = 2**21
 _EXPECTED_STATUSES = (404, 409)  # "Not there" and "already there" are answers that callers plan on.
 _NO_TIMEOUT = aiohttp.ClientTimeout()  # One deadline of ours covers all attempts.
-_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+# A host or server name that cannot be encoded, or a header that cannot be sent, is a ValueError.
+_NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 _tracer: "Tracer | None" = None  # Made for the first span.
 
@@ -304,5 +305,7 @@ def _why(error: Exception) -> str:
             return os.strerror(number).lower()
         case aiohttp.ClientResponseError():
             return "its answer is not HTTP"
+        case ValueError():
+            return "a host name, tls-server-name or header in its kubeconfig is not valid"
         case _:
             return "the connection was cut"

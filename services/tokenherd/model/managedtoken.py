@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import CLUSTER_LABEL, LAST_APPLIED, MANAGED_BY, PREFIX
+from tokenherd.model.refs import Ref
 from tokenherd.model.times import DURATION_PATTERN
 
 LEGACY_PREFIX = "kubernetes.io/service-account."
@@ -323,6 +325,19 @@ class Condition(Struct, frozen=True, rename="camel"):
     observed_generation: Annotated[int | None, _about("The generation that this describes.")] = None
 
 
+class LiveToken(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """One token."""
+
+    id: Annotated[str, _about("Its jti claim.")]
+    anchor: Annotated[str, _about("The Secret whose deletion kills it, as cluster/Secret/namespace/name.")]
+    expires_at: Annotated[Instant | None, _about("When it expires. A legacy token never does.")] = None
+
+    @property
+    def anchor_ref(self) -> Ref | None:
+        ref = Ref.from_key(self.anchor)
+        return ref if ref and ref.kind == "Secret" and can_exist(ref) else None
+
+
 class Handled(Struct, frozen=True, rename="camel"):
     """The requests that have been carried out, by the values of their annotations."""
 
@@ -367,9 +382,9 @@ class Status(Struct, frozen=True, rename="camel"):
     token_id: Annotated[str | None, _about("The current token's jti claim.")] = field(
         default=None, name="tokenID"
     )
-    earlier_token_ids: Annotated[tuple[str, ...], _about("Replaced tokens that still work.")] = field(
-        default=(), name="earlierTokenIDs"
-    )
+    live_tokens: Annotated[
+        tuple[LiveToken, ...], _about("Every delivered token that still works, or is not known to be dead.")
+    ] = ()
     expires_at: Annotated[Instant | None, _about("When the current token expires.")] = None
     renew_at: Annotated[Instant | None, _about("When the current token will be replaced.")] = None
     server: Annotated[str | None, _about("The API server's URL in the delivered kubeconfig.")] = None
@@ -393,7 +408,7 @@ class Status(Struct, frozen=True, rename="camel"):
 
     @property
     def live_token_ids(self) -> tuple[str, ...]:
-        return (*filter(None, [self.token_id]), *self.earlier_token_ids)
+        return tuple(token.id for token in self.live_tokens)
 
 
 class ManagedToken(Struct, frozen=True):

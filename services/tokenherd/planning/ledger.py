@@ -2,7 +2,9 @@
 
 from functools import cached_property
 
+from tokenherd.model.events import instant_of
 from tokenherd.model.kinds import signing_keys_of
+from tokenherd.model.managedtoken import LiveToken
 from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
@@ -34,7 +36,11 @@ class Ledger:
 
         deliveries = list(filter(None, [*map(delivery_in, self.old_secrets), self.delivery]))
         # The journal's word can spare an anchor here, and never condemn one.
-        self._known_ids = {draft.recalled.token_id, *draft.before.tokens}
+        self._known_ids = {
+            draft.recalled.token_id,
+            *draft.before.tokens,
+            *(t.id for t in draft.recalled.live_tokens),
+        }
         self._known_ids.update(known for d in deliveries for known in (d.token.id, d.previous))
         anchored = [
             record
@@ -98,11 +104,24 @@ class Ledger:
         return self.current if self.current and self.is_alive(self.current) else None
 
     @property
-    def earlier_token_ids(self) -> tuple[str, ...]:
-        earlier = (
-            record for record in self.delivered.values() if record != self.current and not record.legacy
-        )
-        return tuple(sorted(record.id for record in earlier if self.is_alive(record)))
+    def live_tokens(self) -> tuple[LiveToken, ...]:
+        alive = (record for record in self.delivered.values() if self.is_alive(record))
+        known = [LiveToken(record.id, record.anchor_ref.key, record.expires_at or None) for record in alive]
+        return tuple(sorted((*known, *self.beyond_reach), key=lambda token: token.id))
+
+    @property
+    def beyond_reach(self) -> list[LiveToken]:
+        """Those that only the status knows of: legacy ones, and any on a cluster that cannot be read."""
+        draft, found = self._draft, []
+        for token in draft.recalled.live_tokens:
+            if token.id in self.delivered or (anchor := token.anchor_ref) is None:
+                continue
+            if token.expires_at and instant_of(token.expires_at).timestamp() <= draft.now:
+                continue
+            source = None if token.expires_at else draft.world.confirm(anchor)
+            if anchor.cluster in draft.world.obstacles or (source and legacy_id(source) == token.id):
+                found.append(token)
+        return found
 
     @property
     def requests(self) -> Requests:
@@ -124,6 +143,7 @@ class Ledger:
         records = [*self.delivered.values(), *filter(None, map(self.record_for, self.anchors.values()))]
         refs = {*self.anchors, *(seen.ref for seen in self.old_secrets)}
         refs.update(ref for record in records for ref in (record.account, record.anchor_ref))
+        refs.update(ref for token in self._draft.recalled.live_tokens if (ref := token.anchor_ref))
         if token := self._draft.wanted.token:
             refs.update((token.secret, token.account))
         return refs

@@ -94,6 +94,10 @@ class _Planner:
         if owner:
             draft.memory.owner_uid = owner.uid
             draft.recalled = draft.source.recalled(owner)
+            # So that no token is overlooked when the bus has lost track of it.
+            world.marked.update(
+                ref for token in draft.recalled.live_tokens if (ref := token.anchor_ref) and token.expires_at
+            )
         if LOCAL in world.obstacles:
             return self._obstructed(LOCAL)
         if departure.seems_gone(draft):
@@ -162,7 +166,7 @@ class _Planner:
             tuple(dict.fromkeys(draft.problems)),
             (*draft.notes, *(warning.message for warning in draft.warnings)),
             draft.now,
-            ledger.earlier_token_ids if ledger else (),
+            ledger.live_tokens if ledger else (),
             notice_overdue(draft, ledger),
             handled_requests(draft, ledger) if ledger else {},
             self.restarted,

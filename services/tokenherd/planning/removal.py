@@ -19,9 +19,11 @@ def remove_unwanted(draft: Draft, ledger: Ledger) -> Iterator[Step]:
         kept.add(wanted.token.secret)
         if ledger.secret is None:  # Its readers keep the Secret of the old name until the new one is there.
             kept.update(seen.ref for seen in ledger.old_secrets)
+    # Two names can lead to one cluster, and an account that is wanted under either must stay.
+    accounts = {seen.uid for account in wanted.accounts if (seen := draft.world.get(account.ref))}
     for seen in sorted(draft.owned.values(), key=lambda seen: _ORDER.index(seen.ref.kind)):
         ref = seen.ref
-        if ref in kept or draft.is_anchor(ref) or seen.terminating:
+        if ref in kept or seen.uid in accounts or draft.is_anchor(ref) or seen.terminating:
             continue
         if ref.kind == "ServiceAccount":
             yield from leave_account(draft, seen)

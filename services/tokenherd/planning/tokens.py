@@ -48,12 +48,7 @@ def notice_dead_tokens(draft: Draft, ledger: Ledger) -> None:
                 )
             )
     draft.memory.ended = frozenset(ended)
-    draft.memory.tokens = {
-        key: record
-        for key, record in ledger.delivered.items()
-        # A legacy token never ends, so it is followed only while it is the one in use.
-        if ledger.is_alive(record) and (record == ledger.current or not record.legacy)
-    }
+    draft.memory.tokens = {key: record for key, record in ledger.delivered.items() if ledger.is_alive(record)}
 
 
 def ensure_token(draft: Draft, ledger: Ledger) -> Iterator[Step]:
@@ -204,10 +199,15 @@ def handled_requests(draft: Draft, ledger: Ledger) -> dict[str, str]:
     if token is None:
         return {}
     records = (*ledger.delivered.values(), *filter(None, map(ledger.record_for, ledger.anchors.values())))
-    left = [record for record in records if ledger.is_revoked(record) and ledger.is_alive(record)]
+    left = {
+        record.id
+        for record in records
+        if not record.legacy and ledger.is_revoked(record) and ledger.is_alive(record)
+    }
+    left.update(stranded.id for stranded in ledger.beyond_reach if stranded.expires_at)
     handled = {
         "rotate": current.requests.rotate if current else "",
-        "revoke": "" if left or draft.stranded else ledger.requests.revoke,
-        "revokeToken": "" if any(record.id == token.revoke_token for record in left) else token.revoke_token,
+        "revoke": "" if left else ledger.requests.revoke,
+        "revokeToken": "" if token.revoke_token in left else token.revoke_token,
     }
     return {request: value for request, value in handled.items() if value}

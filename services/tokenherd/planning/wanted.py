@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.events import Grant
+from tokenherd.model.managedtoken import LiveToken
 from tokenherd.model.reasons import Problem
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json
@@ -83,6 +84,7 @@ class Recalled(Struct, frozen=True):
 
     account_uids: dict[Ref, str] = {}
     token_id: str | None = None
+    live_tokens: tuple[LiveToken, ...] = ()
     term: Term | None = None
     disabled: bool = False
     restarted_for: str | None = None
@@ -96,7 +98,7 @@ class Outcome(Struct, frozen=True):
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]  # Worth saying, but no obstacle.
     now: float
-    earlier_token_ids: tuple[str, ...] = ()
+    live_tokens: tuple[LiveToken, ...] = ()
     overdue: Term | None = None
     handled: dict[str, str] = {}  # Requests that are carried out in full.
     restarted: bool = False  # No workload is left to roll for the token.

@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from tokenherd.model.kinds import DEFINITION, RBAC_GROUP
 from tokenherd.model.refs import is_dns_label
+from tokenherd.preflight import policies
 from tokenherd.preflight.documents import MAX_BYTES, Document, InvalidManifests, Origin, too_large
 from tokenherd.preflight.json_stream import json_documents
 from tokenherd.preflight.kinds import Definition
+from tokenherd.preflight.policies import Policy
 from tokenherd.preflight.rbac import RBAC_KINDS, Binding, Metadata, Role
 from tokenherd.preflight.yaml_stream import yaml_documents
 
@@ -34,7 +36,7 @@ class Manifest(NamedTuple):
     api_version: str
     kind: str
     metadata: Metadata
-    body: Role | Binding | Definition | None
+    body: Role | Binding | Definition | Policy | None
 
 
 def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
@@ -95,11 +97,13 @@ def _manifest(value: dict[str, Any], origin: Origin) -> Manifest:
     if metadata.namespace and not is_dns_label(metadata.namespace):
         raise origin.fault(f"{metadata.namespace!r} is not a valid name for a namespace")
     group = head.api_version.rpartition("/")[0]
-    body: Role | Binding | Definition | None = None
+    body: Role | Binding | Definition | Policy | None = None
     if group == RBAC_GROUP and head.kind in RBAC_KINDS:
         body = _convert(value, RBAC_KINDS[head.kind], origin)
     elif (group, head.kind) == (DEFINITION.group, DEFINITION.name):
         body = _convert(value, Definition, origin)
+    elif group == policies.GROUP and head.kind.removesuffix("Binding").endswith("AdmissionPolicy"):
+        body = _convert(value, Policy, origin)
     return Manifest(origin, head.api_version, head.kind, metadata, body)
 
 

@@ -11,6 +11,7 @@ from tokenherd.preflight.aggregation import Aggregator, rules_of
 from tokenherd.preflight.documents import Origin
 from tokenherd.preflight.kinds import Definition, why_unknown, with_definitions
 from tokenherd.preflight.manifests import Manifest
+from tokenherd.preflight.policies import Policy
 from tokenherd.preflight.rbac import Binding, Rbac, Role, RoleKey, Rule
 
 _BY_NAME = ("get", "patch", "update", "delete")
@@ -26,6 +27,7 @@ class Placed(NamedTuple):
     resource: Resource
     namespace: str
     name: str  # Empty with generateName.
+    reads: Permission | None = None  # For an admission policy: its parameters.
 
     @property
     def is_namespace(self) -> bool:
@@ -65,13 +67,19 @@ def definitions_in(manifests: Iterable[Manifest]) -> list[Definition]:
 
 def place(manifests: Sequence[Manifest], default_namespace: str, kinds: Kinds) -> list[Placed]:
     kinds = with_definitions(kinds, definitions_in(manifests))
+    policies = {
+        each.metadata.name or "": each.body
+        for each in manifests
+        if isinstance(each.body, Policy) and not each.kind.endswith("Binding")
+    }
     bundle = []
     for each in manifests:
         resource = kinds.served.get(each.api_version, {}).get(each.kind)
         if resource is None:
             raise each.origin.fault(why_unknown(kinds, each.api_version, each.kind))
         namespace = (each.metadata.namespace or default_namespace) if resource.namespaced else ""
-        bundle.append(Placed(each, resource, namespace, each.metadata.name or ""))
+        reads = each.body.to_read(kinds, policies) if isinstance(each.body, Policy) else None
+        bundle.append(Placed(each, resource, namespace, each.metadata.name or "", reads))
     return bundle
 
 
@@ -109,6 +117,8 @@ def _requests(placed: Placed) -> Iterator[Request]:
     scope = placed.name if placed.is_namespace else placed.namespace
     for verb in _BY_NAME:
         yield Permission(scope, group, plural, placed.name, verb), because
+    if placed.reads:
+        yield placed.reads, because
 
 
 def _grants(bundle: Sequence[Placed], cluster: Rbac) -> Iterator[Grant]:

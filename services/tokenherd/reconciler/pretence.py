@@ -59,7 +59,7 @@ class Pretence:
 
     async def create(self, ref: Ref, body: Json) -> Snapshot:
         defaults = {"type": "Opaque"} if ref.kind == "Secret" else {}
-        return await self.patch(Snapshot(ref, UNKNOWN, "", fields=defaults), body)
+        return await self.patch(Snapshot(ref, f"(new {ref.key})", "", fields=defaults), body)
 
     async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot:
         ref, kind = seen.ref, KINDS[seen.ref.kind]

@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN
-from tokenherd.model.managedtoken import Status
+from tokenherd.model.managedtoken import LiveToken, Status
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
@@ -30,6 +30,7 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
     return Recalled(
         account_uids={account: uid} if same_account else {},
         token_id=token_id,
+        live_tokens=msgspec.convert(status.get("liveTokens") or (), tuple[LiveToken, ...]),
         term=Term(token_id, account, uid, *times) if same_account and token_id and len(times) == 2 else None,
         disabled=ready.get("reason") == "Disabled",
         restarted_for=status.get("restartedFor"),
@@ -149,7 +150,7 @@ def _token_fields(token: Token | None, outcome: Outcome) -> Json:
         "secretName": token and token.secret.name,
         "server": token and token.layout.endpoint.server,
         "tokenID": record and record.id,
-        "earlierTokenIDs": list(outcome.earlier_token_ids) or None,
+        "liveTokens": msgspec.json.decode(msgspec.json.encode(outcome.live_tokens)) or None,
         "expiresAt": expiring and expiring.expires_at,
         "renewAt": expiring and rfc3339(renew_at(expiring)),
         "handled": outcome.handled or None,

@@ -1,6 +1,6 @@
 """rbac-manager's RBACDefinition: accounts and bindings for many subjects and namespaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -14,6 +14,7 @@ from tokenherd.planning import selectors
 from tokenherd.planning.rbac import binding
 from tokenherd.planning.source import Source, Surroundings
 from tokenherd.planning.wanted import Account, Rbac, Wanted
+from tokenherd.preflight.wording import some_of
 
 _LABEL = {"rbac-manager": "reactiveops"}
 _KINDS = ("ServiceAccount", "RoleBinding", "ClusterRoleBinding")
@@ -71,7 +72,7 @@ class _Expansion:
             entry = msgspec.convert(raw, Entry)
         except msgspec.ValidationError as error:
             self.spared.update(_accounts_in(raw))
-            return self._fault(path, str(error), stem)
+            return self._fault(path, str(error), self._made_by(stem))
         path += f" ({entry.name})"
         for subject in entry.subjects:
             self._add_account(path, subject)
@@ -98,12 +99,16 @@ class _Expansion:
         elif item.role:
             role, name = ("Role", item.role), f"{stem}{item.role}-{item.namespace}"
         else:
-            return self._fault(path, "it names neither a role nor a clusterRole", stem)
+            return self._fault(path, "it names neither a role nor a clusterRole", self._made_by(stem, item))
         selector = _selector_of(item)
         if selector is None and not item.namespace:
-            return self._fault(path, "it has neither a namespace nor a namespaceSelector", name)
+            return self._fault(
+                path, "it has neither a namespace nor a namespaceSelector", self._made_by(stem, item)
+            )
         if selector and (fault := selectors.fault_in(selector)):
-            return self._fault(path, f"its namespaceSelector is not valid: {fault}", name)
+            return self._fault(
+                path, f"its namespaceSelector is not valid: {fault}", self._made_by(stem, item)
+            )
         for namespace in self._selected(selector) if selector else (item.namespace,):
             self._add_binding(path, binding(LOCAL, namespace, name, role, subjects))
 
@@ -121,11 +126,28 @@ class _Expansion:
             )
             self.problems.append(Problem(Reason.CONFLICT, path, message))
 
-    def _fault(self, path: str, why: str, spare: str | None = None) -> None:
-        self.problems.append(Problem(Reason.INVALID, path, f"{path} is skipped: {why}."))
-        if spare:
-            bindings = (ref for ref in self._around.held if ref.kind != "ServiceAccount")
-            self.spared.update(ref for ref in bindings if ref.name.startswith(spare))
+    def _made_by(self, stem: str, item: NamespacedBinding | None = None) -> Iterator[Ref]:
+        """The bindings that an entry, or one item of it, may have made while it was whole."""
+        for ref, seen in self._around.held.items():
+            role = seen.fields.get("roleRef") or {}
+            name = f"{stem}{role.get('name')}"
+            # By the binding's own role, so that the entry `dev` does not answer for `dev-admin`.
+            if not (ref.name == name or (role.get("kind") == "Role" and ref.name.startswith(f"{name}-"))):
+                continue
+            if item is None or (
+                ref.kind == "RoleBinding"
+                and (item.cluster_role or item.role) in ("", role.get("name"))
+                and (item.namespace in ("", ref.namespace) or _selector_of(item))
+            ):
+                yield ref
+
+    def _fault(self, path: str, why: str, spare: Iterable[Ref] = ()) -> None:
+        spared = sorted(spare)
+        stays = f" Until it is mended, these stay as they are: {some_of([ref.short for ref in spared], 3)}."
+        self.problems.append(
+            Problem(Reason.INVALID, path, f"{path} is skipped: {why}.{stays if spared else ''}")
+        )
+        self.spared.update(spared)
 
 
 def _accounts_in(entry: Json) -> Iterator[Ref]:
