@@ -245,11 +245,12 @@ def test_a_hanging_cluster_with_hundreds_queued_holds_up_no_other_owner(herd, ku
     herd.stop("reconciler")
     for owner in crowd:
         herd.declare(owner, cluster="edge", serviceAccount={"namespace": "absent"})
+    herd.declare(f"{ns}/near")
     apiserver.signal(signal.SIGSTOP)
     try:
         reconciler = herd.start("reconciler")
 
-        assert kube.accepts(herd.ready(f"{ns}/near"))
+        assert kube.accepts(herd.token(f"{ns}/near"))
 
         assert not reconciler.said("waiting for the cluster edge"), (
             "it was served before a single request had timed out"
@@ -363,7 +364,9 @@ def test_neither_a_bad_server_name_nor_a_damaged_own_token_stops_anything(herd, 
     register(kube, ns, yaml.safe_dump(config))
     own = f"tokenherd/{ns}-own"
     herd.declare(own, cluster=ns, serviceAccount={"name": "tokenherd-hub"}, secret={"labels": {LABEL: ns}})
-    assert "tls-server-name" in condition(herd.wait_for(own, "ClusterUnreachable"))["message"]
+    eventually(
+        lambda: "tls-server-name" in condition(herd.wait_for(own, "ClusterUnknown"))["message"], "the cause"
+    )
     register(kube, ns, way_in(edge))
     token = herd.token(own)
     herd.stop()

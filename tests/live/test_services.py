@@ -178,7 +178,7 @@ def test_a_right_that_is_missing_is_named_in_the_status(own_herd, kube, ns, tmp_
     config["users"][0]["user"] = {"token": kube.mint(f"{ns}/weak")}
     (tmp_path / "weak").write_text(yaml.safe_dump(config))
     own_herd.start("watcher")
-    own_herd.start("reconciler", KUBECONFIG=tmp_path / "weak")
+    own_herd.start("reconciler", KUBECONFIG=tmp_path / "weak", TOKENHERD_NO_GUARD="true")
 
     own_herd.declare(f"{ns}/app")
 

@@ -163,6 +163,10 @@ def _reach(cluster: Cluster, folder: Path, namespace: str) -> Access:
     )
     if ca and cluster.insecure_skip_tls_verify:
         raise TokenherdError("it has both a CA and insecure-skip-tls-verify; remove one")
+    try:
+        cluster.tls_server_name.encode("idna")
+    except UnicodeError:
+        raise TokenherdError("tls-server-name is not a host name") from None
     return Access(
         _server_url(cluster.server),
         namespace,

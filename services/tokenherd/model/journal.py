@@ -39,6 +39,7 @@ class Memory(Struct, omit_defaults=True):
     overdue: str = ""  # The id of the token that was told to be expiring.
     verdict: str = ""  # A digest of the last preflight's.
     judged_at: float = 0
+    forget_at: float = 0  # For an owner that is gone.
     repairs_paid_at: float = 0  # Each pass that repairs something moves this on.
 
 

@@ -1,10 +1,13 @@
 """Whether an owner is really gone. A wrong yes kills tokens, so every doubt counts as no."""
 
+from tokenherd.model.journal import Memory
 from tokenherd.model.kinds import DEFINITION
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import record_on
 from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
+
+_LISTING_SECONDS = 120
 
 
 def seems_gone(draft: Draft) -> bool:
@@ -63,3 +66,14 @@ def _owner_uid_on_an_original(draft: Draft) -> str:
 def _youngest_confirmed(draft: Draft) -> float:
     draft.world.confirm_all(draft.owned)
     return max(seen.created for seen in draft.owned.values())
+
+
+def last_memory(draft: Draft) -> Memory:
+    """For an owner with nothing left. If only an anchor told us of it, more of its objects may yet be listed,
+    and must not be taken for a restore now that the anchor is gone."""
+    before = draft.before
+    forget_at = before.forget_at or draft.now + _LISTING_SECONDS
+    if not draft.gone or not before.owner_uid or before.generation or draft.now >= forget_at:
+        return Memory()
+    draft.wake_at(forget_at)
+    return Memory(owner_uid=before.owner_uid, cluster=before.cluster, forget_at=forget_at)

@@ -206,7 +206,7 @@ class _Planner:
         if not draft.gone or self.held_back:
             notice_problems(draft)
         if acted and not (memory.objects or draft.findings or self.held_back) and self._wants_nothing():
-            draft.memory = Memory()
+            draft.memory = departure.last_memory(draft)
 
     def _wants_nothing(self) -> bool:
         draft = self.draft

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from tokenherd.model.reasons import Reason
 from tokenherd.planning.accounts import leave_account
-from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
+from tokenherd.planning.draft import Draft
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.rbac import remove_rbac
 from tokenherd.planning.steps import Delete, Step
 
+STRANDED_RECHECK = 10
 _ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "Role", "ServiceAccount")
 
 
@@ -38,4 +39,4 @@ def note_stranded(draft: Draft) -> None:
     for cluster in sorted({ref.cluster for ref in draft.stranded}):
         draft.notes.append(f"What it had on the cluster {cluster} is removed once that can be reached.")
         if draft.world.obstacles[cluster].reason is not Reason.CLUSTER_UNKNOWN:
-            draft.wake_at(draft.now + UNWATCHED_RECHECK)
+            draft.wake_at(draft.now + STRANDED_RECHECK)

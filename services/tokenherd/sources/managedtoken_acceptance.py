@@ -3,22 +3,30 @@
 That one is kept in the status, which authors cannot write.
 """
 
+import hashlib
+
 import msgspec
 
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.planning.source import Surroundings
 from tokenherd.planning.wanted import Wanted
 
+_LARGEST_COPY = 256 * 1024
+
 
 def spec_in_force(owner: Snapshot, around: Surroundings) -> Json | None:
     asked, accepted = _plain(owner.fields.get("spec") or {}), _accepted(owner)
+    if as_accepted(asked) == (owner.fields.get("status") or {}).get("acceptedSpec"):
+        return asked
     if accepted is not None and asked.get("disabled"):
         accepted |= {"disabled": True}  # This only takes away, so the guard would not check it either.
     return asked if asked == accepted or around.is_guarded(owner) else accepted
 
 
 def as_accepted(spec: Json) -> str:
-    return msgspec.json.encode(spec, order="sorted").decode()
+    """A second copy of a huge spec would not fit in etcd. Its digest still tells that it is unchanged."""
+    text = msgspec.json.encode(spec, order="sorted")
+    return text.decode() if len(text) <= _LARGEST_COPY else f"sha256:{hashlib.sha256(text).hexdigest()}"
 
 
 def while_never_accepted(owner: Snapshot, around: Surroundings) -> Wanted | None:
