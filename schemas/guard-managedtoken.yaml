@@ -383,3 +383,48 @@ spec:
   policyName: tokenherd-managedtoken-bindings
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tokenherd-privileged-namespace
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - namespaces
+      - namespaces/status
+      - namespaces/finalize
+      scope: '*'
+  matchConditions:
+  - name: asks-for-something
+    expression: object.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true' && (oldObject == null
+      || !(oldObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true'))
+  variables:
+  - name: wholeCluster
+    expression: ''''''
+  validations:
+  - expression: authorizer.group('').resource('namespaces').namespace(variables.wholeCluster).check('patch').allowed()
+    messageExpression: '''the label tokenherd.io/privileged needs a permission that you lack: patch namespaces''
+      + (variables.wholeCluster == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.wholeCluster)'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tokenherd-privileged-namespace
+spec:
+  policyName: tokenherd-privileged-namespace
+  validationActions:
+  - Deny

@@ -269,3 +269,14 @@ def test_kubespheres_annotation_needs_bind_on_both_roles_that_it_can_mean(kube, 
     assert annotate({"annotations": {"note": "fine"}}) == annotate(naming("")) == annotate(naming(None)) == ""
     assert "named viewer" in annotate(naming("viewer"))
     assert editor.create("ServiceAccount", f"{ns}/plain") == ""
+
+
+@pytest.mark.parametrize("subresource", ["", "/status"])
+def test_a_tenant_cannot_label_their_own_namespace_privileged(kube, subresource):
+    ns = tenant_namespace(kube)
+    tenant = author(kube, (ns, "patch", f"namespaces{subresource}"))
+    privileged = {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}}
+
+    assert "you lack: patch namespaces cluster-wide" in tenant.patch("Namespace", ns, privileged, subresource)
+    assert tenant.patch("Namespace", ns, {"metadata": {"labels": {"team": "a"}}}, subresource) == ""
+    assert author(kube, ("", "patch", "namespaces")).patch("Namespace", ns, privileged) == ""

@@ -43,6 +43,7 @@ def install_guard(kube, wait=True):
     if not kube.list("RoleBinding", "default", "user=prober"):
         resources = ("managedtokens.tokenherd.io", "serviceaccounts", "serviceaccounts/token", "secrets")
         allow(kube, "prober", *(("default", "create", resource) for resource in resources))
+        allow(kube, "prober", ("default", "patch", "namespaces"))
     kube.kubectl("apply", "-f", "-", stdin=to_yaml(*guard_for(GUARDS)))
     for name in policy_names() if wait else ():
         eventually(lambda name=name: acts(kube, name), f"the policy {name} to act")
@@ -63,6 +64,9 @@ def acts(kube, policy):
     if policy == "tokenherd-kubesphere":
         annotated = {"annotations": {ROLE_ANNOTATION: "any"}}
         refusal = prober.create("ServiceAccount", "default/probe", annotated, dry_run=True)
+    elif policy == "tokenherd-privileged-namespace":
+        labelled = {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}}
+        refusal = prober.patch("Namespace", "default", labelled, dry_run=True)
     else:
         spec = {"bindings": [{"role": "any"}]} if "bindings" in policy else {"token": {"legacy": True}}
         refusal = prober.create("ManagedToken", "default/probe", spec=spec, dry_run=True)

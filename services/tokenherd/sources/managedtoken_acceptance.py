@@ -16,7 +16,8 @@ _LARGEST_COPY = 256 * 1024
 
 def spec_in_force(owner: Snapshot, around: Surroundings) -> Json | None:
     asked, accepted = _plain(owner.fields.get("spec") or {}), _accepted(owner)
-    if as_accepted(asked) == (owner.fields.get("status") or {}).get("acceptedSpec"):
+    enabled = {name: value for name, value in asked.items() if name != "disabled"}
+    if (owner.fields.get("status") or {}).get("acceptedSpec") in (as_accepted(asked), as_accepted(enabled)):
         return asked
     if accepted is not None and asked.get("disabled"):
         accepted |= {"disabled": True}  # This only takes away, so the guard would not check it either.

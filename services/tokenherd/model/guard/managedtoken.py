@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokenherd.model.guard.policy import permission, policy_with_binding, rule
-from tokenherd.model.kinds import MANAGED_TOKEN, RBAC_GROUP
+from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE, RBAC_GROUP
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.snapshot import Json
@@ -35,7 +35,7 @@ _VARIABLES = {
 
 
 def managed_token_guard() -> list[Json]:
-    """Two policies, since one could not pay for all the questions."""
+    """Two policies are on ManagedTokens, since one could not pay for all the questions."""
     policies = {
         "tokenherd-managedtoken": (*_fence(), *_at_home(), *_account(), *_rules()),
         "tokenherd-managedtoken-bindings": (*_fence(), *_bindings()),
@@ -46,7 +46,27 @@ def managed_token_guard() -> list[Json]:
         for document in policy_with_binding(
             name, MANAGED_TOKEN, when=_ASKS_FOR_SOMETHING, variables=_VARIABLES, validations=validations
         )
-    ]
+    ] + _privileging()
+
+
+def _privileging() -> list[Json]:
+    """A Role can grant `patch` on its own namespace, so a tenant's token could otherwise lift the fence."""
+    now, before = (
+        f"{namespace}.metadata.?labels[?'{PRIVILEGED}'].orValue('') == 'true'"
+        for namespace in ("object", "oldObject")
+    )
+    return policy_with_binding(
+        "tokenherd-privileged-namespace",
+        NAMESPACE,
+        subresources=("status", "finalize"),
+        when=f"{now} && (oldObject == null || !({before}))",
+        variables={"wholeCluster": "''"},
+        validations=[
+            permission(
+                f"the label {PRIVILEGED}", "patch", "", "'namespaces'", namespace="variables.wholeCluster"
+            )
+        ],
+    )
 
 
 def _fence() -> Iterator[Json]:

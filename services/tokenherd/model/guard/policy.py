@@ -11,14 +11,20 @@ PLURALS = {POLICY: "validatingadmissionpolicies", BINDING: "validatingadmissionp
 
 
 def policy_with_binding(
-    name: str, kind: Kind, *, when: str, variables: Mapping[str, str], validations: Iterable[Json]
+    name: str,
+    kind: Kind,
+    *,
+    when: str,
+    variables: Mapping[str, str],
+    validations: Iterable[Json],
+    subresources: Iterable[str] = (),
 ) -> list[Json]:
     """The server's cost budget allows a policy 28 questions to the authorizer."""
     writes = {
         "apiGroups": [kind.group],
         "apiVersions": ["*"],
         "operations": ["CREATE", "UPDATE"],
-        "resources": [kind.plural],
+        "resources": [kind.plural, *(f"{kind.plural}/{each}" for each in subresources)],
         "scope": "*",
     }
     policy = {

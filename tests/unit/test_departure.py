@@ -1,0 +1,67 @@
+"""An owner that is gone, where the journal knows nothing of it."""
+
+import pytest
+
+from tokenherd.model import stored
+from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.journal import Memory
+from tokenherd.model.kinds import DEFINITION, MANAGED_TOKEN
+from tokenherd.model.marks import MARKS, Installation
+from tokenherd.model.names import fingerprint
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.tokens import TOKEN, TokenRecord
+from tokenherd.planning.draft import Inputs
+from tokenherd.planning.plan import plan
+from tokenherd.planning.world import World
+from tokenherd.sources import SOURCES
+
+HERE, NOW = Installation("default"), 10_000
+OWNER, ROLE = Ref("local", "ManagedToken", "ci", "app"), Ref("local", "Role", "ci", "app")
+ANCHOR = Ref("local", "Secret", "ci", f"tokenherd-anchor-{fingerprint('default', OWNER.key)}-1")
+CRD = Ref("local", DEFINITION.name, "", MANAGED_TOKEN.definition)
+
+
+def marked(ref, **annotations):
+    return Snapshot(
+        ref, "uid", "1", NOW - 5, annotations={MARKS: stored.dump(HERE.mark(ref, OWNER)), **annotations}
+    )
+
+
+def anchor(recorded_uid):
+    account = Ref("local", "ServiceAccount", "ci", "app")
+    record = TokenRecord(1, "id", ANCHOR.name, recorded_uid, account, "a", "o", NOW - 5, 600, "", 600)
+    return marked(ANCHOR, **{TOKEN: stored.dump(record)})
+
+
+def deleted_by_a_pass(memory, *objects, now=NOW):
+    cluster = {seen.ref: seen for seen in (Snapshot(CRD, "crd", "1"), *objects)}
+    world = World(HERE, lambda _: Endpoint(""))
+    world.marked.update(seen.ref for seen in objects)
+    while True:
+        planned = plan(SOURCES["managedtoken"], Inputs(OWNER, world, memory, now, now, "plan", 600))
+        if world.incomplete:
+            for ref in world.to_view | world.to_confirm:
+                world.saw_live(ref, cluster.get(ref))
+            continue
+        memory = planned.memory
+        if not (planned.steps or planned.findings):
+            return world.written, memory
+        for step in planned.steps:
+            world.wrote(step.ref, None)
+
+
+@pytest.mark.parametrize(
+    ("recorded_uid", "deleted"), [("uid", {ANCHOR, ROLE}), ("before the restore", set())]
+)
+def test_only_an_original_anchor_shows_that_no_restore_is_under_way(recorded_uid, deleted):
+    assert deleted_by_a_pass(Memory(), anchor(recorded_uid), marked(ROLE))[0] == deleted
+
+
+def test_what_is_listed_after_the_anchor_has_gone_is_not_taken_for_a_restore():
+    _, memory = deleted_by_a_pass(Memory(), anchor("uid"))
+
+    deleted, memory = deleted_by_a_pass(memory, marked(ROLE))
+
+    assert deleted == {ROLE}
+    assert deleted_by_a_pass(memory, now=NOW + 200)[1] == Memory()
