@@ -54,9 +54,13 @@ class RequestingClient(Client):
         )
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
-        """The client flushes as it closes. On a dead socket that raises, and its own callback is skipped."""
-        with suppress(OSError, RuntimeError):
+        """The client flushes as it closes. On a dead socket that raises, and skips the rest of its work."""
+        try:
             await super()._close(status, do_cbs)
+        except (OSError, RuntimeError):
+            self._pending, self._pending_data_size, self._status = [], 0, Client.DISCONNECTED
+            with suppress(OSError, RuntimeError):
+                await super()._close(status, do_cbs)
         for inbox in list(self._awaited):
             self._resolve(inbox, Reply(b"", LOST))
         if self.on_closed:
