@@ -43,11 +43,11 @@ def storm(stage, seed, count):
         workload.act()
     with ThreadPoolExecutor(AT_ONCE + 1) as threads:
         working, injecting = threads.submit(work), []
+        working.add_done_callback(lambda _: calm.set())
         try:
             for number, fault in enumerate(_deal(Faults(stage).deck(), Random(seed), count)):
                 free.acquire()
-                if calm.wait(SECONDS_BETWEEN_FAULTS) or working.done():
-                    calm.set()
+                if calm.wait(SECONDS_BETWEEN_FAULTS):
                     break
                 injecting.append(threads.submit(inject, fault, Random(f"{seed} {number}")))
             for injection in injecting:

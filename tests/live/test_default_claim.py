@@ -1,6 +1,7 @@
 """The other tests of crashes shorten the claim. This one leaves it as it ships."""
 
 import time
+from pathlib import Path
 
 from tests.support.faults import tripwire
 from tests.support.herd import Herd
@@ -10,16 +11,23 @@ from tokenherd.model.events import instant_of
 def test_a_killed_workers_owner_is_taken_over_within_20_s(sandbox, kube, ns):
     with Herd(kube) as herd, tripwire(sandbox) as wire:
         herd.start("watcher")
-        victim = herd.start("reconciler", KUBECONFIG=herd.kubeconfig("reconciler", wire.url, wire.ca_pem))
-        wire.arm(lambda request: request.path.endswith("/serviceaccounts"), applied=False)
+        workers, senders = {}, []
+        for _ in range(2):
+            kubeconfig = Path(herd.kubeconfig("reconciler", wire.url, wire.ca_pem))
+            workers[kubeconfig.read_text()] = herd.start("reconciler", KUBECONFIG=kubeconfig)
+
+        def first_write(request):
+            senders.append(request.headers["Authorization"].removeprefix("Bearer "))
+            return True
+
+        wire.arm(first_write, applied=False)
         herd.declare(f"{ns}/app")
         wire.wait()
-        victim.kill()
+        next(worker for kubeconfig, worker in workers.items() if senders[0] in kubeconfig).kill()
         killed_at = time.time()
-        herd.start("reconciler")
 
         token = herd.token(f"{ns}/app")
 
-        first_write = next(event for event in herd.audit(ns) if event["what"] == "serviceaccount.created")
-        assert instant_of(first_write["time"]).timestamp() - killed_at < 20
+        created = next(event for event in herd.audit(ns) if event["what"] == "serviceaccount.created")
+        assert instant_of(created["time"]).timestamp() - killed_at < 20
         assert kube.accepts(token)
