@@ -63,6 +63,7 @@ class Ack(Answer):
 class Bus:
     def __init__(self, client: RequestingClient, lost: anyio.Event) -> None:
         self.client = client
+        self.replicated: dict[str, bool] = {}  # By stream, as last seen.
         self._lost = lost
 
     @property

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.bus.connection import Answer, Bus, BusError, Refused
+from tokenherd.concurrency import for_each
 from tokenherd.model import stored
 
 T = TypeVar("T", bound=Struct)
@@ -59,7 +60,15 @@ async def read(bus: Bus, stream: str, subject: str, kind: type[T]) -> Stored[T]:
 
 
 async def glance(bus: Bus, stream: str, subjects: Iterable[str], kind: type[T]) -> list[T | None]:
-    """From any replica: quicker, and maybe stale."""
+    """By direct get, which is quicker, unless a replica could answer from before the change that woke us."""
+    if bus.replicated.get(stream):
+        found: dict[str, T | None] = dict.fromkeys(subjects := list(subjects))
+
+        async def from_the_leader(subject: str) -> None:
+            found[subject] = (await read(bus, stream, subject, kind)).record
+
+        await for_each(found, from_the_leader)
+        return [found[subject] for subject in subjects]
     replies = await bus.request_all(f"$JS.API.DIRECT.GET.{stream}.{subject}" for subject in subjects)
     if odd := {reply.status for reply in replies} - {"", "404"}:
         raise BusError(f"reading {stream} gave status {odd.pop()}")

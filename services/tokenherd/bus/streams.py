@@ -36,6 +36,7 @@ _CONFIGS: dict[str, dict[str, Any]] = {
 
 class _Config(Struct, frozen=True):
     description: str = ""
+    num_replicas: int = 1
 
 
 class _Info(Answer):
@@ -60,7 +61,7 @@ async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
             await bus.api(f"STREAM.CREATE.{name}", wanted | _replication(settings), Answer)
             info = await bus.api(f"STREAM.INFO.{name}", None, _Info)
         _check_holder(info.config.description, installation)
-        created[name] = info.created
+        created[name], bus.replicated[name] = info.created, info.config.num_replicas > 1
     return created
 
 
