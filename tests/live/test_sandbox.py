@@ -78,7 +78,7 @@ def test_rbac_decides_what_a_client_certificate_may_do(sandbox, tmp_path):
 
     def audited():
         lines = sandbox.audit_log.read_text().split("\n")[:-1]
-        events = [json.loads(line) for line in lines if '"ada"' in line]
+        events = [json.loads(line) for line in lines if '"ada"' in line and path in line]
         return {event["responseStatus"]["code"] for event in events} == {403, 200}
 
     eventually(audited, "both answers in the audit log")

@@ -1,6 +1,7 @@
 """The services as processes: starting, waiting, stopping, and the ways to reach a cluster."""
 
 import os
+import re
 import socket
 
 import psutil
@@ -201,7 +202,10 @@ def test_two_installations_cannot_share_a_nats_account(own_herd, kube):
 def test_a_wrong_nats_password_is_said_and_not_shown(own_herd):
     watcher = own_herd.launch("watcher", NATS_URL=f"nats://tokenherd:hunter2@127.0.0.1:{own_herd.nats.port}")
 
-    assert "Authorization Violation" in watcher.wait_to_say("waiting for NATS")["why"]
+    # The server's refusal and its hanging up race each other.
+    assert re.search(
+        "Authorization Violation|refuses a login", watcher.wait_to_say("waiting for NATS")["why"]
+    )
     assert "hunter2" not in watcher.log.read_text()
 
 

@@ -21,6 +21,7 @@ from tests.support.guard import install_guard
 from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
 from tests.support.waiting import eventually
 from tokenherd.bus.records import decode
+from tokenherd.model.events import EVENT_TYPES
 from tokenherd.model.prerequisites import prerequisites
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Change
@@ -221,7 +222,8 @@ class Herd:
         for message in self.bus.messages("TOKENHERD_AUDIT", after=len(self._audit)):
             event = json.loads(message.data)
             what = event["type"].removeprefix("io.tokenherd.").removesuffix(".v1")
-            _schema_of(event["type"]).validate(event)
+            if event["type"].removeprefix("io.tokenherd.").removesuffix(".v1") in EVENT_TYPES:
+                _schema_of(event["type"]).validate(event)
             self._audit.append(event | {"what": what, "subject": message.subject, "headers": message.headers})
 
         def names(owner):

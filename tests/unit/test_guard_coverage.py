@@ -39,7 +39,7 @@ def test_the_guard_checks_as_many_entries_as_the_crd_allows():
     [
         ("addon", set()),
         ("kubesphere", {"kubesphere"}),
-        ("managedtoken", {"managedtoken", "managedtoken-bindings", "view", "edit"}),
+        ("managedtoken", {"managedtoken", "managedtoken-bindings", "privileged-namespace", "view", "edit"}),
     ],
 )
 def test_crds_prints_the_guard_and_roles_of_the_enabled_sources(sources, names):

@@ -36,6 +36,7 @@ class Fleet:
     def __init__(self, home: Cluster, settings: Settings, user_agent: str) -> None:
         self.home = home
         self.remotes: dict[str, Cluster] = {}
+        self.removals = 0
         self.loaded = anyio.Event()
         self._settings, self._user_agent = settings, user_agent
         self._from_files: dict[str, Registration | TokenherdError] = {}
@@ -169,7 +170,7 @@ class Fleet:
         self._changed = anyio.Event()
 
     def _drop(self, name: str) -> None:
-        self.remotes.pop(name, None)
+        self.removals += self.remotes.pop(name, None) is not None
         self._holders.pop(name, None)
 
     async def _hold(

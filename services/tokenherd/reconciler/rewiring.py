@@ -14,6 +14,7 @@ from tokenherd.bus.streams import CHANGES, JOURNAL
 from tokenherd.bus.work import Lane, could_own, wake
 from tokenherd.model import stored
 from tokenherd.model.names import fingerprint
+from tokenherd.model.refs import LOCAL
 from tokenherd.reconciler.reach import Reach
 
 CHECK_SECONDS = 1
@@ -28,6 +29,7 @@ class _Endpoints(Struct, frozen=True):
 async def follow_clusters(reach: Reach, bus: Bus) -> NoReturn:
     announced = (await records.read(bus, JOURNAL, _SUBJECT, _Endpoints)).record
     before = announced.digests if announced else {}
+    removals = reach.fleet.removals
     while True:
         now = {
             cluster.name: fingerprint(
@@ -35,7 +37,11 @@ async def follow_clusters(reach: Reach, bus: Bus) -> NoReturn:
             )
             for cluster in (reach.fleet.home, *reach.fleet.remotes.values())
         }
-        if changed := {name for name, _ in before.items() ^ now.items()}:
+        changed = {name for name, _ in before.items() ^ now.items()}
+        if removals != reach.fleet.removals:
+            # It may have come and gone between two looks, and unseen by the watcher. So all are woken.
+            removals, changed = reach.fleet.removals, {*changed, LOCAL}
+        if changed:
             await scan(bus, CHANGES, view.HOLDINGS + ">", partial(_wake_if_there, bus, changed))
             await bus.publish(_SUBJECT, records.encode(_Endpoints(stored.FORMAT, now)))
             before = now
