@@ -49,7 +49,7 @@ def _parts(figures):
     parts, large = figures["parts"], figures["large"]
     yield "for a new add-on", ""
     for part, spent in parts["cpu_ms"].items():
-        yield f"CPU of the {part}", f"{spent:.1f} ms"
+        yield f"CPU of {part}" if part == "NATS" else f"CPU of the {part}", f"{spent:.1f} ms"
     yield "writes, with three workers", f"{parts['writes']:.2f}"
     yield "owners that each of them served", ", ".join(map(str, parts["shares"]))
     yield "owners served twice", parts["done_twice"]
