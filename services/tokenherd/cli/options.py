@@ -1,6 +1,8 @@
 """The options that several commands share, and how they become settings."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
@@ -200,11 +202,18 @@ def log_level(text: str) -> str:
     return text.lower()
 
 
-def seconds(flag: str, text: str, at_least: float = 0) -> float:
+@contextmanager
+def parsing(flag: str) -> Iterator[None]:
+    """Name the flag in a parser's complaint about its value."""
     try:
-        duration = parse_duration(text)
+        yield
     except ValueError as error:
         raise TokenherdError(f"{flag}: {error}") from None
+
+
+def seconds(flag: str, text: str, at_least: float = 0) -> float:
+    with parsing(flag):
+        duration = parse_duration(text)
     if duration < at_least:
         raise TokenherdError(f"{flag} must be at least {at_least:g}s")
     return duration

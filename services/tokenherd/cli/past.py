@@ -165,7 +165,5 @@ def _token_id(text: str | None) -> str | None:
 
 
 def _instant(flag: str, text: str | None) -> datetime | None:
-    try:
+    with options.parsing(flag):
         return None if text is None else parse_instant(text, datetime.now(UTC))
-    except ValueError as error:
-        raise TokenherdError(f"{flag}: {error}") from None

@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.quantities import parse_size, parse_span
 
@@ -52,10 +53,8 @@ def size(text: str | None) -> int | None:
 def _limit(flag: str, text: str | None, parse: Callable[[str], T], least: str, most: str) -> T | None:
     if not text:
         return None
-    try:
+    with options.parsing(flag):
         limit = parse(text)
-    except ValueError as error:
-        raise TokenherdError(f"{flag}: {error}") from None
     if limit and not parse(least) <= limit <= parse(most):
         raise TokenherdError(f"{flag} must be from {least} to {most}, or 0 for no limit")
     return limit
