@@ -1,6 +1,7 @@
 """Running a few calls at once."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from itertools import islice
 from typing import TypeVar
 
 import anyio
@@ -28,3 +29,9 @@ async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[object]], a
     except ExceptionGroup as errors:
         raise first_of(errors) from None
     return None
+
+
+def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch

@@ -2,15 +2,15 @@
 
 import msgspec
 
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import Bus, Sent
 from tokenherd.model import subjects
 from tokenherd.model.events import Event
 
 
-async def publish_event(bus: Bus, event: Event, cluster: str) -> None:
+async def send_event(bus: Bus, event: Event, cluster: str) -> Sent:
     headers = {
         "Nats-Msg-Id": event.id,
         "Content-Type": "application/cloudevents+json",
         "traceparent": event.traceparent,
     }
-    await bus.publish(subjects.of_event(event, cluster), msgspec.json.encode(event), headers)
+    return await bus.send(subjects.of_event(event, cluster), msgspec.json.encode(event), headers)

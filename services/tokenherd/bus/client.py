@@ -1,19 +1,22 @@
 """nats-py's client, with a cheaper way to make requests. A pass makes dozens, so their cost is its speed."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
 from nats.aio.client import Client
 
+REQUEST_SECONDS = 5
 TIMED_OUT, LOST = "timed out", "lost"
+_SWEEP_SECONDS = 0.5
 
 
 class Reply(NamedTuple):
     data: bytes
     status: str = ""  # The server's code, such as 404, or one of ours.
+    headers: bytes = b""
 
 
 class RequestingClient(Client):
@@ -23,35 +26,38 @@ class RequestingClient(Client):
         super().__init__()
         self._reply_prefix = b""
         self._numbers = count()
-        self._awaited: dict[bytes, tuple[asyncio.Future[Reply], asyncio.TimerHandle]] = {}
+        self._awaited: dict[bytes, tuple[asyncio.Future[Reply], float]] = {}
+        self._sweep: asyncio.TimerHandle | None = None
 
-    async def send(
-        self, subject: str, body: bytes, headers: Mapping[str, str] | None, timeout: float
-    ) -> asyncio.Future[Reply]:
+    async def send(self, subject: str, body: bytes, headers: dict[str, str] | None) -> asyncio.Future[Reply]:
         """The future always gets a result, so it is safe to abandon."""
         if not self._reply_prefix:
             self._reply_prefix = f"{self.new_inbox()}.".encode()
             await self.subscribe(f"{self._reply_prefix.decode()}*")
         inbox, loop = b"%b%d" % (self._reply_prefix, next(self._numbers)), asyncio.get_running_loop()
         answered: asyncio.Future[Reply] = loop.create_future()
-        self._awaited[inbox] = answered, loop.call_later(timeout, self._resolve, inbox, Reply(b"", TIMED_OUT))
-        await self.publish(subject, body, inbox.decode(), dict(headers) if headers else None)
+        self._awaited[inbox] = answered, loop.time() + REQUEST_SECONDS
+        self._sweep = self._sweep or loop.call_later(_SWEEP_SECONDS, self._time_out)
+        await self.publish(subject, body, inbox.decode(), headers)
         return answered
 
+    def _time_out(self) -> None:
+        """One timer serves all requests, since one each would cost as much as sending them."""
+        loop = asyncio.get_running_loop()
+        for inbox in [inbox for inbox, (_, deadline) in self._awaited.items() if deadline <= loop.time()]:
+            self._resolve(inbox, Reply(b"", TIMED_OUT))
+        self._sweep = loop.call_later(_SWEEP_SECONDS, self._time_out) if self._awaited else None
+
     def _resolve(self, inbox: bytes, reply: Reply) -> None:
-        if awaited := self._awaited.pop(inbox, None):
-            awaited[1].cancel()
-            if not awaited[0].done():
-                awaited[0].set_result(reply)
+        if (awaited := self._awaited.pop(inbox, None)) and not awaited[0].done():
+            awaited[0].set_result(reply)
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         """A reply goes straight to its future, past the subscription's queue and the parsing of headers."""
         if not (self._reply_prefix and subject.startswith(self._reply_prefix)):
             return await super()._process_msg(sid, subject, reply, data, headers)
-        has_status = headers and headers.startswith(b"NATS/1.0 ")
-        return self._resolve(
-            bytes(subject), Reply(data, headers[9:12].decode("latin-1") if has_status else "")
-        )
+        status = headers[9:12].decode("latin-1") if headers and headers.startswith(b"NATS/1.0 ") else ""
+        return self._resolve(bytes(subject), Reply(data, status, headers or b""))
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         """The client flushes as it closes. On a dead socket that raises, and skips the rest of its work."""

@@ -22,7 +22,7 @@ from tokenherd.model.errors import TokenherdError
 
 T = TypeVar("T", bound="Answer")
 
-REQUEST_SECONDS = 5
+AT_ONCE = 256  # Requests to send before waiting for their replies.
 _HEADER_ROOM = 4096
 _SILENCES = {
     "503": "nothing answered: JetStream is off (nats-server --jetstream), or a stream is gone",
@@ -60,10 +60,38 @@ class Ack(Answer):
     duplicate: bool = False
 
 
+class Sent:
+    """A request whose reply may be waited for later, or never."""
+
+    def __init__(self, replied: Awaitable[Reply]) -> None:
+        self._replied = replied
+
+    async def reply(self) -> Reply:
+        reply = await self._replied
+        if reply.status in _SILENCES:
+            raise BusError(_SILENCES[reply.status])
+        return reply
+
+    async def answer(self, kind: type[T]) -> T:
+        reply = await self.reply()
+        try:
+            answer = msgspec.json.decode(reply.data, type=kind)
+        except ValueError:
+            raise BusError("something other than JetStream answered a request") from None
+        if answer.error:
+            raise Refused(answer.error.err_code, answer.error.description)
+        return answer
+
+
+async def all_stored(publishes: Iterable[Sent]) -> list[int]:
+    """Waits for each, and returns their sequences."""
+    return [(await sent.answer(Ack)).seq for sent in publishes]
+
+
 class Bus:
     def __init__(self, client: RequestingClient, lost: anyio.Event) -> None:
         self.client = client
-        self.replicated: dict[str, bool] = {}  # By stream, as last seen.
+        self.read_directly: dict[str, bool] = {}  # By stream: a direct get is served, and never stale.
         self._lost = lost
 
     @property
@@ -71,53 +99,26 @@ class Bus:
         """The largest body that can be published."""
         return self.client.max_payload - _HEADER_ROOM
 
-    async def request(
-        self, subject: str, body: bytes = b"", headers: Mapping[str, str] | None = None
-    ) -> Reply:
-        return _checked(await (await self._send(subject, body, headers)))
-
-    async def request_all(self, subjects: Iterable[str]) -> list[Reply]:
-        """All are sent before any is waited for."""
-        return [
-            _checked(await reply) for reply in [await self._send(subject, b"", None) for subject in subjects]
-        ]
-
-    async def _send(self, subject: str, body: bytes, headers: Mapping[str, str] | None) -> Awaitable[Reply]:
+    async def send(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> Sent:
+        """Requests that are sent together cost far less than each after the answer to the last."""
         if len(body) > self.room:
             raise TooLarge(f"{len(body)} bytes for {subject} are over NATS's max_payload")
         try:
-            return await self.client.send(subject, body, headers, REQUEST_SECONDS)
+            return Sent(await self.client.send(subject, body, headers))
         except Exception:
             with failures_as_bus_errors():
                 raise
 
-    async def publish(self, subject: str, body: bytes, headers: Mapping[str, str] | None = None) -> Ack:
-        return _answer(await self.request(subject, body, headers), Ack)
+    async def publish(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> Ack:
+        return await (await self.send(subject, body, headers)).answer(Ack)
 
     async def api(self, operation: str, body: Mapping[str, Any] | None, answer: type[T]) -> T:
-        return _answer(
-            await self.request(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b""), answer
-        )
+        sent = await self.send(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"")
+        return await sent.answer(answer)
 
     async def raise_when_lost(self) -> NoReturn:
         await self._lost.wait()
         raise BusError("the connection was lost")
-
-
-def _checked(reply: Reply) -> Reply:
-    if reply.status in _SILENCES:
-        raise BusError(_SILENCES[reply.status])
-    return reply
-
-
-def _answer(message: Reply, kind: type[T]) -> T:
-    try:
-        answer = msgspec.json.decode(message.data, type=kind)
-    except ValueError:
-        raise BusError("something other than JetStream answered a request") from None
-    if answer.error:
-        raise Refused(answer.error.err_code, answer.error.description)
-    return answer
 
 
 @contextmanager

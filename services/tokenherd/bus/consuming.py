@@ -4,14 +4,16 @@ import math
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from typing import Any
 
 import anyio
 import msgspec
 from nats.aio.msg import Msg
 
-from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, failures_as_bus_errors
+from tokenherd.bus.client import REQUEST_SECONDS
+from tokenherd.bus.connection import AT_ONCE, Answer, Bus, BusError, failures_as_bus_errors
+from tokenherd.bus.queues import Queue
+from tokenherd.bus.slots import Slots
 from tokenherd.bus.streams import SECOND
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.heartbeat import Heartbeat
@@ -33,19 +35,24 @@ class _Puller:
     async def on_message(self, message: Msg) -> None:
         self.arrive.send_nowait(message)
 
-    async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[Msg]:
+    async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[list[Msg]]:
+        """Up to `count` messages, in the groups in which they arrive."""
         request = {"batch": count, **({"expires": PULL_SECONDS * SECOND} if wait else {"no_wait": True})}
         with failures_as_bus_errors():
             await self._bus.client.publish(self._next, msgspec.json.encode(request), reply=self.inbox)
-        for _ in range(count):
-            message = await self._receive()
-            if message.reply:
-                yield message
-                continue
-            status = message.headers or {}
-            if status.get("Status") in ("404", "408"):
-                return
-            raise BusError(f"a consumer ended: {status.get('Status')} {status.get('Description', '')}")
+        while count:
+            group = [await self._receive()]
+            with suppress(anyio.WouldBlock):
+                while group[-1].reply and len(group) < count:
+                    group.append(self.arrived.receive_nowait())
+            end = None if group[-1].reply else group.pop().headers or {}
+            if group:
+                yield group
+            if end is not None:
+                if end.get("Status") in ("404", "408"):
+                    return
+                raise BusError(f"a consumer ended: {end.get('Status')} {end.get('Description', '')}")
+            count -= len(group)
 
     async def _receive(self) -> Msg:
         with suppress(anyio.WouldBlock):
@@ -73,34 +80,60 @@ async def _pulling(bus: Bus, stream: str, consumer: str) -> AsyncIterator[_Pulle
                         await again_in(message, 0)
 
 
-async def serve(
-    bus: Bus,
-    stream: str,
-    consumer: str,
-    subjects: str,
-    handle: Callable[[Msg, Callable[[], None]], Awaitable[None]],
-    *,
-    slots: int,
-    ack_wait: float,
-) -> None:
-    """Shares a durable consumer with the other replicas. The handler must answer each message.
-
-    It is also given a function with which to give up its slot early, if it has long to wait.
-    """
+@asynccontextmanager
+async def _sharing(bus: Bus, queue: Queue, ack_wait: float) -> AsyncIterator[tuple[_Puller, Heartbeat]]:
     config = {
-        "durable_name": consumer,
-        "filter_subject": subjects,
+        "durable_name": queue.name,
+        "filter_subject": queue.subjects,
         "ack_policy": "explicit",
         "ack_wait": int(ack_wait * SECOND),
         "max_ack_pending": -1,  # A delayed nak is a timer, and counts as pending.
         "max_deliver": -1,
     }
-    await _create_consumer(bus, f"DURABLE.CREATE.{stream}.{consumer}", stream, config)
-    free = anyio.Semaphore(slots, fast_acquire=True)
+    await _create_consumer(bus, f"DURABLE.CREATE.{queue.stream}.{queue.name}", queue.stream, config)
+    async with _pulling(bus, queue.stream, queue.name) as puller:
+        with Heartbeat(f"the queue {queue.name}") as heartbeat:
+            yield puller, heartbeat
+
+
+async def serve_in_groups(
+    bus: Bus, queue: Queue, handle: Callable[[list[Msg]], Awaitable[None]], *, ack_wait: float
+) -> None:
+    """For quick work. The handler gets all that has arrived, which is acknowledged when it returns."""
+    async with _sharing(bus, queue, ack_wait) as (puller, heartbeat):
+        while True:
+            heartbeat.beat()
+            async for group in puller.pull(AT_ONCE):
+                with metrics.IN_HAND.track_inprogress():
+                    try:
+                        await handle(group)
+                    except anyio.get_cancelled_exc_class():
+                        await _hand_back(group)
+                        raise
+                    for message in group:
+                        await finish(message)
+
+
+async def _hand_back(messages: list[Msg]) -> None:
+    """So that they need not wait out their ack timers."""
+    with anyio.move_on_after(0.5, shield=True), suppress(BusError):
+        for message in messages:
+            await again_in(message, 0)
+
+
+async def serve(
+    bus: Bus,
+    queue: Queue,
+    handle: Callable[[Msg, Callable[[], None]], Awaitable[None]],
+    *,
+    slots: Slots,
+    ack_wait: float,
+) -> None:
+    """The handler must answer each message. It is also given a function with which to give up its slot early,
+    if it has long to wait."""
     running: set[anyio.CancelScope] = set()
 
-    async def run(message: Msg, scope: anyio.CancelScope) -> None:
-        release = cache(free.release)  # Only the first call counts.
+    async def run(message: Msg, scope: anyio.CancelScope, release: Callable[[], None]) -> None:
         try:
             with scope, metrics.IN_HAND.track_inprogress():
                 await handle(message, release)
@@ -108,17 +141,15 @@ async def serve(
             running.discard(scope)
             release()
 
-    async with anyio.create_task_group() as handlers, _pulling(bus, stream, consumer) as puller:
+    async with anyio.create_task_group() as handlers, _sharing(bus, queue, ack_wait) as (puller, heartbeat):
         try:
-            with Heartbeat(f"the queue {consumer}") as heartbeat:
-                while True:
-                    await free.acquire()
-                    free.release()
-                    heartbeat.beat()
-                    async for message in puller.pull(free.value):
-                        free.acquire_nowait()
+            while True:
+                free = await slots.wait_for_room()
+                heartbeat.beat()
+                async for group in puller.pull(free):
+                    for message in group:
                         running.add(scope := anyio.CancelScope(shield=True))
-                        handlers.start_soon(run, message, scope)
+                        handlers.start_soon(run, message, scope, slots.take())
         finally:
             for scope in running:
                 scope.deadline = anyio.current_time() + GRACE_SECONDS
@@ -140,9 +171,10 @@ async def scan(bus: Bus, stream: str, subjects: str, visit: Callable[[Msg], Awai
         count = _SCAN_BATCH
         while count == _SCAN_BATCH:
             count = 0
-            async for message in puller.pull(_SCAN_BATCH, wait=False):
-                count += 1
-                await visit(message)
+            async for group in puller.pull(_SCAN_BATCH, wait=False):
+                count += len(group)
+                for message in group:
+                    await visit(message)
     await bus.api(f"CONSUMER.DELETE.{stream}.{name}", None, Answer)
 
 

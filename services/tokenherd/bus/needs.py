@@ -1,5 +1,7 @@
 """Who uses or waits for an object that does not bear their marks."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from tokenherd.bus import records
@@ -18,9 +20,9 @@ def _subject(ref: Ref) -> str:
     return f"tokenherd.journal.needs.{subjects.of_ref(ref)}"
 
 
-async def who_needs(bus: Bus, ref: Ref) -> frozenset[Ref]:
-    needs = (await records.read(bus, JOURNAL, _subject(ref), _Needs)).record
-    return needs.owners if needs else frozenset()
+async def who_needs(bus: Bus, refs: Sequence[Ref]) -> dict[Ref, frozenset[Ref]]:
+    found = await records.read_all(bus, JOURNAL, map(_subject, refs), _Needs)
+    return {ref: needs.owners for ref, needs in zip(refs, found, strict=True) if needs}
 
 
 async def set_need(bus: Bus, ref: Ref, owner: Ref, *, needed: bool) -> bool:

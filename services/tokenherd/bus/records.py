@@ -1,5 +1,6 @@
 """Records on subjects that keep only their newest message."""
 
+import re
 import zlib
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -7,8 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tokenherd.bus.connection import Answer, Bus, BusError, Refused
-from tokenherd.concurrency import for_each
+from tokenherd.bus.connection import Answer, Bus, BusError, Refused, Sent
 from tokenherd.model import stored
 
 T = TypeVar("T", bound=Struct)
@@ -17,6 +17,7 @@ _COMPRESS_FROM = 32 * 1024
 _LARGEST_RECORD = 64 * 2**20
 _NO_MESSAGE = (10037, 10043, 10057)
 _WRONG_SEQUENCE = (10071, 10158, 10164)
+_SEQUENCE = re.compile(rb"\r\nNats-Sequence: ([0-9]{1,20})(?=\r\n)")
 
 
 class Stored(Struct, Generic[T], frozen=True):
@@ -24,13 +25,16 @@ class Stored(Struct, Generic[T], frozen=True):
     record: T | None  # None too if what is there cannot be read.
 
 
-class _Message(Struct):
+class _Message(Struct, frozen=True):
     seq: int = 0
     data: bytes = b""
 
 
+_NOTHING = _Message()
+
+
 class _Got(Answer):
-    message: _Message = msgspec.field(default_factory=_Message)
+    message: _Message = _NOTHING
 
 
 def encode(record: Struct) -> bytes:
@@ -48,31 +52,49 @@ def decode(body: bytes, kind: type[T]) -> T | None:
     return stored.load(body, kind)
 
 
+class Asked(Generic[T]):
+    """A read that is under way."""
+
+    def __init__(self, sent: Sent, kind: type[T], *, direct: bool) -> None:
+        self._sent, self._kind, self._direct = sent, kind, direct
+
+    async def stored(self) -> Stored[T]:
+        message = await (self._from_any_server() if self._direct else self._from_the_leader())
+        return Stored(message.seq, decode(message.data, self._kind))
+
+    async def _from_any_server(self) -> _Message:
+        reply = await self._sent.reply()
+        if reply.status == "404":
+            return _NOTHING
+        # The server's header comes after any that the message was published with.
+        if reply.status or not (sequences := _SEQUENCE.findall(reply.headers)):
+            raise BusError(f"reading a stream gave status {reply.status or 'none, and no sequence'}")
+        return _Message(int(sequences[-1]), reply.data)
+
+    async def _from_the_leader(self) -> _Message:
+        try:
+            return (await self._sent.answer(_Got)).message
+        except Refused as refusal:
+            if refusal.code not in _NO_MESSAGE:
+                raise
+            return _NOTHING
+
+
+async def ask(bus: Bus, stream: str, subject: str, kind: type[T]) -> Asked[T]:
+    """Never stale. A direct get is quicker, but with replicas only the leader is sure to have the newest."""
+    if bus.read_directly.get(stream):
+        return Asked(await bus.send(f"$JS.API.DIRECT.GET.{stream}.{subject}", b""), kind, direct=True)
+    request = msgspec.json.encode({"last_by_subj": subject})
+    return Asked(await bus.send(f"$JS.API.STREAM.MSG.GET.{stream}", request), kind, direct=False)
+
+
 async def read(bus: Bus, stream: str, subject: str, kind: type[T]) -> Stored[T]:
-    """Through the stream's leader, so never stale."""
-    try:
-        message = (await bus.api(f"STREAM.MSG.GET.{stream}", {"last_by_subj": subject}, _Got)).message
-    except Refused as refusal:
-        if refusal.code not in _NO_MESSAGE:
-            raise
-        return Stored(0, None)
-    return Stored(message.seq, decode(message.data, kind))
+    return await (await ask(bus, stream, subject, kind)).stored()
 
 
-async def glance(bus: Bus, stream: str, subjects: Iterable[str], kind: type[T]) -> list[T | None]:
-    """By direct get, which is quicker, unless a replica could answer from before the change that woke us."""
-    if bus.replicated.get(stream):
-        found: dict[str, T | None] = dict.fromkeys(subjects := list(subjects))
-
-        async def from_the_leader(subject: str) -> None:
-            found[subject] = (await read(bus, stream, subject, kind)).record
-
-        await for_each(found, from_the_leader)
-        return [found[subject] for subject in subjects]
-    replies = await bus.request_all(f"$JS.API.DIRECT.GET.{stream}.{subject}" for subject in subjects)
-    if odd := {reply.status for reply in replies} - {"", "404"}:
-        raise BusError(f"reading {stream} gave status {odd.pop()}")
-    return [decode(reply.data, kind) for reply in replies]
+async def read_all(bus: Bus, stream: str, subjects: Iterable[str], kind: type[T]) -> list[T | None]:
+    asked = [await ask(bus, stream, subject, kind) for subject in subjects]
+    return [(await each.stored()).record for each in asked]
 
 
 async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | None:

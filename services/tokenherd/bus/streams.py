@@ -22,7 +22,7 @@ _NEWEST_WINS = {"max_msgs_per_subject": 1, "duplicate_window": 5 * SECOND}
 _CONFIGS: dict[str, dict[str, Any]] = {
     CHANGES: {"subjects": ["tokenherd.changes.>"], "allow_direct": True, **_NEWEST_WINS},
     WORK: {"subjects": ["tokenherd.work.>"], "retention": "workqueue", **_NEWEST_WINS},
-    JOURNAL: {"subjects": ["tokenherd.journal.>"], **_NEWEST_WINS},
+    JOURNAL: {"subjects": ["tokenherd.journal.>"], "allow_direct": True, **_NEWEST_WINS},
     AUDIT: {
         "subjects": ["tokenherd.audit.>"],
         "max_age": 400 * 86400 * SECOND,  # Longer than any token lives.
@@ -37,6 +37,7 @@ _CONFIGS: dict[str, dict[str, Any]] = {
 class _Config(Struct, frozen=True):
     description: str = ""
     num_replicas: int = 1
+    allow_direct: bool = False
 
 
 class _Info(Answer):
@@ -61,7 +62,8 @@ async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
             await bus.api(f"STREAM.CREATE.{name}", wanted | _replication(settings), Answer)
             info = await bus.api(f"STREAM.INFO.{name}", None, _Info)
         _check_holder(info.config.description, installation)
-        created[name], bus.replicated[name] = info.created, info.config.num_replicas > 1
+        created[name] = info.created
+        bus.read_directly[name] = info.config.allow_direct and info.config.num_replicas == 1
     return created
 
 

@@ -7,12 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokenherd.bus import records
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import Bus, Sent
 from tokenherd.bus.streams import CHANGES
 from tokenherd.model import stored, subjects
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Change
-from tokenherd.telemetry.traces import current_traceparent
 
 OBJECTS = "tokenherd.changes.object."
 NAMESPACES = OBJECTS + "local.namespace.>"
@@ -27,17 +26,17 @@ class Holdings(Struct, frozen=True):
     objects: frozenset[Ref]
 
 
-async def publish_change(bus: Bus, change: Change) -> int:
+async def send_change(bus: Bus, change: Change, traceparent: str | None) -> Sent:
     body = records.encode(change)
     if len(body) > bus.room and change.snapshot:
         outline = replace(change.snapshot, labels={}, annotations={}, fields={})
         body = records.encode(replace(change, snapshot=outline, oversized=True))
-    headers = {"traceparent": current_traceparent()}
-    return (await bus.publish(OBJECTS + subjects.of_ref(change.ref), body, headers)).seq
+    headers = {"traceparent": traceparent} if traceparent else None
+    return await bus.send(OBJECTS + subjects.of_ref(change.ref), body, headers)
 
 
 async def read_changes(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:
-    changes = await records.glance(bus, CHANGES, (OBJECTS + subjects.of_ref(ref) for ref in refs), Change)
+    changes = await records.read_all(bus, CHANGES, (OBJECTS + subjects.of_ref(ref) for ref in refs), Change)
     return [
         change if change and is_sound(change, ref) else None
         for ref, change in zip(refs, changes, strict=True)
@@ -48,13 +47,12 @@ def is_sound(change: Change, ref: Ref) -> bool:
     return change.ref == ref and (change.snapshot is None or change.snapshot.ref == ref)
 
 
-async def publish_holdings(bus: Bus, owner: Ref, objects: frozenset[Ref]) -> int:
+async def send_holdings(bus: Bus, owner: Ref, objects: frozenset[Ref]) -> Sent:
     # What does not fit now is listed once the rest has been dealt with.
     while len(body := records.encode(Holdings(stored.FORMAT, owner, objects))) > bus.room:
         objects = frozenset(random.sample(list(objects), len(objects) // 2))
-    return (await bus.publish(HOLDINGS + subjects.of_ref(owner), body)).seq
+    return await bus.send(HOLDINGS + subjects.of_ref(owner), body)
 
 
-async def read_holdings(bus: Bus, owner: Ref) -> frozenset[Ref]:
-    (holdings,) = await records.glance(bus, CHANGES, [HOLDINGS + subjects.of_ref(owner)], Holdings)
-    return holdings.objects if holdings else frozenset()
+async def ask_for_holdings(bus: Bus, owner: Ref) -> records.Asked[Holdings]:
+    return await records.ask(bus, CHANGES, HOLDINGS + subjects.of_ref(owner), Holdings)

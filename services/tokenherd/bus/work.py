@@ -1,16 +1,17 @@
 """TOKENHERD_WORK: which owners to look at. The newest message for an owner replaces the older."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
 from nats.aio.msg import Msg
 
 from tokenherd.bus import records
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import AT_ONCE, Bus, Sent, all_stored
+from tokenherd.concurrency import in_batches
 from tokenherd.model import stored, subjects
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.telemetry.traces import current_traceparent
 
 
 class Lane(StrEnum):
@@ -22,15 +23,29 @@ class Lane(StrEnum):
         return f"tokenherd.work.{self}."
 
 
-class _Wake(Struct, frozen=True, omit_defaults=True):
+class _Body(Struct, frozen=True, omit_defaults=True):
     v: int
     owner: Ref
     noticed: float | None = None  # When the change behind it reached the bus. Only for the metrics.
 
 
-async def wake(bus: Bus, owner: Ref, lane: Lane, noticed: float | None = None) -> None:
-    body = records.encode(_Wake(stored.FORMAT, owner, noticed))
-    await bus.publish(lane.prefix + subjects.of_ref(owner), body, {"traceparent": current_traceparent()})
+class Wake(Struct, frozen=True):
+    owner: Ref
+    lane: Lane
+    traceparent: str
+    noticed: float | None = None
+
+
+async def wake_all(bus: Bus, wakes: Iterable[Wake]) -> None:
+    for some in in_batches(wakes, AT_ONCE):
+        await all_stored([await _send(bus, wake) for wake in some])
+
+
+async def _send(bus: Bus, wake: Wake) -> Sent:
+    body = records.encode(_Body(stored.FORMAT, wake.owner, wake.noticed))
+    return await bus.send(
+        wake.lane.prefix + subjects.of_ref(wake.owner), body, {"traceparent": wake.traceparent}
+    )
 
 
 def could_own(ref: Ref) -> bool:
@@ -38,10 +53,10 @@ def could_own(ref: Ref) -> bool:
 
 
 def noticed_at(message: Msg) -> float | None:
-    woken = records.decode(message.data, _Wake)
+    woken = records.decode(message.data, _Body)
     return woken.noticed if woken else None
 
 
 def owner_in(message: Msg) -> Ref | None:
-    woken = records.decode(message.data, _Wake)
+    woken = records.decode(message.data, _Body)
     return woken.owner if woken and could_own(woken.owner) else None

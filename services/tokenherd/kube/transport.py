@@ -57,6 +57,7 @@ class Transport:
         self._headers = [("User-Agent", user_agent), *access.headers]
         self._tls_inputs: tuple[str, bytes] | None = None
         self.count: Callable[[int], None] = lambda _: None  # Gets each answer's status, or 0 for none.
+        self.on_throttled: Callable[[], None] = lambda: None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -176,6 +177,8 @@ class Transport:
                 return response
             async with response:
                 refusal = await response.read()
+            if response.status == 429:
+                self.on_throttled()
             if response.status == 401 and not refreshed:
                 self._credentials.refused(credential)
                 refreshed = True

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from tokenherd.bus import records
+from tokenherd.bus import receipts, records
 from tokenherd.bus.connection import Bus, TooLarge
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.model import stored, subjects
@@ -27,7 +27,7 @@ class Journal:
     def __init__(self, bus: Bus, owner: Ref, claim_seconds: float, on_renewal: Callable[[], Awaitable[None]]):
         self._bus, self._claim_seconds, self._on_renewal = bus, claim_seconds, on_renewal
         self._subject = f"tokenherd.journal.owner.{subjects.of_ref(owner)}"
-        self._sequence = 0
+        self._owner, self._sequence = owner, 0
         self.entry = _BLANK
         self.claimed = False
 
@@ -44,6 +44,7 @@ class Journal:
         until = time.time() + self._claim_seconds
         await self._append(Entry(stored.FORMAT, "planned", memory, until, findings, intents))
         self.claimed = True
+        await receipts.send(self._bus, self._owner, None)
 
     async def hold(self) -> None:
         """Before each write. The renewal fails if the claim has lapsed and been taken."""
@@ -55,11 +56,16 @@ class Journal:
         """Lets the claim lapse now. The next pass settles the plan, as after a crash."""
         if self.claimed:
             await self._append(replace(self.entry, claimed_until=0))
+            await receipts.send(self._bus, self._owner, ())
 
-    async def done(self, memory: Memory, doubts: tuple[Intent, ...]) -> None:
+    async def done(
+        self, memory: Memory, doubts: tuple[Intent, ...], versions: Callable[[], receipts.Versions]
+    ) -> None:
         entry = Entry(stored.FORMAT, "done", memory, intents=doubts)
         if entry != self.entry:
             await self._append(entry)
+        if self.claimed:
+            await receipts.send(self._bus, self._owner, versions())
         self.claimed = False
         if entry == _BLANK and self._sequence:
             await records.forget(self._bus, JOURNAL, self._sequence)

@@ -4,8 +4,8 @@ import structlog
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
 
-from tokenherd.bus.audit import publish_event
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.audit import send_event
+from tokenherd.bus.connection import Ack, Bus, Sent
 from tokenherd.kube import events as kube_events
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.model.events import Event
@@ -24,17 +24,28 @@ class Outbox:
     def __init__(self, runtime: Runtime, bus: Bus) -> None:
         self._runtime, self._bus = runtime, bus
         self._to_show: list[Event] = []
+        self._last: Sent | None = None
 
     async def tell(self, event: Event, cluster: str) -> None:
+        """Does not wait until the event is stored. The next one does, so that they are stored in order."""
+        await self.flush()
         # After a crash, the event's trace is still that of the pass that planned it.
         parent = context_from({"traceparent": event.traceparent})
         with self._runtime.tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
-            await publish_event(self._bus, replace(event, traceparent=current_traceparent()), cluster)
+            self._last = await send_event(
+                self._bus, replace(event, traceparent=current_traceparent()), cluster
+            )
             say = log.warning if event.what in kube_events.WARNINGS else log.info
             say(event.what, reason=str(event.data.reason), message=narrate(event))
         count_event(event)
         if kube_events.is_worth_showing(event):
             self._to_show.append(event)
+
+    async def flush(self) -> None:
+        """Before the journal lets go of the events."""
+        if self._last:
+            await self._last.answer(Ack)
+            self._last = None
 
     async def show_on(self, owner: Snapshot) -> None:
         """Best effort, and after the writes, so that a repair never waits for it."""

@@ -76,6 +76,7 @@ class Pass:
 
     async def run(self) -> float | None:
         """Returns when the owner is next due, if ever."""
+        holdings = await view.ask_for_holdings(self._bus, self._owner)
         await self._journal.open()
         self._memory = copy.copy(self._journal.entry.memory)
         needed = self._memory.needs
@@ -83,7 +84,7 @@ class Pass:
             self._memory.cluster = LOCAL
         try:
             await self._settle()
-            await self._look_around()
+            self._look_around((await holdings.stored()).record)
             while (current := await self._plan())[0].steps or current[0].findings:
                 await self._carry_out(*current)
         except (BusError, Busy):
@@ -94,7 +95,8 @@ class Pass:
             raise
         final = current[0]
         missed_a_change = await self._record_needs(needed, final.memory.needs)
-        await self._journal.done(final.memory, tuple(self._doubts))
+        await self._outbox.flush()
+        await self._journal.done(final.memory, tuple(self._doubts), self._world.versions)
         if final.owner:
             await self._outbox.show_on(final.owner)
         dues = (
@@ -125,9 +127,9 @@ class Pass:
             self._world.doomed.add(intent.ref)
         return None if intent.ref.cluster in self._world.obstacles else settling.settle(intent, live)
 
-    async def _look_around(self) -> None:
+    def _look_around(self, holdings: view.Holdings | None) -> None:
         world = self._world
-        held = self._memory.objects | await view.read_holdings(self._bus, self._owner)
+        held = self._memory.objects.union(holdings.objects if holdings else ())
         world.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
         # The planner would ask for these, but in several turns.
         for ref in (self._owner, self._owner.its_namespace, *world.marked):
@@ -159,6 +161,7 @@ class Pass:
         )
         owing = tuple(intent for intent in intents if intent.events)
         if findings or owing or not self._journal.claimed:
+            await self._outbox.flush()
             await self._journal.plan(planned.memory, findings, (*self._doubts, *owing))
         self._memory = copy.copy(planned.memory)
         await self._tell(findings)

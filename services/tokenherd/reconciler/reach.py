@@ -14,6 +14,7 @@ from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL
+from tokenherd.reconciler.pace import Pace
 from tokenherd.reconciler.refusals import Obstructed, unreachable
 from tokenherd.runtime import Runtime
 
@@ -35,6 +36,8 @@ class Reach:
         self.down: dict[str, Problem] = {}
         self.stalled: Counter[str] = Counter()
         self._probe_now: dict[str, anyio.Event] = {}
+        self.pace = Pace()
+        runtime.home.transport.on_throttled = self.pace.slow_down
 
     def suspect(self, name: str) -> None:
         if name in self._probe_now:
@@ -97,6 +100,8 @@ class Visit:
 
         def stall() -> None:
             nonlocal stalled
+            if name == LOCAL and reach.pace.share < 1:
+                return  # It has asked for fewer requests, and another pass would make more.
             stalled = True
             reach.stalled[name] += 1
             reach.suspect(name)

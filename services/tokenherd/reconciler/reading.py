@@ -6,7 +6,7 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from tokenherd.bus import records, view
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import AT_ONCE, Bus
 from tokenherd.bus.consuming import scan
 from tokenherd.bus.streams import CHANGES
 from tokenherd.concurrency import for_each
@@ -22,8 +22,6 @@ from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.refusals import Obstructed, obstacle_from
-
-VIEWS_AT_ONCE = 256
 
 
 class Reader:
@@ -75,7 +73,7 @@ class Reader:
             world.saw_in_view(EVERY_NAMESPACE, None)
         for impossible in [ref for ref in world.to_view if not can_exist(ref)]:
             world.saw_live(impossible, None)
-        while refs := list(islice(world.to_view, VIEWS_AT_ONCE)):
+        while refs := list(islice(world.to_view, AT_ONCE)):
             for ref, change in zip(refs, await view.read_changes(self._bus, refs), strict=True):
                 self._saw(ref, change)
 

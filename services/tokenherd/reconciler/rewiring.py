@@ -11,11 +11,12 @@ from tokenherd.bus import records, view
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.consuming import scan
 from tokenherd.bus.streams import CHANGES, JOURNAL
-from tokenherd.bus.work import Lane, could_own, wake
+from tokenherd.bus.work import Lane, Wake, could_own, wake_all
 from tokenherd.model import stored
 from tokenherd.model.names import fingerprint
 from tokenherd.model.refs import LOCAL
 from tokenherd.reconciler.reach import Reach
+from tokenherd.telemetry.traces import current_traceparent
 
 CHECK_SECONDS = 1
 _SUBJECT = "tokenherd.journal.endpoints"
@@ -51,4 +52,4 @@ async def follow_clusters(reach: Reach, bus: Bus) -> NoReturn:
 async def _wake_if_there(bus: Bus, clusters: set[str], message: Msg) -> None:
     holdings = records.decode(message.data, view.Holdings)
     if holdings and could_own(holdings.owner) and any(ref.cluster in clusters for ref in holdings.objects):
-        await wake(bus, holdings.owner, Lane.BULK)
+        await wake_all(bus, [Wake(holdings.owner, Lane.BULK, current_traceparent())])

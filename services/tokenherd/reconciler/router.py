@@ -1,30 +1,36 @@
-"""From a change to the owners that must look at it."""
+"""From changes to the owners that must look at them."""
 
 from nats.aio.msg import Msg
 
 from tokenherd.bus import records
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consuming import finish
 from tokenherd.bus.needs import who_needs
-from tokenherd.bus.work import Lane, could_own, wake
-from tokenherd.concurrency import for_each
+from tokenherd.bus.work import Lane, Wake, could_own, wake_all
 from tokenherd.model.kinds import can_exist
+from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Change
 from tokenherd.planning.world import EVERY_NAMESPACE
 from tokenherd.runtime import Runtime
-from tokenherd.telemetry.traces import context_from
+from tokenherd.telemetry.traces import context_from, current_traceparent
 
 
-async def route(runtime: Runtime, bus: Bus, message: Msg, _step_aside: object) -> None:
-    change = records.decode(message.data, Change)
-    if change and can_exist(change.ref):
-        owners = {*change.owners, *await who_needs(bus, change.ref)}
-        if (change.ref.cluster, change.ref.kind) == (EVERY_NAMESPACE.cluster, EVERY_NAMESPACE.kind):
-            owners |= await who_needs(bus, EVERY_NAMESPACE)
-        owners = set(filter(could_own, owners))
-        if owners:
-            lane = Lane.URGENT if change.urgent else Lane.BULK
+async def route(runtime: Runtime, bus: Bus, messages: list[Msg]) -> None:
+    decoded = ((message, records.decode(message.data, Change)) for message in messages)
+    changes = [(message, change) for message, change in decoded if change and can_exist(change.ref)]
+    needs = await who_needs(bus, list({ref for _, change in changes for ref in _needed_as(change.ref)}))
+    wakes: dict[tuple[Ref, Lane], Wake] = {}
+    for message, change in changes:
+        needy = (owner for ref in _needed_as(change.ref) for owner in needs.get(ref, ()))
+        lane = Lane.URGENT if change.urgent else Lane.BULK
+        if owners := [own for own in (*change.owners, *needy) if could_own(own) and (own, lane) not in wakes]:
             noticed = message.metadata.timestamp.timestamp()
             with runtime.tracer.start_as_current_span("route", context_from(message.headers)):
-                await for_each(owners, lambda owner: wake(bus, owner, lane, noticed))
-    await finish(message)
+                wakes |= {
+                    (owner, lane): Wake(owner, lane, current_traceparent(), noticed) for owner in owners
+                }
+    await wake_all(bus, sorted(wakes.values(), key=lambda wake: wake.lane is Lane.BULK))
+
+
+def _needed_as(ref: Ref) -> tuple[Ref, ...]:
+    is_a_namespace = (ref.cluster, ref.kind) == (EVERY_NAMESPACE.cluster, EVERY_NAMESPACE.kind)
+    return (ref, EVERY_NAMESPACE) if is_a_namespace else (ref,)

@@ -6,12 +6,11 @@ from typing import NoReturn
 import anyio
 import structlog
 
-from tokenherd.bus import view
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consuming import serve
+from tokenherd.bus.consuming import serve, serve_in_groups
+from tokenherd.bus.queues import LANES, ROUTER
 from tokenherd.bus.sessions import in_sessions
-from tokenherd.bus.streams import CHANGES, WORK
-from tokenherd.bus.work import Lane
+from tokenherd.bus.slots import Slots
 from tokenherd.kube.errors import KubeError
 from tokenherd.reconciler.reach import Reach
 from tokenherd.reconciler.rewiring import follow_clusters
@@ -20,8 +19,6 @@ from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry.health import Dependency
 
-ROUTER_SLOTS = 64
-LANE_SLOTS = {Lane.URGENT: 16, Lane.BULK: 16}
 PING_SECONDS = 0.5
 
 log = structlog.get_logger(service="reconciler")
@@ -55,17 +52,12 @@ async def _session(
 ) -> None:
     await reachable.wait()
     await runtime.fleet.loaded.wait()
-    worker, consume = (
-        Worker(runtime, bus, server, reach),
-        partial(serve, bus, ack_wait=runtime.settings.claim),
-    )
+    worker, claim = Worker(runtime, bus, server, reach), runtime.settings.claim
     async with anyio.create_task_group() as tasks:
-        router = partial(route, runtime, bus)
-        tasks.start_soon(partial(consume, CHANGES, "router", view.OBJECTS + ">", router, slots=ROUTER_SLOTS))
-        for lane, slots in LANE_SLOTS.items():
-            tasks.start_soon(
-                partial(consume, WORK, lane.value, lane.prefix + ">", worker.handle, slots=slots)
-            )
+        tasks.start_soon(partial(serve_in_groups, bus, ROUTER, partial(route, runtime, bus), ack_wait=claim))
+        for lane, queue in LANES.items():
+            slots = Slots(partial(reach.pace.limit, lane))
+            tasks.start_soon(partial(serve, bus, queue, worker.handle, slots=slots, ack_wait=claim))
         tasks.start_soon(follow_clusters, reach, bus)
         if runtime.settings.no_guard:
             log.warning("--no-guard: whoever can write an owner can get any token or role")

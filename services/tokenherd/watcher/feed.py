@@ -4,14 +4,13 @@ from typing import NoReturn
 
 import anyio
 
-from tokenherd.concurrency import for_each
 from tokenherd.kube.cluster import Cluster, NotServed, WatchExpired
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.kinds import MANAGED_TOKEN, Kind
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.watches import WatchPulse
-from tokenherd.watcher.mirror import Mirror
+from tokenherd.watcher.publisher import Publisher
 
 RELIST_SECONDS = 3600
 RETRY_SECONDS = 1
@@ -19,8 +18,8 @@ LONGEST_REMOTE_RETRY = 5
 
 
 class Feed:
-    def __init__(self, cluster: Cluster, kind: Kind, mirror: Mirror, health: Health) -> None:
-        self._cluster, self._kind, self._mirror = cluster, kind, mirror
+    def __init__(self, cluster: Cluster, kind: Kind, publisher: Publisher, health: Health) -> None:
+        self._cluster, self._kind, self._publisher = cluster, kind, publisher
         at_home = cluster.name == LOCAL
         server = "the API server" if at_home else f"the cluster {cluster.name}"
         self._server = health.dependency("watcher", server, essential=at_home)
@@ -59,12 +58,13 @@ class Feed:
             await anyio.sleep(min(failures * RETRY_SECONDS, self._longest_wait))
 
     async def _list(self) -> str:
-        vanished, version = self._mirror.present(self._cluster.name, self._kind.name), ""
+        vanished, version = self._on_the_bus(), ""
         async for page, version in self._cluster.pages(self._kind):  # noqa: B007
             self._pulse.heard()
             vanished.difference_update(seen.ref for seen in page)
-            await for_each(page, lambda seen: self._mirror.update(seen.ref, seen))
-        await self._bury(vanished)
+            for seen in page:
+                await self._publisher.update(seen.ref, seen)
+        await self._publisher.bury(vanished)
         return version
 
     async def _watch(self, version: str) -> None:
@@ -75,7 +75,7 @@ class Feed:
                 async for what, seen in events:
                     self._pulse.heard()
                     if what != "BOOKMARK":
-                        await self._mirror.update(seen.ref, None if what == "DELETED" else seen)
+                        await self._publisher.update(seen.ref, None if what == "DELETED" else seen)
                     version = seen.version
             # A proxy that ends every watch at once must not make this spin.
             await anyio.sleep_until(opened + RETRY_SECONDS)
@@ -88,8 +88,8 @@ class Feed:
         self._server.up()
         hint = ": run `tokenherd crds | kubectl apply -f -`" if self._kind is MANAGED_TOKEN else ""
         self._api.down(f"{error}{hint}", essential=False)
-        await self._bury(self._mirror.present(self._cluster.name, self._kind.name))
+        await self._publisher.bury(self._on_the_bus())
         self.listed.set()
 
-    async def _bury(self, refs: set[Ref]) -> None:
-        await for_each(refs, lambda ref: self._mirror.update(ref, None))
+    def _on_the_bus(self) -> set[Ref]:
+        return self._publisher.mirror.present(self._cluster.name, self._kind.name)

@@ -15,7 +15,7 @@ from tokenherd.telemetry.metrics import at_each_scrape
 from tokenherd.telemetry.watches import silences
 from tokenherd.watcher.feed import RELIST_SECONDS, Feed
 from tokenherd.watcher.keys import follow_keys
-from tokenherd.watcher.mirror import Mirror
+from tokenherd.watcher.publisher import Publisher
 
 log = structlog.get_logger(service="watcher")
 
@@ -26,23 +26,24 @@ async def watch(runtime: Runtime) -> None:
 
 
 async def _session(runtime: Runtime, bus: Bus) -> None:
-    mirror, fleet = Mirror(bus, runtime), runtime.fleet
+    publisher, fleet = Publisher(bus, runtime), runtime.fleet
     owner_kinds = [source.kind for source in runtime.sources.values()]
     # Only ManagedTokens have Secrets, so no other source needs the right to list those.
     kinds = [kind for kind in (NAMESPACE, *MANAGED) if kind is not SECRET or MANAGED_TOKEN in owner_kinds]
     feeds = [
-        Feed(runtime.home, kind, mirror, runtime.health) for kind in dict.fromkeys((*kinds, *owner_kinds))
+        Feed(runtime.home, kind, publisher, runtime.health) for kind in dict.fromkeys((*kinds, *owner_kinds))
     ]
 
     async def follow_remote(cluster: Cluster) -> None:
-        remote_feeds = [Feed(cluster, kind, mirror, runtime.health) for kind in kinds]
+        remote_feeds = [Feed(cluster, kind, publisher, runtime.health) for kind in kinds]
         async with anyio.create_task_group() as tasks:
             for feed in remote_feeds:
                 tasks.start_soon(feed.follow)
-            await follow_keys(cluster, mirror, remote_feeds[0])
+            await follow_keys(cluster, publisher, remote_feeds[0])
 
-    await mirror.load()
+    await publisher.prepare()
     async with anyio.create_task_group() as tasks:
+        tasks.start_soon(publisher.publish_for_ever)
         for feed in feeds:
             tasks.start_soon(feed.follow)
         for feed in feeds:
@@ -50,9 +51,10 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
         await fleet.loaded.wait()
         if MANAGED_TOKEN in owner_kinds:
             tasks.start_soon(fleet.for_each_remote, follow_remote)
-            tasks.start_soon(follow_keys, runtime.home, mirror, feeds[0])
-        with at_each_scrape(mirror.tokens.metrics):
+            tasks.start_soon(follow_keys, runtime.home, publisher, feeds[0])
+        with at_each_scrape(publisher.metrics):
             while True:
-                await mirror.forget_all_but({LOCAL, *fleet.remotes})
-                log.info("watching", owners=await mirror.wake_everyone())
+                # What has owners is kept, so that it is cleaned up if its cluster comes back.
+                await publisher.bury(publisher.mirror.ownerless_beyond({LOCAL, *fleet.remotes}))
+                log.info("watching", owners=await publisher.wake_everyone())
                 await anyio.sleep(RELIST_SECONDS)

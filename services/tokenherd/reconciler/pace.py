@@ -1,0 +1,29 @@
+"""How many passes run at once: fewer when the API server answers 429, and slowly more when it stops."""
+
+import time
+from collections.abc import Callable
+
+from tokenherd.bus.work import Lane
+
+MOST_PASSES = {Lane.URGENT: 16, Lane.BULK: 48}
+LEAST_SHARE = 1 / 32
+RECOVERY_SECONDS = 30  # From nothing to full speed.
+BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.
+
+
+class Pace:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._share, self._slowed_at = 1.0, -float("inf")
+
+    @property
+    def share(self) -> float:
+        """Of full speed."""
+        return min(self._share + (self._clock() - self._slowed_at) / RECOVERY_SECONDS, 1)
+
+    def limit(self, lane: Lane) -> int:
+        return max(int(MOST_PASSES[lane] * self.share), 1)
+
+    def slow_down(self) -> None:
+        if self._clock() - self._slowed_at >= BURST_SECONDS:
+            self._share, self._slowed_at = max(self.share / 2, LEAST_SHARE), self._clock()
