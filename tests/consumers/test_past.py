@@ -102,6 +102,16 @@ def test_owners_of_other_kinds_and_events_of_later_releases(herd, ns, tokenherd)
     assert tokenherd("history", f"rbacdefinition/{ns}", "-o", "json").json["owner"]["namespace"] == ""
 
 
+def test_an_owner_that_is_named_with_its_namespace_is_found_with_all_namespaces_too(herd, ns, tokenherd):
+    for namespace in ("default", ns):
+        born = made_up("serviceaccount.created", namespace=namespace, name=ns)
+        herd.bus.publish(subject_of(born), born)
+
+    assert f"managedtoken/{ns}/{ns}" in tokenherd("history", ns, "-A").err
+    chosen = tokenherd("history", f"managedtoken/{ns}/{ns}", "-A", "-o", "json")
+    assert chosen.json["owner"]["namespace"] == ns
+
+
 def test_audit_filters(life, tokenherd):
     def ids(*filters):
         return [event["id"] for event in tokenherd("audit", "-n", life.ns, "-o", "json", *filters).events]

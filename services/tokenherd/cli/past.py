@@ -104,11 +104,11 @@ def history(
     from tokenherd.cli.timeline import tell_history
     from tokenherd.model.selection import Selection
 
-    kind, within, owner_name = _owner(owner, namespace)
+    kind, within, owner_name = _owner(owner, None if all_namespaces else namespace)
     found = tell_history(
         nats_url(nats, options.installation_name(name)),
         Selection(kind=kind, name=owner_name),
-        None if all_namespaces else within or context_namespace(kubeconfig, context),
+        within or (None if all_namespaces else context_namespace(kubeconfig, context)),
         _instant("--at", at),
         as_json=output is options.Format.JSON,
     )
