@@ -142,6 +142,14 @@ def test_a_token_is_refused_as_an_argument_and_is_not_echoed(kube, account, toke
         assert token[:40] not in result.err and "0123456789" not in result.err
 
 
+def test_an_error_passes_on_no_terminal_escape(tokenherd):
+    manifest = {"kind": "Secret", "metadata": {"name": "a"}, "data": {"\x1b[2J": ""}}
+
+    result = tokenherd("check", stdin=json.dumps(manifest))
+
+    assert result.status == 2 and r"its keys: \x1b[2J" in result.err
+
+
 def test_a_secret_cannot_name_a_file_of_this_machine(kube, ns, tokenherd, tmp_path):
     (tmp_path / "mine").write_text(kube.sandbox.admin_token)
     config = yaml.safe_load(kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, ""))

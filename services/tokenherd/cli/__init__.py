@@ -15,7 +15,9 @@ def main() -> None:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="tokenherd", standalone_mode=False))
     except Exception as error:
-        print("error:", " ".join(_cause(first_of(error)).split()), file=sys.stderr)
+        from tokenherd.preflight.wording import printable
+
+        print("error:", printable(" ".join(_cause(first_of(error)).split())), file=sys.stderr)
         sys.exit(COULD_NOT_ANSWER)
 
 

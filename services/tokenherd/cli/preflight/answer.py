@@ -9,7 +9,6 @@ from tokenherd.cli.options import Format
 from tokenherd.cli.output import print_json
 from tokenherd.cli.preflight.install import Finding
 from tokenherd.cli.preflight.question import Question
-from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import Subject
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.preflight.fix import broad_grants, fix
@@ -21,10 +20,7 @@ def answer(question: Question) -> bool:
     subject = question.subject
     # Nearly all that is allocated lives to the end, so looking for cycles would only cost time.
     gc.disable()
-    try:
-        finding = _find(question)
-    except TokenherdError as error:
-        raise TokenherdError(printable(" ".join(str(error).split()))) from None
+    finding = _find(question)
     gc.freeze()  # Python would look once more as it exits.
     if question.fix:
         _print_fix(finding, subject)
