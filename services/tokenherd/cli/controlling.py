@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from tokenherd.cli.exposure import exposure_of
 from tokenherd.cli.orders import Order
-from tokenherd.cli.output import Styled, print_json, print_line
+from tokenherd.cli.output import Styled, print_json, print_line, warn
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access import Access
 from tokenherd.kube.cluster import Cluster
@@ -55,34 +55,33 @@ def carry_out(access: Access, order: Order, choice: Choice, patience: float, as_
     results = anyio.run(_give, access, order, owners, choice, patience)
     if as_json:
         print_json(results)
-    for result in () if as_json else results:
+    else:
+        _print(results)
+    return all(result.done for result in results)
+
+
+def _print(results: list[_Result]) -> None:
+    for result in results:
         print_line(
             Styled(f"{result.namespace}/{result.name}", "green" if result.done else "red"),
             f": {result.message}",
         )
         for warning in result.warnings:
-            print_line(Styled(f"warning: {warning}", "yellow"), err=True)
-    if not as_json and any(result.killed_token_ids for result in results):
+            warn(warning)
+    if any(result.killed_token_ids for result in results):
         print_line(
             "The API server may accept a killed token for 10 s more. Its open watches live on.", err=True
         )
-    return all(result.done for result in results)
 
 
 async def _choose(access: Access, choice: Choice) -> list[Snapshot]:
     async with Transport(access) as transport:
-        cluster = Cluster(LOCAL, transport)
-        owners = await _read(cluster, choice)
+        owners = await _read(Cluster(LOCAL, transport), choice)
     if not owners:
-        what = (
-            f"named {choice.name}"
-            if choice.name
-            else f"with the labels {choice.selector}"
-            if choice.selector
-            else ""
-        )
-        where = f"in {choice.namespace}" if choice.namespace else "in any namespace"
-        raise TokenherdError(f"there is no ManagedToken {what} {where}")
+        named = f" named {choice.name}" if choice.name else ""
+        labelled = f" with the labels {choice.selector}" if choice.selector else ""
+        where = choice.namespace or "any namespace"
+        raise TokenherdError(f"there is no ManagedToken{named}{labelled} in {where}")
     return owners
 
 
@@ -142,7 +141,7 @@ async def _give(
                 raise
             result.message = str(error)
 
-    async def warn(owner: Snapshot) -> None:
+    async def look_for_exposure(owner: Snapshot) -> None:
         if results[owner.ref].token_id and order.verb in ("rotate", "revoke"):
             results[owner.ref].warnings = await exposure_of(transport, owner, _status_of(owner))
 
@@ -164,7 +163,7 @@ async def _give(
                     _conclude(results[ref], order, before[ref], status, done)
                     del waiting[ref]
             await anyio.sleep((POLL_SECONDS if choice.name else 5 * POLL_SECONDS) if waiting else 0)
-        await for_each(owners, warn)
+        await for_each(owners, look_for_exposure)
     return list(results.values())
 
 

@@ -10,8 +10,8 @@ import typer
 
 from tokenherd.bus.following import Follower, Gap
 from tokenherd.bus.trail import Extent
-from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table
-from tokenherd.cli.reading import read_stream, warn, what_and_why
+from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table, warn
+from tokenherd.cli.reading import read_stream, what_and_why
 from tokenherd.forensics.fates import Fate, Fates, is_killed_by
 from tokenherd.forensics.wording import about, account_name, fate_words, owner_name
 from tokenherd.model.events import Event, parse_event

@@ -89,6 +89,10 @@ def print_line(*cells: Cell, err: bool = False) -> None:
         typer.echo("".join(cell.text for cell in shown), err=err)
 
 
+def warn(text: object) -> None:
+    print_line(Styled(f"warning: {text}", "yellow"), err=True)
+
+
 def print_fields(*fields: tuple[str, Cell]) -> None:
     """Labels and values, one under the other. An empty value is left out."""
     shown = [(label, value) for label, value in fields if _shown(value).text]

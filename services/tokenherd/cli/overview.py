@@ -11,7 +11,16 @@ import msgspec
 import typer
 
 from tokenherd.cli.connecting import open_fleet
-from tokenherd.cli.output import Cell, Styled, plain_table, print_json, print_line, print_table, rich_table
+from tokenherd.cli.output import (
+    Cell,
+    Styled,
+    plain_table,
+    print_json,
+    print_line,
+    print_table,
+    rich_table,
+    warn,
+)
 from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.fleet import Fleet
@@ -104,7 +113,7 @@ async def _watch(fleet: Fleet, settings: Settings, namespace: str, rows: Rows, a
             try:
                 rows = await _survey(fleet, settings, namespace)
             except KubeError as error:
-                print_line(f"warning: {error}", err=True)
+                warn(error)
 
 
 def _cells(row: tuple[Ref, Standing]) -> tuple[Cell, ...]:

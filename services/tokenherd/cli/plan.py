@@ -22,9 +22,13 @@ def plan(
     """
     settings = options.installation(kubeconfig, context, name, source, cluster, own_namespace)
     from tokenherd.cli import plan_report
+    from tokenherd.cli.output import print_json
 
     foreseen = plan_report.foresee(settings)
     for absent in foreseen.not_served:
         typer.echo(f"note: the source {absent} has no CRD on this cluster, so it would do nothing", err=True)
-    typer.echo(plan_report.as_json(foreseen) if output == "json" else plan_report.as_diff(foreseen))
+    if output is options.Format.JSON:
+        print_json(plan_report.as_json(foreseen))
+    else:
+        typer.echo(plan_report.as_diff(foreseen))
     raise typer.Exit(1 if foreseen.changes or foreseen.problems else 0)

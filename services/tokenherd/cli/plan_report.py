@@ -28,7 +28,7 @@ def foresee(settings: Settings) -> Forecast:
     return anyio.run(run)
 
 
-def as_json(foreseen: Forecast) -> str:
+def as_json(foreseen: Forecast) -> Json:
     changes = [
         {
             "action": change.action,
@@ -43,7 +43,7 @@ def as_json(foreseen: Forecast) -> str:
         {"owner": _address(owner), "reason": problem.reason, "message": problem.message}
         for owner, problem in foreseen.problems
     ]
-    return msgspec.json.format(msgspec.json.encode({"changes": changes, "problems": problems})).decode()
+    return {"changes": changes, "problems": problems}
 
 
 def as_diff(foreseen: Forecast) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from tokenherd.bus.connection import BusError, connect, without_credentials
 from tokenherd.bus.trail import Extent, replay
-from tokenherd.cli.output import Styled, print_line
+from tokenherd.cli.output import Styled
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events import Event
 from tokenherd.model.reasons import REPAIRS
@@ -54,7 +54,3 @@ def what_and_why(event: Event) -> tuple[Styled, Styled]:
     reason = event.data.reason
     what = Styled(event.what, _STYLES.get(event.what.rpartition(".")[2], ""))
     return what, Styled(reason, "yellow" if reason in REPAIRS else "")
-
-
-def warn(text: object) -> None:
-    print_line(Styled(f"warning: {text}", "yellow"), err=True)
