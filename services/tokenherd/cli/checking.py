@@ -10,9 +10,10 @@ import anyio
 
 from tokenherd.cli.output import Styled, print_fields, print_line
 from tokenherd.forensics.diagnosis import Diagnosis, diagnose
+from tokenherd.kube.access import Access
 from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.inquest import gather
-from tokenherd.kube.kubeconfig import Access, load_access
+from tokenherd.kube.kubeconfig import load_access
 from tokenherd.kube.objects import read_managed_token, read_secret
 from tokenherd.kube.suspects import Suspect, suspect_in_file, suspect_in_secret
 from tokenherd.kube.transport import Transport

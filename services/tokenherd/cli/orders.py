@@ -14,7 +14,7 @@ _LEGACY = "That is a legacy token, which only deleting the account's own token S
 
 class Order(ABC):
     verb: str
-    kills = True  # Then a legacy token defeats it.
+    works_on_legacy = False
     leaves_a_token = True
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Order(ABC):
         return [token for token in after.live_tokens if token.id in doomed]
 
     def objection(self, owner: Snapshot, status: Status) -> str | None:
-        if self.kills and (status.token_id or "").startswith("legacy-"):
+        if not self.works_on_legacy and (status.token_id or "").startswith("legacy-"):
             return _LEGACY
         return None
 
@@ -101,7 +101,7 @@ class _Disable(Order):
 
 
 class _Enable(Order):
-    verb, kills = "enable", False
+    verb, works_on_legacy = "enable", True
 
     def patch(self) -> Json:
         return {"spec": {"disabled": False}}

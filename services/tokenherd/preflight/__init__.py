@@ -13,6 +13,8 @@ from tokenherd.preflight.verdict import judge
 
 __all__ = ["InvalidManifests", "check"]
 
+_MAX_GRANTED = 100_000  # Lower than the command's limit: this runs in a reconciler, on anyone's ConfigMap.
+
 
 def check(
     manifests: Mapping[str, bytes],
@@ -20,16 +22,14 @@ def check(
     namespace: str,
     kinds: Kinds,
     rbac: Iterable[Json],
-    *,
-    max_granted: int = 100_000,
 ) -> Verdict:
     """`namespace` is for objects that name none. `rbac` is a cluster's roles and bindings, each with `kind`.
 
     Raises InvalidManifests if they do not parse, hold no object, or use a kind that is not in `kinds`; or if
-    their roles and bindings come to more than `max_granted` permissions, which bounds time and memory.
+    their roles and bindings grant too many permissions to judge.
     """
     cluster = Rbac.of(rbac)
     bundle = place(read_manifests(manifests.items()), namespace, kinds)
     return judge(
-        needs_of(bundle, cluster), Rights(subject, cluster, as_replaced(cluster, bundle)), max_granted
+        needs_of(bundle, cluster), Rights(subject, cluster, as_replaced(cluster, bundle)), _MAX_GRANTED
     )

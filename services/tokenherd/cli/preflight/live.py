@@ -10,9 +10,10 @@ from tokenherd.cli.preflight.files import read_files
 from tokenherd.cli.preflight.install import Finding, Install
 from tokenherd.cli.preflight.question import Question
 from tokenherd.concurrency import for_each
+from tokenherd.kube.access import Access
 from tokenherd.kube.discovery import read_kinds, read_version
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.kubeconfig import Access, load_access
+from tokenherd.kube.kubeconfig import load_access
 from tokenherd.kube.rbac import namespace_exists, read_rbac, read_role
 from tokenherd.kube.reviews import read_caller, review
 from tokenherd.kube.transport import Transport
