@@ -5,15 +5,13 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TypeVar
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from tokenherd.forensics.claims import Claims, Named, read_claims
 from tokenherd.forensics.diagnosis import Evidence, Present, has_expired
 from tokenherd.kube.access import Access, parse_bearer
-from tokenherd.kube.cluster import decoded
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable
+from tokenherd.kube.inquiries import TokenUser, TokenVerdict, read_key_ids, review_token
 from tokenherd.kube.material import Material
 from tokenherd.kube.objects import read_metadata
 from tokenherd.kube.reviews import read_caller
@@ -26,28 +24,6 @@ T = TypeVar("T")
 _ASK_ITS_CLUSTER = (
     "To learn why, name its cluster with --kubeconfig or --context, as someone who may read there."
 )
-
-
-class _User(Struct, frozen=True):
-    username: str = ""
-
-
-class _Verdict(Struct, frozen=True):
-    authenticated: bool = False
-    user: _User = _User()
-    error: str = ""
-
-
-class _Review(Struct):
-    status: _Verdict = _Verdict()
-
-
-class _Key(Struct):
-    kid: str = ""
-
-
-class _Keys(Struct):
-    keys: list[_Key]
 
 
 async def gather(suspect: Suspect, home: Access | None, audience: str | None) -> Evidence:
@@ -94,7 +70,7 @@ class _Inquest:
             seen = await self._with_objects(seen)
         return seen if seen.accepted else replace(seen, notes=(*seen.notes, *self._unknown))
 
-    async def _ask(self, audience: str | None, at_its_server: _Verdict | None) -> _Verdict:
+    async def _ask(self, audience: str | None, at_its_server: TokenVerdict | None) -> TokenVerdict:
         if at_its_server and at_its_server.authenticated:
             return at_its_server
         if audience:
@@ -117,19 +93,11 @@ class _Inquest:
     async def _is_signed_here(self) -> bool | None:
         if not (self._claims.account and self._claims.key_id):
             return None
-        answer = await self._transport.request("GET", "/openid/v1/jwks", accept="*/*", timeout=5)
-        keys = decoded(lambda content: msgspec.json.decode(content, type=_Keys), answer).keys
-        return any(key.kid == self._claims.key_id for key in keys) if keys else None
+        ids = await read_key_ids(self._transport, timeout=5)
+        return self._claims.key_id in ids if ids else None
 
-    async def _review(self, audiences: tuple[str, ...]) -> _Verdict:
-        token = self._suspect.token
-        body = msgspec.json.encode({"spec": {"token": token, "audiences": audiences}})
-        answer = await self._transport.request(
-            "POST", "/apis/authentication.k8s.io/v1/tokenreviews", body=body
-        )
-        verdict = decoded(lambda content: msgspec.json.decode(content, type=_Review), answer).status
-        # An authentication webhook chooses its own words.
-        return replace(verdict, error=verdict.error.replace(token, "(the token)"))
+    async def _review(self, audiences: tuple[str, ...]) -> TokenVerdict:
+        return await review_token(self._transport, self._suspect.token, audiences)
 
     async def _look_up(self, named: Named | None) -> Present | None:
         async def read(it: Named) -> Present:
@@ -159,7 +127,7 @@ async def _from_outside(seen: Evidence, suspect: Suspect) -> Evidence:
     return seen if explained else replace(seen, notes=(_ASK_ITS_CLUSTER,))
 
 
-async def _present(token: str, server: Access) -> _Verdict:
+async def _present(token: str, server: Access) -> TokenVerdict:
     """Uses the token, as nobody else, for a request that needs no rights."""
     if server.server.scheme != "https":
         raise Unreachable(f"{_url(server)} has no TLS, so the token was not sent there")
@@ -167,14 +135,14 @@ async def _present(token: str, server: Access) -> _Verdict:
     alone = replace(server, authorization=bearer, key_pair=None, issuer=None, headers=())
     async with Transport(alone) as transport:
         try:
-            return _Verdict(True, _User((await read_caller(transport)).user))
+            return TokenVerdict(True, TokenUser((await read_caller(transport)).user))
         except ApiError as error:
             if error.status != 401:
                 raise
-    return _Verdict(False)
+    return TokenVerdict(False)
 
 
-def _with(seen: Evidence, verdict: _Verdict) -> Evidence:
+def _with(seen: Evidence, verdict: TokenVerdict) -> Evidence:
     return replace(seen, accepted=verdict.authenticated, user=verdict.user.username, refusal=verdict.error)
 
 

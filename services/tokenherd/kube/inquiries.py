@@ -6,9 +6,11 @@ from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokenherd.kube.cluster import Cluster, decoded
 from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.transport import Transport
 from tokenherd.model.kinds import signing_keys_of
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
@@ -22,12 +24,18 @@ class _KeySet(Struct):
     keys: list[_Key] | None = None
 
 
-class _ReviewStatus(Struct):
+class TokenUser(Struct, frozen=True):
+    username: str = ""
+
+
+class TokenVerdict(Struct, frozen=True):
     authenticated: bool = False
+    user: TokenUser = TokenUser()
+    error: str = ""
 
 
 class _Review(Struct):
-    status: _ReviewStatus
+    status: TokenVerdict
 
 
 class _ConfigMap(Struct, rename="camel"):
@@ -35,23 +43,37 @@ class _ConfigMap(Struct, rename="camel"):
     binary_data: dict[str, str] | None = None
 
 
+async def read_key_ids(transport: Transport, timeout: float = 10) -> list[str]:
+    """Of the keys that sign the cluster's tokens, sorted."""
+    # It answers 406 to application/json.
+    answer = await transport.request(
+        "GET", "/openid/v1/jwks", accept="application/jwk-set+json", timeout=timeout
+    )
+    published = decoded(msgspec.json.Decoder(_KeySet).decode, answer)
+    return sorted({key.kid for key in published.keys or () if key.kid})
+
+
 async def signing_keys(cluster: Cluster) -> Snapshot | None:
     """None after a failed or empty read, which must never look like "no key is good"."""
     try:
-        # It answers 406 to application/json.
-        answer = await cluster.transport.request("GET", "/openid/v1/jwks", accept="application/jwk-set+json")
-        published = decoded(msgspec.json.Decoder(_KeySet).decode, answer)
+        ids = await read_key_ids(cluster.transport)
     except KubeError:
         return None
-    ids = sorted({key.kid for key in published.keys or () if key.kid})
     return Snapshot(signing_keys_of(cluster.name), "", "", fields={"keys": ids}) if ids else None
+
+
+async def review_token(transport: Transport, token: str, audiences: tuple[str, ...]) -> TokenVerdict:
+    body = msgspec.json.encode({"spec": {"token": token, "audiences": audiences}})
+    answer = await transport.request("POST", "/apis/authentication.k8s.io/v1/tokenreviews", body=body)
+    verdict = decoded(msgspec.json.Decoder(_Review).decode, answer).status
+    # An authentication webhook chooses its own words.
+    return replace(verdict, error=verdict.error.replace(token, "(the token)"))
 
 
 async def refuses(cluster: Cluster, token: str, audiences: tuple[str, ...]) -> bool:
     # Answers are cached by token and audiences. One more audience gets a fresh one.
-    review = {"spec": {"token": token, "audiences": [*audiences, secrets.token_hex(8)]}}
-    answer = await cluster.post("/apis/authentication.k8s.io/v1/tokenreviews", review)
-    return not decoded(msgspec.json.Decoder(_Review).decode, answer).status.authenticated
+    verdict = await review_token(cluster.transport, token, (*audiences, secrets.token_hex(8)))
+    return not verdict.authenticated
 
 
 async def config_map(cluster: Cluster, ref: Ref) -> dict[str, bytes] | None:
