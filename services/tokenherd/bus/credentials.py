@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 from tokenherd.model.errors import TokenherdError
 
 _JWT = re.compile(rb"BEGIN NATS USER JWT-+\s+([\w.=-]+)\s+-+END")
-_SEED = re.compile(rb"BEGIN USER NKEY SEED-+\s+(SU[A-Z2-7]{56})\s+-+END")
+_SEED = re.compile(rb"BEGIN USER NKEY SEED-+\s+(SUA[A-Z2-7]{55})\s+-+END")
 
 
 def connect_options(server: str) -> dict[str, Any]:
