@@ -17,9 +17,7 @@ from tokenherd.planning.source import InvalidOwner, Source, Surroundings
 from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Account, Layout, Outcome, Rbac, Recalled, Token, Wanted
 from tokenherd.sources.managedtoken_acceptance import as_accepted, spec_in_force, while_never_accepted
-from tokenherd.sources.managedtoken_status import recall, standing_of, status_patch
-
-MAX_REQUEST = 128
+from tokenherd.sources.managedtoken_status import recall, request_on, standing_of, status_patch
 
 
 class ManagedTokenSource(Source):
@@ -49,8 +47,8 @@ class ManagedTokenSource(Source):
             grants,
             legacy=spec.token.legacy,
             disabled=spec.disabled,
-            requests=Requests(_request(owner, ROTATE), _request(owner, REVOKE)),
-            revoke_token=_request(owner, REVOKE_TOKEN),
+            requests=Requests(request_on(owner, ROTATE), request_on(owner, REVOKE)),
+            revoke_token=request_on(owner, REVOKE_TOKEN),
             restart=tuple(dict.fromkeys(Ref(LOCAL, each.kind, here, each.name) for each in spec.restart)),
             preflight=Ref(LOCAL, "ConfigMap", here, spec.preflight.config_map) if spec.preflight else None,
         )
@@ -85,10 +83,6 @@ class ManagedTokenSource(Source):
 
     def standing(self, owner: Snapshot, now: float) -> Standing:
         return standing_of(owner, now)
-
-
-def _request(owner: Snapshot, annotation: str) -> str:
-    return fit(owner.annotations.get(annotation, ""), limit=MAX_REQUEST)
 
 
 def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:

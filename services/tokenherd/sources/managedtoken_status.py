@@ -6,6 +6,8 @@ import msgspec
 
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN
 from tokenherd.model.managedtoken import LiveToken, Status
+from tokenherd.model.names import fit
+from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
@@ -16,6 +18,7 @@ from tokenherd.planning.renewal import renew_at
 from tokenherd.planning.standing import UNSEEN, Standing, State
 from tokenherd.planning.wanted import Outcome, Recalled, Term, Token
 
+_LONGEST_REQUEST = 128
 _RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
 
 
@@ -32,7 +35,7 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
         token_id=token_id,
         live_tokens=msgspec.convert(status.get("liveTokens") or (), tuple[LiveToken, ...]),
         term=Term(token_id, account, uid, *times) if same_account and token_id and len(times) == 2 else None,
-        disabled=ready.get("reason") == "Disabled",
+        disabled=ready.get("reason") == Reason.DISABLED,
         restarted_for=status.get("restartedFor"),
         verdict=(status.get("preflight") or {}).get("digest", ""),
     )
@@ -52,7 +55,7 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
     elif ready is None or status.observed_generation != owner.generation:
         state, reason, message = State.PENDING, "", UNSEEN.message
     elif reason:
-        state = State.DISABLED if reason == "Disabled" else State.FAILING
+        state = State.DISABLED if reason == Reason.DISABLED else State.FAILING
     elif told or (renews and now > renews + _RENEWAL_SECONDS):
         state, message = (
             State.OVERDUE,
@@ -63,12 +66,19 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
     return Standing(state, reason, message, status.token_id, expires or None)
 
 
+def request_on(owner: Snapshot, annotation: str) -> str:
+    """As it is recorded once it has been handled."""
+    return fit(owner.annotations.get(annotation, ""), limit=_LONGEST_REQUEST)
+
+
 def awaits_revocation(owner: Snapshot) -> bool:
     status = owner.fields.get("status") or {}
-    handled = (status.get("handled") or {}).values()
-    asked = filter(None, map(owner.annotations.get, (REVOKE, REVOKE_TOKEN)))
+    handled = status.get("handled") or {}
     disabling = (owner.fields.get("spec") or {}).get("disabled") and "tokenID" in status
-    return bool(disabling) or any(value not in handled for value in asked)
+    return bool(disabling) or any(
+        request_on(owner, annotation) not in ("", handled.get(field))
+        for annotation, field in ((REVOKE, "revoke"), (REVOKE_TOKEN, "revokeToken"))
+    )
 
 
 def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
