@@ -1,6 +1,8 @@
-"""What the installers share: progress lines, the lock on the cache, and the check for the extra."""
+"""What the installers share: progress lines, the search, the lock on the cache, the check for the extra."""
 
 import fcntl
+import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +25,13 @@ def require_extra(module: str) -> None:
             f"the sandbox needs the module {module}: install tokenherd with its `sandbox` extra, "
             "as in pip install '.[sandbox]'"
         )
+
+
+def find_program(name: str, *other_folders: str) -> Path | None:
+    """Look on PATH, then in `other_folders`, then in the cache."""
+    folders = [*os.get_exec_path(), *other_folders, str(cache_folder())]
+    found = shutil.which(name, path=os.pathsep.join(folders))
+    return Path(found).absolute() if found else None
 
 
 @contextmanager

@@ -3,9 +3,7 @@
 import hashlib
 import http.client
 import io
-import os
 import platform
-import shutil
 import sys
 import tarfile
 import tempfile
@@ -14,8 +12,7 @@ from pathlib import Path
 
 from tokenherd.model.errors import TokenherdError
 from tokenherd.sandbox import debian
-from tokenherd.sandbox.folders import cache_folder
-from tokenherd.sandbox.installing import Progress, locked_cache, print_progress
+from tokenherd.sandbox.installing import Progress, find_program, locked_cache, print_progress
 
 PROGRAM = "nats-server"
 # Debian installs it there, off an ordinary user's PATH.
@@ -27,10 +24,8 @@ HOW_TO_INSTALL = "put nats-server 2.9 or later on PATH (apt install nats-server,
 
 
 def find_nats_server() -> Path | None:
-    """Look on PATH, then in the cache. Never downloads."""
-    folders = [*os.get_exec_path(), *SYSTEM_FOLDERS, str(cache_folder())]
-    found = shutil.which(PROGRAM, path=os.pathsep.join(folders))
-    return Path(found).absolute() if found else None
+    """Never downloads."""
+    return find_program(PROGRAM, *SYSTEM_FOLDERS)
 
 
 def ensure_nats_server(progress: Progress = print_progress) -> Path:
