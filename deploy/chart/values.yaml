@@ -17,7 +17,9 @@ sources: [managedtoken]
 clusters: {}
 
 crds:
-  install: true  # The CRD and the guard. With false, apply the output of `tokenherd crds` yourself.
+  # The CRD and the guard. With false, apply the output of `tokenherd crds` yourself. That has the users'
+  # roles too, so set userRoles to false.
+  install: true
   rbacDefinition: false  # RBACDefinition's CRD too, for a cluster that never had rbac-manager.
 
 # With false, whoever may write a ManagedToken can get any token and any role.

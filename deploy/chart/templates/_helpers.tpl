@@ -8,7 +8,7 @@
 {{- $name }}
 {{- end }}
 
-{{/* The rest take a list: the root, then a component. */}}
+{{/* From here to tokenherd.pod, each takes a list: the root, then a component. */}}
 {{- define "tokenherd.name" -}}
 {{ include "tokenherd.fullname" (first .) }}-{{ last . }}
 {{- end }}

@@ -103,11 +103,11 @@ class Fleet:
 
     async def _follow_secrets(self, tasks: TaskGroup, *, task_status: TaskStatus[None]) -> NoReturn:
         """Any event is only a cue to list again: there are few of these Secrets, and they seldom change."""
-        path, request = f"/api/v1/namespaces/{self._settings.namespace}/secrets", self.home.transport
+        path, home = f"/api/v1/namespaces/{self._settings.namespace}/secrets", self.home.transport
         scope, started = {"labelSelector": CLUSTER_LABEL}, False
         while True:
             try:
-                listed = decoded(decode_list, await request.request("GET", path, params=scope))
+                listed = decoded(decode_list, await home.request("GET", path, params=scope))
                 self._from_secrets, self._secrets_fault = registry.from_secrets(listed.items or []), ""
                 if started:
                     await self._update(tasks)
@@ -116,7 +116,7 @@ class Fleet:
                     task_status.started()
                 since = {"resourceVersion": listed.metadata.resource_version, "watch": "1"}
                 params = scope | since | {"timeoutSeconds": str(SECRET_WATCH_SECONDS)}
-                async with request.stream(path, params=params, timeout=SECRET_WATCH_SECONDS + 15) as lines:
+                async with home.stream(path, params=params, timeout=SECRET_WATCH_SECONDS + 15) as lines:
                     await anext(lines, None)
                 await anyio.sleep(0.1)
             except KubeError as error:

@@ -24,7 +24,7 @@ class Secret(Opaque, frozen=True):
     data: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
-class Owner(Struct, frozen=True):
+class ManagedTokenState(Struct, frozen=True):
     metadata: Metadata
     status: Status = Status()
 
@@ -37,9 +37,9 @@ async def read_secret(transport: Transport, namespace: str, name: str) -> Secret
     return await _read(transport, _path("/api/v1", namespace, "secrets", name), Secret)
 
 
-async def read_managed_token(transport: Transport, namespace: str, name: str) -> Owner | None:
+async def read_managed_token(transport: Transport, namespace: str, name: str) -> ManagedTokenState | None:
     root = f"/apis/{MANAGED_TOKEN.api_version()}"
-    return await _read(transport, _path(root, namespace, MANAGED_TOKEN.plural, name), Owner)
+    return await _read(transport, _path(root, namespace, MANAGED_TOKEN.plural, name), ManagedTokenState)
 
 
 async def read_metadata(transport: Transport, kind: str, namespace: str, name: str) -> Metadata | None:
@@ -63,4 +63,4 @@ async def _read(transport: Transport, path: str, into: type[T], accept: str = "a
         if not error.details_name:
             raise NotServed(f"the API server does not serve {path.rpartition('/')[0]}") from None
         return None
-    return decoded(lambda content: msgspec.json.decode(content, type=into), answer)
+    return decoded(msgspec.json.Decoder(into).decode, answer)

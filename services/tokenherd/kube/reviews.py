@@ -88,4 +88,4 @@ async def _post(transport: Transport, api_version: str, kind: str, fields: Json,
     answer = await transport.request(
         "POST", f"/apis/{api_version}/{kind.lower()}s", body=body, timeout=_TIMEOUT
     )
-    return decoded(lambda content: msgspec.json.decode(content, type=into), answer)
+    return decoded(msgspec.json.Decoder(into).decode, answer)

@@ -1,4 +1,4 @@
-"""The one list of reasons, for conditions, audit events and Kubernetes Events."""
+"""The one list of reasons, for audit events, Kubernetes Events, and a ManagedToken that is not ready."""
 
 from enum import StrEnum
 
