@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind, StatusCode
 
 from tests.support.proxies import reverse_proxy
+from tokenherd.kube import spans as spans_module
 from tokenherd.kube import transport as transport_module
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.kubeconfig import load_access
@@ -263,7 +264,7 @@ async def test_requests_are_spans_only_inside_a_trace(proxy, proxied, sandbox, n
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     tracer = provider.get_tracer("tokenherd")
-    monkeypatch.setattr(transport_module, "_tracer", tracer)  # The global provider can be set only once.
+    monkeypatch.setattr(spans_module, "_tracer", tracer)  # The global provider can be set only once.
 
     await proxied.request("GET", "/version")
     assert not exporter.get_finished_spans()

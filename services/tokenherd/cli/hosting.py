@@ -58,7 +58,6 @@ def host(services: Sequence[str], settings: Settings) -> None:
         by_service = dict(zip(services, tracers, strict=True))
         # What is loaded by now lives for ever. The collector need not walk it again at every turn.
         gc.freeze()
-        gc.set_threshold(10_000)
         anyio.run(_serve, by_service, settings, access, deaths, backend_options={"use_uvloop": True})
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, signal.SIG_IGN)

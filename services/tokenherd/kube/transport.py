@@ -3,16 +3,10 @@
 import os
 import socket
 import ssl
-import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import (
-    AbstractContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-    contextmanager,
-    nullcontext,
-)
-from typing import TYPE_CHECKING, Self
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import lru_cache
+from typing import Self
 from urllib.parse import urlencode
 
 import aiohttp
@@ -23,12 +17,11 @@ from tokenherd.kube.access import Access, Credential
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.proxy import proxy_from_environment
+from tokenherd.kube.spans import RequestSpan
 from tokenherd.kube.tls import client_context
+from tokenherd.kube.wire import Response, Wire
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.errors import TokenherdError
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span, Tracer
 
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 MAX_LINE_BYTES = 64 * 2**20
@@ -36,13 +29,8 @@ MAX_LINE_BYTES = 64 * 2**20
 OPEN_STREAM_SECONDS = 30.0
 
 _JSON = "application/json"
-_READ_BUFFER_BYTES = 2**21
-_EXPECTED_STATUSES = (404, 409)  # "Not there" and "already there" are answers that callers plan on.
-_NO_TIMEOUT = aiohttp.ClientTimeout()  # One deadline of ours covers all attempts.
 # A host or server name that cannot be encoded, or a header that cannot be sent, is a ValueError.
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
-
-_tracer: "Tracer | None" = None  # Made for the first span.
 
 
 class Transport:
@@ -56,16 +44,15 @@ class Transport:
         self._route = self._server + (f" through the proxy {_public(self._proxy)}" if self._proxy else "")
         self._headers = [("User-Agent", user_agent), *access.headers]
         self._tls_inputs: tuple[str, bytes] | None = None
+        self._authorization: str | None = None
         self.count: Callable[[int], None] = lambda _: None  # Gets each answer's status, or 0 for none.
         self.on_throttled: Callable[[], None] = lambda: None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             # No limit on connections, so that watches never starve requests.
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0), read_bufsize=_READ_BUFFER_BYTES
-            )
-            stack.push_async_callback(self._close_session)
+            self._connector = aiohttp.TCPConnector(limit=0)
+            stack.push_async_callback(self._close_connections)
             self._credentials: StoredCredentials | IssuedCredentials = StoredCredentials(self._access)
             if self._access.issuer:
                 tasks = await stack.enter_async_context(anyio.create_task_group())
@@ -103,11 +90,10 @@ class Transport:
         """The body of a 2xx answer. `path` is already percent-encoded; `timeout` includes the retries."""
         headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
         deadline = anyio.current_time() + timeout
-        with self._span(method, path, headers) as span, self._until(deadline, timeout):
-            async with await self._send(method, self._url(path, params), headers, body, deadline) as response:
-                if span:
-                    span.set_attribute("http.response.status_code", response.status)
-                return await response.read()
+        with RequestSpan(method, path, self._host, headers) as span, self._until(deadline, timeout):
+            response = await self._send(method, _target(path, params), headers, body, deadline)
+            span.answered(response.status)
+            return await response.read()
 
     @asynccontextmanager
     async def stream(
@@ -116,10 +102,9 @@ class Transport:
         """The lines of a watch. One that is still open after `timeout` raises Unreachable."""
         headers = {"Accept": _JSON}
         started, patience = anyio.current_time(), min(timeout, OPEN_STREAM_SECONDS)
-        with self._span("GET", path, headers) as span, self._until(started + patience, patience):
-            response = await self._send("GET", self._url(path, params), headers, None, started + patience)
-            if span:
-                span.set_attribute("http.response.status_code", response.status)
+        with RequestSpan("GET", path, self._host, headers) as span, self._until(started + patience, patience):
+            response = await self._send("GET", _target(path, params), headers, None, started + patience)
+            span.answered(response.status)
         lines = self._lines(response, started + timeout, timeout)
         try:
             yield lines
@@ -128,7 +113,7 @@ class Transport:
             await lines.aclose()
 
     async def _lines(
-        self, response: aiohttp.ClientResponse, deadline: float, timeout: float
+        self, response: Response, deadline: float, timeout: float
     ) -> AsyncGenerator[bytes, None]:
         unfinished = bytearray()
         while True:
@@ -151,32 +136,17 @@ class Transport:
             raise self._unreachable("the stream ended in the middle of a line")
 
     async def _send(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, deadline: float
-    ) -> aiohttp.ClientResponse:
+        self, method: str, target: str, headers: dict[str, str], body: bytes | None, deadline: float
+    ) -> Response:
         """A 2xx response, not yet read. Repeating after 401 or 429 is safe: the server did nothing."""
         refreshed = False
         while True:
             credential = await self._credential()
-            sent = [*self._headers, *headers.items()]
-            if credential.authorization:
-                sent.append(("Authorization", credential.authorization))
-            response = await self._session.request(
-                method,
-                url,
-                data=body,
-                headers=sent,
-                ssl=self._tls_context(credential),
-                server_hostname=self._access.tls_server_name or None,
-                proxy=self._proxy,
-                timeout=_NO_TIMEOUT,
-                allow_redirects=False,
-                middlewares=(_never_repeat,) if method in ("PUT", "DELETE") else None,
-            )
+            response = await self._wire_for(credential).send(method, target, headers, body)
             self.count(response.status)
             if 200 <= response.status < 300:
                 return response
-            async with response:
-                refusal = await response.read()
+            refusal = await response.read()
             if response.status == 429:
                 self.on_throttled()
             if response.status == 401 and not refreshed:
@@ -193,21 +163,27 @@ class Transport:
         except TokenherdError as error:
             raise self._unreachable(str(error)) from None
 
-    def _url(self, path: str, params: Mapping[str, str] | None) -> URL:
-        return URL(
-            f"{self._server}{path}?{urlencode(params)}" if params else self._server + path, encoded=True
-        )
-
     def _ca_pem(self) -> str:
         return self._access.ca.current() if self._access.ca else ""
 
-    def _tls_context(self, credential: Credential) -> ssl.SSLContext:
+    def _wire_for(self, credential: Credential) -> Wire:
         # aiohttp pools connections by context, so none made with an earlier certificate is used again.
-        inputs = (self._ca_pem(), credential.key_pair)
+        access, inputs = self._access, (self._ca_pem(), credential.key_pair)
         if inputs != self._tls_inputs:
-            self._tls = client_context(inputs[0], insecure=self._access.insecure, key_pair=inputs[1])
-            self._tls_inputs = inputs
-        return self._tls
+            self._tls = client_context(inputs[0], insecure=access.insecure, key_pair=inputs[1])
+            self._tls_inputs, self._authorization = inputs, None
+        if credential.authorization != self._authorization:
+            login = [("Authorization", credential.authorization)] if credential.authorization else []
+            self._wire = Wire(
+                self._connector,
+                access.server,
+                [*self._headers, *login],
+                tls=self._tls,
+                tls_server_name=access.tls_server_name,
+                proxy=self._proxy,
+            )
+            self._authorization = credential.authorization
+        return self._wire
 
     @contextmanager
     def _until(self, deadline: float, timeout: float) -> Iterator[None]:
@@ -226,61 +202,19 @@ class Transport:
         self.count(0)
         return Unreachable(f"cannot reach the API server at {self._route}: {why}")
 
-    def _span(self, method: str, path: str, headers: dict[str, str]) -> AbstractContextManager["Span | None"]:
-        global _tracer
-        # A process that never imported OpenTelemetry is in no trace, and should not pay for the import.
-        if "opentelemetry.trace" not in sys.modules:
-            return nullcontext()
-        from opentelemetry import trace
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-        if not trace.get_current_span().get_span_context().is_valid:
-            return nullcontext()
-        _tracer = _tracer or trace.get_tracer("tokenherd")
-        attributes = {"http.request.method": method, "url.path": path, "server.address": self._host}
-        span = _tracer.start_span(method, kind=trace.SpanKind.CLIENT, attributes=attributes)
-        TraceContextTextMapPropagator().inject(headers, trace.set_span_in_context(span))
-        return _ending(span)
-
-    async def _close_session(self) -> None:
+    async def _close_connections(self) -> None:
         with anyio.move_on_after(1, shield=True):
-            await self._session.close()
+            await self._connector.close()
 
 
-async def _never_repeat(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """After these errors aiohttp sends a GET, PUT or DELETE again. A write may have been applied by then."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
-        raise aiohttp.ClientConnectionError from None
+def _target(path: str, params: Mapping[str, str] | None) -> str:
+    return f"{path}?{_query(tuple(params.items()))}" if params else path
 
 
-@contextmanager
-def _ending(span: "Span") -> Iterator["Span"]:
-    """Records how a request failed, but never an error's text."""
-    from opentelemetry.trace import StatusCode
-
-    try:
-        yield span
-    except ApiError as error:
-        span.set_attribute("http.response.status_code", error.status)
-        if error.status not in _EXPECTED_STATUSES:
-            span.set_attribute("error.type", str(error.status))
-            span.set_status(StatusCode.ERROR)
-        raise
-    except Unreachable:
-        span.set_attribute("error.type", "Unreachable")
-        span.set_status(StatusCode.ERROR)
-        raise
-    finally:
-        span.end()
+_query = lru_cache(maxsize=16)(urlencode)
 
 
-def _retry_after(response: aiohttp.ClientResponse) -> float:
+def _retry_after(response: Response) -> float:
     seconds = response.headers.get("Retry-After", "")
     return max(float(seconds), 0.1) if seconds.isdecimal() else 1
 
@@ -306,7 +240,7 @@ def _why(error: Exception) -> str:
             return _why(error.__cause__)
         case OSError(errno=int(number)):
             return os.strerror(number).lower()
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | aiohttp.http.HttpProcessingError():
             return "its answer is not HTTP"
         case ValueError():
             return "a host name, tls-server-name or header in its kubeconfig is not valid"

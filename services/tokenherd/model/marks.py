@@ -4,6 +4,7 @@ Marks name the object that carries them, so a copy is not ours, while a restored
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -44,7 +45,7 @@ class Installation(Struct, frozen=True):
     claims: tuple[Callable[[Snapshot], Claim | None], ...] = ()  # Of the sources that are on.
 
     def labels(self, ref: Ref) -> dict[str, str]:
-        return {MANAGED_BY: "tokenherd", SEAL: fingerprint(self.name, ref.key)}
+        return {MANAGED_BY: "tokenherd", SEAL: _seal(self.name, ref)}
 
     def mark(self, ref: Ref, *owners: Ref) -> Marks:
         return Marks(stored.FORMAT, self.name, ref.key, tuple(sorted(owner.key for owner in owners)))
@@ -52,7 +53,7 @@ class Installation(Struct, frozen=True):
     def marks_on(self, seen: Snapshot) -> Marks | None:
         if MARKS not in seen.annotations:
             return self._inherited(seen)
-        marks = stored.load(seen.annotations.get(MARKS), Marks)
+        marks = stored.load(seen.annotations[MARKS], Marks)
         return marks if marks and (marks.installation, marks.object) == (self.name, seen.ref.key) else None
 
     def owners_of(self, seen: Snapshot) -> frozenset[Ref]:
@@ -73,3 +74,9 @@ class Installation(Struct, frozen=True):
         key = claim.owner.key
         pull_secrets = {key: claim.pull_secrets} if claim.pull_secrets else {}
         return Marks(stored.FORMAT, self.name, seen.ref.key, (key,), pull_secrets)
+
+
+# A pass asks for the same few again and again.
+@lru_cache(maxsize=1024)
+def _seal(installation: str, ref: Ref) -> str:
+    return fingerprint(installation, ref.key)

@@ -1,6 +1,7 @@
 """The address of an object: which cluster, which kind, which name."""
 
 import re
+from functools import lru_cache
 from typing import Self
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ LOCAL = "local"
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
+@lru_cache(maxsize=256)  # It is mostly asked of the same few clusters and namespaces.
 def is_dns_label(text: str) -> bool:
     return _DNS_LABEL.fullmatch(text) is not None
 

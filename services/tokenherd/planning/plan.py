@@ -41,15 +41,21 @@ class Plan(Struct, frozen=True):
     problems: tuple[Problem, ...]
     memory: Memory
     due: float | None
+    # All that it lacks is the API server's word for what the view said. If that agrees, it stands.
+    only_unconfirmed: bool
 
 
 def plan(source: Source, inputs: Inputs) -> Plan:
     draft = Draft(source, inputs, inputs.world.get(inputs.owner))
     planner = _Planner(draft)
     steps = tuple(planner.next_round())
+    world, was_complete = draft.world, not draft.world.incomplete
     if steps or draft.findings or draft.memory != draft.before:
         planner.confirm_grounds(steps)
-    return Plan(draft.owner, steps, tuple(draft.findings), tuple(draft.problems), draft.memory, draft.due)
+    findings, problems = tuple(draft.findings), tuple(draft.problems)
+    return Plan(
+        draft.owner, steps, findings, problems, draft.memory, draft.due, was_complete and not world.to_view
+    )
 
 
 class _Planner:
@@ -121,6 +127,7 @@ class _Planner:
         draft.wanted = wanted
         draft.problems += wanted.problems
         draft.needs |= around.used - draft.owned.keys()
+        world.get_all(thing.ref for things in (wanted.accounts, wanted.rbac) for thing in things)
         return True
 
     def _obstructed(self, cluster: str) -> bool:

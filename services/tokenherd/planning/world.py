@@ -28,6 +28,7 @@ class World:
         self.doomed: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
         self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
         self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
+        self.surprises = 0  # How often the API server has said otherwise than what was known.
         self.to_view: set[Ref] = set()
         self.to_confirm: set[Ref] = set()
         self.to_ask: set[Question[Any]] = set()
@@ -48,6 +49,11 @@ class World:
         if ref not in self._seen and ref not in self.doubted:
             self.to_view.add(ref)
         return self._seen.get(ref)
+
+    def get_all(self, refs: Iterable[Ref]) -> None:
+        """For what the planner is sure to ask for, which saves a turn."""
+        for ref in refs:
+            self.get(ref)
 
     def confirm(self, ref: Ref) -> Snapshot | None:
         if ref.cluster in self.obstacles:
@@ -89,6 +95,7 @@ class World:
     def saw_live(self, ref: Ref, seen: Snapshot | None) -> None:
         for asked in (self.to_view, self.to_confirm, self.doubted):
             asked.discard(ref)
+        self.surprises += seen != self._seen.get(ref)
         self._seen[ref] = seen
         self._live.add(ref)
         self._overwritten.pop(ref, None)
@@ -127,6 +134,7 @@ class World:
         return bool(self.doubted)
 
     def obstruct(self, cluster: str, obstacle: Problem) -> None:
+        self.surprises += 1
         self.obstacles.setdefault(cluster, obstacle)
         for asked in (self.to_view, self.to_confirm, self.doubted):
             asked.difference_update([ref for ref in asked if ref.cluster == cluster])

@@ -13,7 +13,7 @@ from tokenherd.model.narration import narrate
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry.repairs import count_event
-from tokenherd.telemetry.traces import context_from, current_traceparent
+from tokenherd.telemetry.traces import context_of, current_traceparent
 
 MOST_KUBERNETES_EVENTS = 10  # For one pass. The audit stream has them all.
 
@@ -30,7 +30,7 @@ class Outbox:
         """Does not wait until the event is stored. The next one does, so that they are stored in order."""
         await self.flush()
         # After a crash, the event's trace is still that of the pass that planned it.
-        parent = context_from({"traceparent": event.traceparent})
+        parent = context_of(event.traceparent)
         with self._runtime.tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
             self._last = await send_event(
                 self._bus, replace(event, traceparent=current_traceparent()), cluster

@@ -131,9 +131,7 @@ class Pass:
         world = self._world
         held = self._memory.objects.union(holdings.objects if holdings else ())
         world.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
-        # The planner would ask for these, but in several turns.
-        for ref in (self._owner, self._owner.its_namespace, *world.marked):
-            world.get(ref)
+        world.get_all((self._owner, self._owner.its_namespace, *world.marked))
 
     async def _plan(self) -> tuple[Plan, Inputs]:
         world, source = self._world, self._runtime.sources[self._owner.kind]
@@ -148,7 +146,10 @@ class Pass:
                 if world.doubt_the_view():
                     continue
                 raise
-            if not world.incomplete:
+            surprises = world.surprises
+            if planned.only_unconfirmed:
+                await self._reader.complete()
+            if planned.only_unconfirmed and world.surprises == surprises:
                 return planned, inputs
 
     async def _carry_out(self, planned: Plan, inputs: Inputs) -> None:

@@ -6,7 +6,7 @@ from tokenherd.bus import records
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.needs import who_needs
 from tokenherd.bus.work import Lane, Wake, could_own, wake_all
-from tokenherd.model.kinds import can_exist
+from tokenherd.model.kinds import KINDS, can_exist
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Change
 from tokenherd.planning.world import EVERY_NAMESPACE
@@ -32,5 +32,7 @@ async def route(runtime: Runtime, bus: Bus, messages: list[Msg]) -> None:
 
 
 def _needed_as(ref: Ref) -> tuple[Ref, ...]:
+    if KINDS[ref.kind].custom:  # An owner, which no other uses.
+        return ()
     is_a_namespace = (ref.cluster, ref.kind) == (EVERY_NAMESPACE.cluster, EVERY_NAMESPACE.kind)
     return (ref, EVERY_NAMESPACE) if is_a_namespace else (ref,)

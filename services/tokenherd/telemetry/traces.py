@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
@@ -46,11 +47,20 @@ def current_traceparent() -> str:
     context = trace.get_current_span().get_span_context()
     if not context.is_valid:  # OTEL_SDK_DISABLED. Events have a trace id all the same.
         return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"
+    return traceparent_of(context)
+
+
+def traceparent_of(context: trace.SpanContext) -> str:
     return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
 
 
 def context_from(headers: Mapping[str, str] | None) -> Context:
-    return _propagator.extract(headers or {})
+    return context_of((headers or {}).get("traceparent", ""))
+
+
+@lru_cache(maxsize=256)  # The events of a pass share one.
+def context_of(traceparent: str) -> Context:
+    return _propagator.extract({"traceparent": traceparent})
 
 
 def _provider(service: str) -> "TracerProvider":
