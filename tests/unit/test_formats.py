@@ -97,7 +97,7 @@ VERSION_1 = [
     (Marks, {"v": 1, **MARKS, "pullSecrets": {"local/ManagedToken/ci/app": ["registry"]}}),
     (TokenRecord, TOKEN),
     (Delivery, {"v": 1, "token": TOKEN, "keys": ["token"], "digest": "d", "layout": "l", "previous": "old"}),
-    (Change, {"v": 1, "ref": ACCOUNT, "snapshot": SNAPSHOT, "owners": [OWNER], "urgent": True}),
+    (Change, {"v": 1, "ref": ACCOUNT, "snapshot": SNAPSHOT, "former_owners": [OWNER]}),
     (Holdings, {"v": 1, "owner": OWNER, "objects": [ACCOUNT]}),
     (
         Entry,

@@ -8,8 +8,9 @@ import anyio
 from msgspec import Struct
 
 from tokenherd.bus.connection import Answer, Bus, Refused
-from tokenherd.bus.queues import LANES, ROUTER, Queue
+from tokenherd.bus.streams import WORK
 from tokenherd.bus.trail import ConsumerInfo
+from tokenherd.bus.work import Lane
 from tokenherd.model.events import instant_of
 from tokenherd.telemetry import metrics
 
@@ -28,27 +29,25 @@ async def measure_backlog(bus: Bus) -> NoReturn:
     """Both services do, so that it is known when either is down."""
     try:
         while True:
-            for queue in (ROUTER, *LANES.values()):
+            for lane in Lane:
                 # No reconciler may have made the consumer yet.
                 with suppress(Refused):
-                    await _measure(bus, queue)
+                    await _measure(bus, lane)
             await anyio.sleep(MEASURE_SECONDS)
     finally:
         metrics.BACKLOG.clear()
         metrics.BACKLOG_AGE.clear()
 
 
-async def _measure(bus: Bus, queue: Queue) -> None:
-    consumer = await bus.api(f"CONSUMER.INFO.{queue.stream}.{queue.name}", None, ConsumerInfo)
-    metrics.BACKLOG.labels(queue.name).set(consumer.num_pending)
-    metrics.BACKLOG_AGE.labels(queue.name).set(
-        await _age(bus, queue, consumer) if consumer.num_pending else 0
-    )
+async def _measure(bus: Bus, lane: Lane) -> None:
+    consumer = await bus.api(f"CONSUMER.INFO.{WORK}.{lane}", None, ConsumerInfo)
+    metrics.BACKLOG.labels(lane).set(consumer.num_pending)
+    metrics.BACKLOG_AGE.labels(lane).set(await _age(bus, lane, consumer) if consumer.num_pending else 0)
 
 
-async def _age(bus: Bus, queue: Queue, consumer: ConsumerInfo) -> float:
-    first = {"seq": consumer.delivered.stream_seq + 1, "next_by_subj": queue.subjects}
+async def _age(bus: Bus, lane: Lane, consumer: ConsumerInfo) -> float:
+    first = {"seq": consumer.delivered.stream_seq + 1, "next_by_subj": lane.prefix + ">"}
     with suppress(Refused):  # It has just been taken.
-        stored = (await bus.api(f"STREAM.MSG.GET.{queue.stream}", first, _Got)).message
+        stored = (await bus.api(f"STREAM.MSG.GET.{WORK}", first, _Got)).message
         return max(time.time() - instant_of(stored.time).timestamp(), 0)
     return 0

@@ -11,10 +11,10 @@ import msgspec
 from nats.aio.msg import Msg
 
 from tokenherd.bus.client import REQUEST_SECONDS
-from tokenherd.bus.connection import AT_ONCE, Answer, Bus, BusError, failures_as_bus_errors
-from tokenherd.bus.queues import Queue
+from tokenherd.bus.connection import Answer, Bus, BusError, failures_as_bus_errors
 from tokenherd.bus.slots import Slots
-from tokenherd.bus.streams import SECOND
+from tokenherd.bus.streams import SECOND, WORK
+from tokenherd.bus.work import Lane
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.heartbeat import Heartbeat
 
@@ -35,24 +35,19 @@ class _Puller:
     async def on_message(self, message: Msg) -> None:
         self.arrive.send_nowait(message)
 
-    async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[list[Msg]]:
-        """Up to `count` messages, in the groups in which they arrive."""
+    async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[Msg]:
         request = {"batch": count, **({"expires": PULL_SECONDS * SECOND} if wait else {"no_wait": True})}
         with failures_as_bus_errors():
             await self._bus.client.publish(self._next, msgspec.json.encode(request), reply=self.inbox)
-        while count:
-            group = [await self._receive()]
-            with suppress(anyio.WouldBlock):
-                while group[-1].reply and len(group) < count:
-                    group.append(self.arrived.receive_nowait())
-            end = None if group[-1].reply else group.pop().headers or {}
-            if group:
-                yield group
-            if end is not None:
-                if end.get("Status") in ("404", "408"):
-                    return
-                raise BusError(f"a consumer ended: {end.get('Status')} {end.get('Description', '')}")
-            count -= len(group)
+        for _ in range(count):
+            message = await self._receive()
+            if message.reply:
+                yield message
+                continue
+            status = message.headers or {}
+            if status.get("Status") in ("404", "408"):
+                return
+            raise BusError(f"a consumer ended: {status.get('Status')} {status.get('Description', '')}")
 
     async def _receive(self) -> Msg:
         with suppress(anyio.WouldBlock):
@@ -80,57 +75,27 @@ async def _pulling(bus: Bus, stream: str, consumer: str) -> AsyncIterator[_Pulle
                         await again_in(message, 0)
 
 
-@asynccontextmanager
-async def _sharing(bus: Bus, queue: Queue, ack_wait: float) -> AsyncIterator[tuple[_Puller, Heartbeat]]:
-    config = {
-        "durable_name": queue.name,
-        "filter_subject": queue.subjects,
-        "ack_policy": "explicit",
-        "ack_wait": int(ack_wait * SECOND),
-        "max_ack_pending": -1,  # A delayed nak is a timer, and counts as pending.
-        "max_deliver": -1,
-    }
-    await _create_consumer(bus, f"DURABLE.CREATE.{queue.stream}.{queue.name}", queue.stream, config)
-    async with _pulling(bus, queue.stream, queue.name) as puller:
-        with Heartbeat(f"the queue {queue.name}") as heartbeat:
-            yield puller, heartbeat
-
-
-async def serve_in_groups(
-    bus: Bus, queue: Queue, handle: Callable[[list[Msg]], Awaitable[None]], *, ack_wait: float
-) -> None:
-    """For quick work. The handler gets all that has arrived, which is acknowledged when it returns."""
-    async with _sharing(bus, queue, ack_wait) as (puller, heartbeat):
-        while True:
-            heartbeat.beat()
-            async for group in puller.pull(AT_ONCE):
-                with metrics.IN_HAND.track_inprogress():
-                    try:
-                        await handle(group)
-                    except anyio.get_cancelled_exc_class():
-                        await _hand_back(group)
-                        raise
-                    for message in group:
-                        await finish(message)
-
-
-async def _hand_back(messages: list[Msg]) -> None:
-    """So that they need not wait out their ack timers."""
-    with anyio.move_on_after(0.5, shield=True), suppress(BusError):
-        for message in messages:
-            await again_in(message, 0)
-
-
 async def serve(
     bus: Bus,
-    queue: Queue,
+    lane: Lane,
     handle: Callable[[Msg, Callable[[], None]], Awaitable[None]],
     *,
     slots: Slots,
     ack_wait: float,
 ) -> None:
-    """The handler must answer each message. It is also given a function with which to give up its slot early,
-    if it has long to wait."""
+    """Shares a durable consumer with the other replicas. The handler must answer each message.
+
+    It is also given a function with which to give up its slot early, if it has long to wait.
+    """
+    config = {
+        "durable_name": lane.value,
+        "filter_subject": lane.prefix + ">",
+        "ack_policy": "explicit",
+        "ack_wait": int(ack_wait * SECOND),
+        "max_ack_pending": -1,  # A delayed nak is a timer, and counts as pending.
+        "max_deliver": -1,
+    }
+    await _create_consumer(bus, f"DURABLE.CREATE.{WORK}.{lane}", WORK, config)
     running: set[anyio.CancelScope] = set()
 
     async def run(message: Msg, scope: anyio.CancelScope, release: Callable[[], None]) -> None:
@@ -141,13 +106,13 @@ async def serve(
             running.discard(scope)
             release()
 
-    async with anyio.create_task_group() as handlers, _sharing(bus, queue, ack_wait) as (puller, heartbeat):
+    async with anyio.create_task_group() as handlers, _pulling(bus, WORK, lane.value) as puller:
         try:
-            while True:
-                free = await slots.wait_for_room()
-                heartbeat.beat()
-                async for group in puller.pull(free):
-                    for message in group:
+            with Heartbeat(f"the queue {lane}") as heartbeat:
+                while True:
+                    free = await slots.wait_for_room()
+                    heartbeat.beat()
+                    async for message in puller.pull(free):
                         running.add(scope := anyio.CancelScope(shield=True))
                         handlers.start_soon(run, message, scope, slots.take())
         finally:
@@ -171,10 +136,9 @@ async def scan(bus: Bus, stream: str, subjects: str, visit: Callable[[Msg], Awai
         count = _SCAN_BATCH
         while count == _SCAN_BATCH:
             count = 0
-            async for group in puller.pull(_SCAN_BATCH, wait=False):
-                count += len(group)
-                for message in group:
-                    await visit(message)
+            async for message in puller.pull(_SCAN_BATCH, wait=False):
+                count += 1
+                await visit(message)
     await bus.api(f"CONSUMER.DELETE.{stream}.{name}", None, Answer)
 
 

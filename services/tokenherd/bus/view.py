@@ -1,4 +1,4 @@
-"""TOKENHERD_CHANGES: the feed of changes, which is also the workers' view of the cluster."""
+"""TOKENHERD_CHANGES: the newest change of each object, which is the workers' view of the cluster."""
 
 import random
 from collections.abc import Sequence
@@ -26,13 +26,12 @@ class Holdings(Struct, frozen=True):
     objects: frozenset[Ref]
 
 
-async def send_change(bus: Bus, change: Change, traceparent: str | None) -> Sent:
+async def send_change(bus: Bus, change: Change) -> Sent:
     body = records.encode(change)
     if len(body) > bus.room and change.snapshot:
         outline = replace(change.snapshot, labels={}, annotations={}, fields={})
         body = records.encode(replace(change, snapshot=outline, oversized=True))
-    headers = {"traceparent": traceparent} if traceparent else None
-    return await bus.send(OBJECTS + subjects.of_ref(change.ref), body, headers)
+    return await bus.send(OBJECTS + subjects.of_ref(change.ref), body)
 
 
 async def read_changes(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:

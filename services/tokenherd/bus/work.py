@@ -26,7 +26,7 @@ class Lane(StrEnum):
 class _Body(Struct, frozen=True, omit_defaults=True):
     v: int
     owner: Ref
-    noticed: float | None = None  # When the change behind it reached the bus. Only for the metrics.
+    noticed: float | None = None  # When the watcher saw the change behind it. Only for the metrics.
 
 
 class Wake(Struct, frozen=True):

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from opentelemetry.trace import Tracer
 
 from tokenherd.bus.connection import servers_in
+from tokenherd.kube.access import Access
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.fleet import Fleet
-from tokenherd.kube.kubeconfig import Access, load_access
+from tokenherd.kube.kubeconfig import load_access
 from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL

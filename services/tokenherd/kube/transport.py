@@ -1,10 +1,11 @@
 """HTTP to one API server: credentials, deadlines, safe retries and spans."""
 
+import asyncio
 import os
 import socket
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache
 from typing import Self
 from urllib.parse import urlencode
@@ -89,11 +90,12 @@ class Transport:
     ) -> bytes:
         """The body of a 2xx answer. `path` is already percent-encoded; `timeout` includes the retries."""
         headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
-        deadline = anyio.current_time() + timeout
-        with RequestSpan(method, path, self._host, headers) as span, self._until(deadline, timeout):
-            response = await self._send(method, _target(path, params), headers, body, deadline)
-            span.answered(response.status)
-            return await response.read()
+        deadline = _now() + timeout
+        with RequestSpan(method, path, self._host, headers) as span:
+            async with self._until(deadline, timeout):
+                response = await self._send(method, _target(path, params), headers, body, deadline)
+                span.answered(response.status)
+                return await response.read()
 
     @asynccontextmanager
     async def stream(
@@ -101,10 +103,11 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a watch. One that is still open after `timeout` raises Unreachable."""
         headers = {"Accept": _JSON}
-        started, patience = anyio.current_time(), min(timeout, OPEN_STREAM_SECONDS)
-        with RequestSpan("GET", path, self._host, headers) as span, self._until(started + patience, patience):
-            response = await self._send("GET", _target(path, params), headers, None, started + patience)
-            span.answered(response.status)
+        started, patience = _now(), min(timeout, OPEN_STREAM_SECONDS)
+        with RequestSpan("GET", path, self._host, headers) as span:
+            async with self._until(started + patience, patience):
+                response = await self._send("GET", _target(path, params), headers, None, started + patience)
+                span.answered(response.status)
         lines = self._lines(response, started + timeout, timeout)
         try:
             yield lines
@@ -118,7 +121,7 @@ class Transport:
         unfinished = bytearray()
         while True:
             # The deadline covers only the read: it must not cancel what the caller does with a line.
-            with self._until(deadline, timeout):
+            async with self._until(deadline, timeout):
                 chunk = await response.content.readany()
             if not chunk:
                 break
@@ -152,7 +155,7 @@ class Transport:
             if response.status == 401 and not refreshed:
                 self._credentials.refused(credential)
                 refreshed = True
-            elif response.status == 429 and anyio.current_time() + _retry_after(response) < deadline:
+            elif response.status == 429 and _now() + _retry_after(response) < deadline:
                 await anyio.sleep(_retry_after(response))
             else:
                 raise ApiError.from_status(response.status, refusal)
@@ -185,18 +188,17 @@ class Transport:
             self._authorization = credential.authorization
         return self._wire
 
-    @contextmanager
-    def _until(self, deadline: float, timeout: float) -> Iterator[None]:
+    @asynccontextmanager
+    async def _until(self, deadline: float, timeout: float) -> AsyncIterator[None]:
         """Turns a missed deadline or a network failure into Unreachable."""
         try:
-            with anyio.CancelScope(deadline=deadline):
+            async with asyncio.timeout_at(deadline) as limit:  # anyio's costs several times as much.
                 yield
-                return
         except _NETWORK_ERRORS as error:
+            slow = self._credentials.waiting_for
+            late = f"no answer {f'from {slow} ' if slow else ''}within {timeout:g} s"
             # Not chained: aiohttp's errors carry the request's headers and the proxy's password.
-            raise self._unreachable(_why(error)) from None
-        slow = self._credentials.waiting_for
-        raise self._unreachable(f"no answer {f'from {slow} ' if slow else ''}within {timeout:g} s")
+            raise self._unreachable(late if limit.expired() else _why(error)) from None
 
     def _unreachable(self, why: str) -> Unreachable:
         self.count(0)
@@ -205,6 +207,10 @@ class Transport:
     async def _close_connections(self) -> None:
         with anyio.move_on_after(1, shield=True):
             await self._connector.close()
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 def _target(path: str, params: Mapping[str, str] | None) -> str:

@@ -42,5 +42,4 @@ class Change(Struct, frozen=True, omit_defaults=True):
     ref: Ref
     snapshot: Snapshot | None = None
     oversized: bool = False  # The snapshot lacks its fields: read the object from the cluster.
-    owners: tuple[Ref, ...] = ()  # Who its marks name or lately named.
-    urgent: bool = False
+    former_owners: tuple[Ref, ...] = ()  # Whom its marks named until this change.

@@ -1,4 +1,4 @@
-"""The reconciler: a router and workers. It keeps nothing that the bus or the cluster does not have."""
+"""The reconciler: workers for each lane. It keeps nothing that the bus or the cluster does not have."""
 
 from functools import partial
 from typing import NoReturn
@@ -7,14 +7,13 @@ import anyio
 import structlog
 
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consuming import serve, serve_in_groups
-from tokenherd.bus.queues import LANES, ROUTER
+from tokenherd.bus.consuming import serve
 from tokenherd.bus.sessions import in_sessions
 from tokenherd.bus.slots import Slots
+from tokenherd.bus.work import Lane
 from tokenherd.kube.errors import KubeError
 from tokenherd.reconciler.reach import Reach
 from tokenherd.reconciler.rewiring import follow_clusters
-from tokenherd.reconciler.router import route
 from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry.health import Dependency
@@ -54,10 +53,9 @@ async def _session(
     await runtime.fleet.loaded.wait()
     worker, claim = Worker(runtime, bus, server, reach), runtime.settings.claim
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(partial(serve_in_groups, bus, ROUTER, partial(route, runtime, bus), ack_wait=claim))
-        for lane, queue in LANES.items():
+        for lane in Lane:
             slots = Slots(partial(reach.pace.limit, lane))
-            tasks.start_soon(partial(serve, bus, queue, worker.handle, slots=slots, ack_wait=claim))
+            tasks.start_soon(partial(serve, bus, lane, worker.handle, slots=slots, ack_wait=claim))
         tasks.start_soon(follow_clusters, reach, bus)
         if runtime.settings.no_guard:
             log.warning("--no-guard: whoever can write an owner can get any token or role")

@@ -19,9 +19,9 @@ PASSES = Histogram(
     "tokenherd_pass_duration_seconds", "How long a pass over one owner took.", ["result"], buckets=_SECONDS
 )
 REPAIRS = Histogram(
-    "tokenherd_repair_duration_seconds", "From a change reaching the bus to its repair.", buckets=_SECONDS
+    "tokenherd_repair_duration_seconds", "From the watcher seeing a change to its repair.", buckets=_SECONDS
 )
-IN_HAND = Gauge("tokenherd_messages_in_hand", "Changes and owners that this reconciler is working on.")
+IN_HAND = Gauge("tokenherd_messages_in_hand", "Owners that this reconciler is working on.")
 BACKLOG = Gauge("tokenherd_backlog", "Messages that no reconciler has taken yet.", ["queue"])
 BACKLOG_AGE = Gauge("tokenherd_backlog_age_seconds", "How long the oldest of them has waited.", ["queue"])
 

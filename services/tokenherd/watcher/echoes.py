@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tokenherd.bus.receipts import Receipt, Versions
 from tokenherd.model.refs import Ref
+from tokenherd.watcher.mirror import News
 
 # After this a silent pass is no longer waited for, and a receipt no longer believed.
 PATIENCE = 5
@@ -16,6 +17,7 @@ MOST_RECEIPTS = 10_000
 class Held(Struct):
     """Changes that came while their owner's pass was writing."""
 
+    since: float
     refs: set[Ref]
     urgent: bool = False
 
@@ -39,13 +41,13 @@ class Echoes:
     def is_writing(self, owner: Ref) -> bool:
         return owner in self._receipts and self._receipts[owner][1] is None
 
-    def must_wake(self, owner: Ref, changed: Ref, *, urgent: bool) -> bool:
+    def must_wake(self, owner: Ref, news: News) -> bool:
         """False too if that is not known yet. `released` then has the last word."""
         if not self.is_writing(owner):
-            return not self._accounts_for(owner, (changed,))
-        held = self.held.setdefault(owner, Held(set()))
-        held.refs.add(changed)
-        held.urgent |= urgent
+            return not self._accounts_for(owner, (news.ref,))
+        held = self.held.setdefault(owner, Held(news.seen_at, set()))
+        held.refs.add(news.ref)
+        held.urgent |= news.urgent
         return False
 
     def released(self) -> Iterator[tuple[Ref, Held]]:

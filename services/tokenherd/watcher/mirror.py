@@ -21,14 +21,20 @@ class _Known(Struct, frozen=True, gc=False):
     uid: int
     version: int
     owners: tuple[Ref, ...]
-    # The bus keeps only an object's newest change. So each names former owners too, who may not have heard.
-    to_wake: tuple[Ref, ...]
 
 
 class News(Struct, frozen=True):
+    ref: Ref
     seen: Snapshot | None
-    owners: tuple[Ref, ...]
+    seen_at: float
+    owners: tuple[Ref, ...]  # All that it bears on, as far as marks tell.
+    former: tuple[Ref, ...]  # Those of them that its marks no longer name.
     urgent: bool
+
+    def after(self, earlier: "News") -> "News":
+        """The two as one."""
+        owners, former = _joined(self.owners, earlier.owners), _joined(self.former, earlier.former)
+        return News(self.ref, self.seen, earlier.seen_at, owners, former, self.urgent or earlier.urgent)
 
 
 class Mirror:
@@ -50,47 +56,35 @@ class Mirror:
         left = (objects for (cluster, _), objects in self._known.items() if cluster not in clusters)
         return [ref for objects in left for ref, known in objects.items() if not known.owners]
 
-    def see(self, ref: Ref, seen: Snapshot | None) -> News | None:
+    def owners(self) -> set[Ref]:
+        return {owner for kind in self._known.values() for known in kind.values() for owner in known.owners}
+
+    def see(self, ref: Ref, seen: Snapshot | None, now: float) -> News | None:
         """None if the bus has just that."""
-        before, digest = self._known[ref.cluster, ref.kind].get(ref), _digest(seen)
+        before = self._known[ref.cluster, ref.kind].get(ref)
+        digest = hash(msgspec.json.encode(seen)) if seen else None
         if digest == (before.digest if before else None):
             return None
-        owners = self._remember(ref, seen, digest) + self._bystanders(ref, seen)
-        return News(seen, owners, _may_kill_a_token(ref, before, seen))
-
-    def restore(self, ref: Ref, seen: Snapshot | None, to_wake: tuple[Ref, ...]) -> None:
-        self._remember(ref, seen, _digest(seen), tuple(filter(could_own, to_wake)))
-
-    def take_owners(self) -> set[Ref]:
-        """Every owner, present or former. The former ones and the tombstones are then forgotten."""
-        owners: set[Ref] = set()
-        for objects in self._known.values():
-            for ref, known in list(objects.items()):
-                owners.update(known.to_wake)
-                if known.digest is None:
-                    del objects[ref]
-                elif known.to_wake != known.owners:
-                    objects[ref] = msgspec.structs.replace(known, to_wake=known.owners)
-        return owners
-
-    def _remember(
-        self, ref: Ref, seen: Snapshot | None, digest: int | None, also_wake: tuple[Ref, ...] = ()
-    ) -> tuple[Ref, ...]:
-        """Returns whom to wake."""
-        before = self._known[ref.cluster, ref.kind].get(ref)
-        owners = self._owners_of(seen) if seen else ()
-        to_wake = tuple(dict.fromkeys((*owners, *also_wake, *(before.to_wake if before else ()))))
+        owners, had = self._owners_of(seen) if seen else (), before.owners if before else ()
         uid, version = (seen.uid, seen.version) if seen else ("", "")
-        self._known[ref.cluster, ref.kind][ref] = _Known(
-            digest, hash(uid), hash(version), owners, owners if to_wake == owners else to_wake
-        )
-        for owner in (set(owners) ^ set(before.owners if before else ())) - {ref}:
-            self.stale_holdings.add(owner)
-            self.holdings[owner] = held = self.holdings.get(owner, set())
-            held ^= {ref}
-            if not held:
-                del self.holdings[owner]
-        return to_wake
+        self._known[ref.cluster, ref.kind][ref] = _Known(digest, hash(uid), hash(version), owners)
+        for owner in set(owners).symmetric_difference(had) - {ref}:
+            self._toggle_holding(owner, ref)
+        former = tuple(set(had).difference(owners))
+        concerned = _joined(owners + former, self._bystanders(ref, seen))
+        return News(ref, seen, now, concerned, former, _may_kill_a_token(ref, before, seen))
+
+    def forget_tombstones(self) -> None:
+        for objects in self._known.values():
+            for ref in [ref for ref, known in objects.items() if known.digest is None]:
+                del objects[ref]
+
+    def _toggle_holding(self, owner: Ref, ref: Ref) -> None:
+        self.stale_holdings.add(owner)
+        held = self.holdings.setdefault(owner, set())
+        held ^= {ref}
+        if not held:
+            del self.holdings[owner]
 
     def _owners_of(self, seen: Snapshot) -> tuple[Ref, ...]:
         return tuple(sorted(filter(could_own, owners_in(seen, self._installation, self._sources))))
@@ -110,8 +104,8 @@ def _has_a_secret_on(cluster: str, held: set[Ref]) -> bool:
     return any((ref.cluster, ref.kind) == (cluster, SECRET.name) for ref in held)
 
 
-def _digest(seen: Snapshot | None) -> int | None:
-    return hash(msgspec.json.encode(seen)) if seen else None
+def _joined(some: tuple[Ref, ...], more: tuple[Ref, ...]) -> tuple[Ref, ...]:
+    return tuple(dict.fromkeys(some + more)) if more else some
 
 
 def _may_kill_a_token(ref: Ref, before: _Known | None, seen: Snapshot | None) -> bool:
