@@ -14,17 +14,15 @@ _tracer = trace.get_tracer("tokenherd")
 
 
 class RequestSpan:
-    """Adds `traceparent` to the headers. It records how a request failed, but never an error's text."""
+    """Only where the trace is exported. It records how a request failed, but never an error's text."""
 
     def __init__(self, method: str, path: str, host: str, headers: dict[str, str]) -> None:
         self._span: trace.Span | None = None
-        if (current := trace.get_current_span()).is_recording():
+        # A sampled traceparent makes the API server record spans of its own, for a fifth more of its CPU.
+        if trace.get_current_span().is_recording():
             attributes = {"http.request.method": method, "url.path": path, "server.address": host}
-            current = self._span = _tracer.start_span(
-                method, kind=trace.SpanKind.CLIENT, attributes=attributes
-            )
-        if (context := current.get_span_context()).is_valid:
-            headers["traceparent"] = traceparent_of(context)
+            self._span = _tracer.start_span(method, kind=trace.SpanKind.CLIENT, attributes=attributes)
+            headers["traceparent"] = traceparent_of(self._span.get_span_context())
 
     def answered(self, status: int) -> None:
         if self._span:
