@@ -10,6 +10,7 @@ import typer
 from tests.consumers.events import made_up, subject_of
 from tests.support.herd import TOKENHERD, Herd, kubeconfig_text
 from tests.support.kube import claims
+from tests.support.waiting import eventually
 from tokenherd.cli.app import app
 from tokenherd.demo.terminal import on_terminal
 from tokenherd.sandbox import Child, ReservedPort
@@ -22,7 +23,7 @@ def life(herd, kube):
     where = f"{ns}/ci.deployer"
     rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
     tokens = [herd.ready(where, rules=[rule], bindings=[{"clusterRole": "view"}])]
-    assert kube.allows(tokens[0], "get", "pods", ns)
+    eventually(lambda: kube.allows(tokens[0], "get", "pods", ns), "the grant to act")
     kube.delete("ServiceAccount", where)
     tokens.append(herd.token(where, other_than=tokens[0]))
     herd.edit(where, bindings=[{"clusterRole": "edit"}])

@@ -103,10 +103,7 @@ def test_an_account_is_handed_to_an_owner_that_has_not_joined_yet(own_herd, kube
     # With no watcher, the bus knows nothing of the new owner.
     herd.bus.publish(f"tokenherd.changes.object.local.managedtoken.{ns}.old", b"")
     herd.start("reconciler")
-    herd.bus.publish(
-        f"tokenherd.work.bulk.local.managedtoken.{ns}.old",
-        {"v": 1, "owner": ["local", "ManagedToken", ns, "old"]},
-    )
+    herd.wake("ManagedToken", f"{ns}/old")
 
     herd.told(f"{ns}/old", "secret.deleted")
     herd.settle()

@@ -35,8 +35,7 @@ def app(herd, kube, ns):
 
 
 def wake(herd, ns, name="app"):
-    body = {"v": 1, "owner": ["local", "ManagedToken", ns, name]}
-    herd.bus.publish(f"tokenherd.work.urgent.local.managedtoken.{ns}.{name}", body)
+    herd.wake("ManagedToken", f"{ns}/{name}", "urgent")
     herd.settle()
 
 
@@ -60,7 +59,7 @@ def test_forged_deletions_delete_and_mint_nothing(herd, ns, app):
     messages = herd.bus.messages("TOKENHERD_CHANGES", f"tokenherd.changes.object.local.*.{ns}.*")
     assert len(messages) >= 6
     for message in messages:
-        herd.bus.publish(message.subject, {"v": 1, "ref": json.loads(message.data)["ref"], "owners": [app]})
+        herd.bus.publish(message.subject, {"v": 1, "ref": json.loads(message.data)["ref"]})
         wake(herd, ns)
         herd.bus.publish(message.subject, message.data)
     namespace = viewed(herd, f"namespace._.{ns}")

@@ -17,7 +17,9 @@ from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import connect
 from tokenherd.bus.consuming import finish, serve
-from tokenherd.bus.streams import WORK, ensure_streams
+from tokenherd.bus.slots import Slots
+from tokenherd.bus.streams import ensure_streams
+from tokenherd.bus.work import Lane
 from tokenherd.model.settings import Settings
 from tokenherd.model.times import rfc3339
 from tokenherd.sandbox import ReservedPort
@@ -70,8 +72,8 @@ def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_cou
     past = rfc3339(time.time() - 3600)
     kube.patch("ManagedToken", f"{ns}/app", {"status": {"renewAt": past, "expiresAt": past}}, "/status")
     kube.delete("ServiceAccount", f"{ns}/app")
-    eventually(lambda: value(herd, "watcher", "backlog", queue="router") == 2, "the backlog")
-    waited = eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="router"), "its age")
+    eventually(lambda: value(herd, "watcher", "backlog", queue="urgent") == 1, "the backlog")
+    waited = eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="urgent"), "its age")
     assert (
         value(herd, "watcher", "tokens_overdue")
         == value(herd, "watcher", "tokens", expires_in="expired")
@@ -85,7 +87,7 @@ def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_cou
     assert value(herd, "reconciler", "repair_duration_seconds_count") == 1
     assert value(herd, "reconciler", "repair_duration_seconds_sum") > waited
     assert value(herd, "reconciler", "api_calls_total", cluster="home", result="not_found") > 0
-    eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="router") == 0, "no backlog")
+    eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="urgent") == 0, "no backlog")
 
 
 def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, kube, ns):
@@ -165,8 +167,8 @@ async def test_healthz_names_a_queue_whose_workers_hang(nats_server, monkeypatch
                     await anyio.sleep(0.01)
 
             await ensure_streams(bus, Settings())
-            await bus.publish("tokenherd.work.x", b"")
-            tasks.start_soon(lambda: serve(bus, WORK, "bulk", "tokenherd.work.>", hang, slots=1, ack_wait=60))
+            await bus.publish("tokenherd.work.bulk.x", b"")
+            tasks.start_soon(lambda: serve(bus, Lane.BULK, hang, slots=Slots(lambda: 1), ack_wait=60))
             assert (await verdict(503)).startswith("the queue bulk: stuck for")
             released.set()
             assert await verdict(200) == "ok\n"

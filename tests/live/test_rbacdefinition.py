@@ -148,17 +148,12 @@ def test_a_forged_namespace_gets_no_binding(herd, kube, ns):
     subject = f"tokenherd.changes.object.local.namespace._.{ns}"
     change = herd.bus.last("TOKENHERD_CHANGES", subject)
     change["snapshot"]["labels"]["team"] = ns
-    passes = sum(
-        service.metric("tokenherd_pass_duration_seconds_count") for service in herd.running("reconciler")
-    )
+    passes = herd.passes()
 
     herd.bus.publish(subject, change)
+    herd.wake(DEFINITION, ns)
 
-    assert bindings_of(herd, ns) == {}
-    assert (
-        sum(service.metric("tokenherd_pass_duration_seconds_count") for service in herd.running("reconciler"))
-        > passes
-    )
+    assert bindings_of(herd, ns) == {} and herd.passes() > passes
 
 
 def test_an_account_and_a_binding_are_patched_in_place(herd, kube, ns):

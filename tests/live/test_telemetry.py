@@ -94,7 +94,6 @@ def test_one_trace_runs_from_the_watch_to_the_audit_event(herd, kube, ns, collec
     chain = eventually(ancestry, "the whole trace")
     assert [link[1:] for link in reversed(chain)] == [
         ("tokenherd-watcher", "watch ServiceAccount"),
-        ("tokenherd-reconciler", "route"),
         ("tokenherd-reconciler", "reconcile ManagedToken"),
         ("tokenherd-reconciler", "audit token.issued"),
     ]

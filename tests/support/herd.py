@@ -189,6 +189,19 @@ class Herd:
     def edit(self, where, **spec):
         return self.kube.patch("ManagedToken", where, {"spec": spec})
 
+    def wake(self, kind, where, lane="bulk"):
+        """As the watcher would."""
+        namespace, _, name = where.rpartition("/")
+        owner = Ref("local", kind, namespace, name)
+        self.bus.publish(f"tokenherd.work.{lane}.{of_ref(owner)}", {"v": 1, "owner": owner.key.split("/")})
+
+    def passes(self):
+        """How many the running reconcilers have made."""
+        self.settle()
+        return sum(
+            each.metric("tokenherd_pass_duration_seconds_count") for each in self.running("reconciler")
+        )
+
     def wait_for(self, where, reason):
         """The owner, once its Ready condition has this reason for its present spec."""
 
@@ -254,10 +267,9 @@ class Herd:
 
         def at_rest():
             before = position()
-            if self.running("watcher", "run"):
+            if watchers := self.running("watcher", "run"):
                 assert self._view() == self._cluster()
-            router = self.bus.consumer("TOKENHERD_CHANGES", "router")
-            assert (router.num_pending, router.num_ack_pending) == (0, 0)
+                assert not any(watcher.metric("tokenherd_changes_in_hand") for watcher in watchers)
             for lane in ("urgent", "bulk"):
                 assert self.bus.consumer("TOKENHERD_WORK", lane).num_pending == 0
             for reconciler in self.running("reconciler", "run"):

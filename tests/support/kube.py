@@ -131,10 +131,28 @@ class Kube:
         ]
 
     def accepts(self, token, audience=API_AUDIENCE):
-        # The server caches its answer for 10 s, by token and audiences. A new list of audiences is a miss.
-        spec = {"token": token, "audiences": [audience, secrets.token_hex(8)]}
-        review = self.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", json={"spec": spec})
-        return review["status"].get("authenticated", False)
+        """The server's answer, once the caches that it judges by have caught up with what is stored."""
+
+        def review():
+            # It keeps its answer for 10 s, by token and audiences. A new list of audiences is a miss.
+            spec = {"token": token, "audiences": [audience, secrets.token_hex(8)]}
+            status = self.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", json={"spec": spec})[
+                "status"
+            ]
+            accepted = status.get("authenticated", False)
+            if accepted or "does not match" in status.get("error", ""):
+                assert accepted == self._has_all_that_it_names(token), status
+            return [accepted]
+
+        return eventually(review, "the API server's caches")[0]
+
+    def _has_all_that_it_names(self, token):
+        named = claims(token).get("kubernetes.io", {})
+        return all(
+            self.uid(kind, f"{named['namespace']}/{named[key]['name']}") == named[key]["uid"]
+            for kind, key in (("ServiceAccount", "serviceaccount"), ("Secret", "secret"))
+            if key in named
+        )
 
     def allows(self, token, verb, resource, namespace="", group=""):
         attributes = {"verb": verb, "resource": resource, "namespace": namespace, "group": group}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tokenherd.bus.work import Lane
 
-MOST_PASSES = {Lane.URGENT: 16, Lane.BULK: 48}
+MOST_PASSES = {Lane.URGENT: 16, Lane.BULK: 64}
 LEAST_SHARE = 1 / 32
 RECOVERY_SECONDS = 30  # From nothing to full speed.
 BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.
