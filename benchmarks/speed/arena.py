@@ -4,12 +4,13 @@ import asyncio
 import re
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack, asynccontextmanager
 
 import psutil
 
 from benchmarks.speed.writes import WORKLOADS, Client, path_of
-from tests.support.herd import ROOT, clean_environment, install
+from tests.support.herd import ROOT, clean_environment, install, tokenherd
 from tests.support.kube import Kube
 from tests.support.upstream import addon_crd
 from tokenherd.concurrency import for_each
@@ -17,6 +18,7 @@ from tokenherd.sandbox import Child, Sandbox
 
 OWNERS_IN_A_NAMESPACE = 20
 PATIENCE = 1800
+DEFINITIONS = "/apis/rbacmanager.reactiveops.io/v1beta1", "rbacdefinitions"
 _READY = re.compile(rb'(?:UID: |"serviceAccountUID":")([-0-9a-f]{36})')
 _NAME = re.compile(rb'"name":"(owner-[0-9]+)"')
 
@@ -24,7 +26,7 @@ _NAME = re.compile(rb'"name":"(owner-[0-9]+)"')
 class Arena:
     def __init__(self, sandbox, workload, stack):
         self.sandbox, self.workload, self._stack = sandbox, workload, stack
-        self.api = WORKLOADS[workload][0]
+        self.api = WORKLOADS[workload][0] if workload in WORKLOADS else DEFINITIONS
         self.environment = clean_environment() | {
             "BENCH_SERVER": sandbox.server,
             "BENCH_CA": sandbox.ca_pem,
@@ -65,15 +67,19 @@ class Arena:
         await self.client.call("DELETE", f"/api/v1/namespaces/{_namespace(number)}/serviceaccounts/{name}")
         return await waiting - began
 
+    def servers_cpu(self):
+        return sum(map(cpu_seconds, self.sandbox.processes.values()))
+
     async def requests(self):
-        """By the API server's own count, of the kinds that an owner needs. Lists and watches are left out."""
+        """Reads, lists and writes by the API server's own count, of the kinds that an owner needs."""
         async with self.client.session.get("/metrics") as answer:
             pattern = r'(?m)^apiserver_request_total\{.*,resource="(\w+)".*verb="(\w+)".*\} (\S+)$'
             lines = re.findall(pattern, await answer.text())
-        kinds = {"serviceaccounts", "roles", "rolebindings", "secrets", "events", self.api[1]}
+        kinds = {"serviceaccounts", "roles", "rolebindings", "secrets", "events", "namespaces", self.api[1]}
         counted = [(verb, float(count)) for resource, verb, count in lines if resource in kinds]
-        reads = sum(count for verb, count in counted if verb == "GET")
-        return reads, sum(count for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
+        reads, lists = (sum(count for verb, count in counted if verb == wanted) for wanted in ("GET", "LIST"))
+        writes = sum(count for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
+        return Counter(reads=reads, lists=lists, writes=writes)
 
     async def fill(self, count):
         async def make(number):
@@ -132,6 +138,7 @@ async def arena(workload, count):
         kube = Kube(sandbox)
         install(kube)
         kube.install_crd(addon_crd("v1beta1"))
+        kube.install_crd(tokenherd("crds", "--rbac-definition").stdout)
         place = Arena(sandbox, workload, stack)
         async with place.client.session, asyncio.TaskGroup() as tasks:
             await place.fill(count)

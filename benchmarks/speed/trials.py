@@ -5,84 +5,133 @@ import json
 import statistics
 import time
 from collections import Counter
+from itertools import chain
 
 from benchmarks.speed.arena import arena, cpu_seconds, peak_megabytes
+from benchmarks.speed.writes import RBAC
+from tests.chaos.collector import Collector
+from tests.support.bus import BusClient
+from tokenherd.concurrency import for_each
 
 SAMPLES = 40
 BACKLOG = 5000
+SERVICES = ["tokenherd", "watcher"], ["tokenherd", "reconciler"]
 QUIET_CPU = 0.02  # Of a core.
 
 
 async def rival(module, workload, count):
     async with arena(workload, count) as place:
-        began, contender = time.monotonic(), place.start(f"benchmarks.speed.{module}")
-        figures = {"rate": count / (await place.until(lambda: len(place.ready) == count) - began)}
+        figures, (contender,) = await _make_ready(place, count, [f"benchmarks.speed.{module}"])
         if module != "floor":
             await _until_quiet([contender])
-            figures |= _percentiles(await _idle_repairs(place, count)) | {"rss": peak_megabytes(contender)}
+            figures |= _percentiles(await _idle_repairs(place, count))
         return figures
 
 
-async def tokenherd(workload, count, **environment):
+async def tokenherd(workload, count):
     async with arena(workload, count) as place:
-        before, began = await place.requests(), time.monotonic()
-        services = [place.start("tokenherd", name, **environment) for name in ("watcher", "reconciler")]
-        busy = await _repairs_behind_a_backlog(place, count)
-        figures = {"rate": count / (await place.until(lambda: len(place.ready) == count) - began)}
+        before, busy = await place.requests(), asyncio.ensure_future(_repairs_behind_a_backlog(place, count))
+        figures, services = await _make_ready(place, count, *SERVICES, meanwhile=busy)
         await _until_quiet(services)
-        figures["calls"] = (sum(await place.requests()) - sum(before)) / count
-        figures["cpu_ms"] = {
-            each.name: cpu_seconds(each) / count * 1000 for each in (*services, place.sandbox.nats.process)
+        calls, nats = await place.requests() - before, place.sandbox.nats
+        figures["calls"] = (calls["reads"] + calls["writes"]) / count
+        figures["cpu_ms"] |= {
+            each.name: cpu_seconds(each) / count * 1000 for each in (*services, nats.process)
         }
-        figures["nats_rss"] = peak_megabytes(place.sandbox.nats.process)
-        figures["nats_disk"] = sum(path.stat().st_size for path in place.sandbox.nats.folder.rglob("*")) / 1e6
+        figures["nats_rss"] = peak_megabytes(nats.process)
+        figures["nats_disk"] = sum(path.stat().st_size for path in nats.folder.rglob("*")) / 1e6
         figures |= _percentiles(await _idle_repairs(place, count))
         figures["rss"] = {service.name: peak_megabytes(service) for service in services}
-        if busy:
-            return figures | {"behind_a_backlog": _percentiles(busy)}
+        if busy.result():
+            return figures | {"behind_a_backlog": _percentiles(busy.result())}
         await _until_quiet(services)
-        written = (await place.requests())[1]
+        before = await place.requests()
         for service in services:
             service.stop()
-        place.sandbox.nats.restart()
-        await _until_quiet([place.start("tokenherd", name) for name in ("watcher", "reconciler")])
-        return figures | {"writes_after_a_restart": (await place.requests())[1] - written}
+        nats.restart()
+        await _until_quiet([place.start(*command) for command in SERVICES])
+        return figures | {"writes_after_a_restart": (await place.requests() - before)["writes"]}
 
 
-async def in_parts(workload, count):
-    """A watcher, a router and three workers, each a process."""
+async def exporting(workload, count):
+    """With every span sent to a collector, which shares the cores."""
+    with Collector() as collector:
+        async with arena(workload, count) as place:
+            place.environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+            return (await _make_ready(place, count, *SERVICES))[0]
+
+
+async def three_reconcilers(workload, count):
     async with arena(workload, count) as place:
-        parts = [
-            place.start("benchmarks.speed.half", half, "reconciler") for half in ("router", *["worker"] * 3)
-        ]
-        await _until_quiet(parts)
-        idle, written = list(map(cpu_seconds, parts)), (await place.requests())[1]
-        watcher = place.start("tokenherd", "watcher")
+        reconcilers = [place.start("tokenherd", "reconciler") for _ in range(3)]
+        await _until_quiet(reconcilers)
+        before, watcher = await place.requests(), place.start("tokenherd", "watcher")
         await place.until(lambda: len(place.ready) == count)
-        await _until_quiet([watcher, *parts])
-        router, *workers = (cpu_seconds(part) - start for part, start in zip(parts, idle, strict=True))
-        seconds = {
-            "watcher": cpu_seconds(watcher),
-            "router": router,
-            "worker": sum(workers),
-            "NATS": cpu_seconds(place.sandbox.nats.process),
-        }
+        await _until_quiet([watcher, *reconcilers])
+        logs = (map(json.loads, each.log.read_text().splitlines()) for each in reconcilers)
         served = [
-            [
-                line["owner"]
-                for line in map(json.loads, part.log.read_text().splitlines())
-                if line["event"] == "serviceaccount.created"
-            ]
-            for part in parts[1:]
+            [line["owner"] for line in log if line["event"] == "serviceaccount.created"] for log in logs
         ]
         return {
-            "cpu_ms": {part: spent / count * 1000 for part, spent in seconds.items()},
             "shares": list(map(len, served)),
-            "done_twice": sum(
-                times > 1 for times in Counter(owner for share in served for owner in share).values()
-            ),
-            "writes": ((await place.requests())[1] - written) / count,
+            "done_twice": sum(times > 1 for times in Counter(chain(*served)).values()),
+            "writes": (await place.requests() - before)["writes"] / count,
         }
+
+
+async def wide_definition(count):
+    """One RBACDefinition that selects so many namespaces, and then one namespace more."""
+    async with arena("rbacdefinition", 0) as place:
+        call = place.client.call
+
+        def add(number):
+            metadata = {"name": f"team-{number}", "labels": {"wide": "yes"}}
+            return call("POST", "/api/v1/namespaces", {"metadata": metadata})
+
+        async def bound(number):
+            path = f"/apis/{RBAC}/v1/namespaces/team-{number}/rolebindings?watch=1&resourceVersion=0"
+            async with place.client.session.get(path) as watch:
+                assert b'"ADDED"' in await watch.content.readline()
+            return time.monotonic()
+
+        await for_each(range(count), add)
+        services = [place.start(*command) for command in SERVICES]
+        await _until_quiet(services)
+        grant = {"clusterRole": "view", "namespaceSelector": {"matchLabels": {"wide": "yes"}}}
+        entry = {"name": "all", "subjects": [{"kind": "Group", "name": "all"}], "roleBindings": [grant]}
+        definition = {"apiVersion": place.api[0].removeprefix("/apis/"), "kind": "RBACDefinition"}
+        definition |= {"metadata": {"name": "wide"}, "rbacBindings": [entry]}
+        began = time.monotonic()
+        await call("POST", "/".join(place.api), definition)
+        figures = {"seconds": await bound(max(range(count), key=str)) - began}  # They are made by name.
+        await _until_quiet(services)
+        bindings = await call("GET", f"/apis/{RBAC}/v1/rolebindings?labelSelector=rbac-manager")
+        before, began = await place.requests(), time.monotonic()
+        await add(count)
+        figures["one_more_seconds"] = await bound(count) - began
+        await _until_quiet(services)
+        return figures | {
+            "bindings": len(bindings["items"]),
+            "one_more": await place.requests() - before - Counter(writes=1),  # The namespace itself is ours.
+            "largest_message": _largest_message(place.sandbox.nats_url),
+            "rss": {service.name: peak_megabytes(service) for service in services},
+        }
+
+
+def _largest_message(url):
+    with BusClient(url) as bus:
+        lists = ("TOKENHERD_CHANGES", "tokenherd.changes.holdings.>"), ("TOKENHERD_JOURNAL", ">")
+        return max(len(message.data) for where in lists for message in bus.messages(*where))
+
+
+async def _make_ready(place, count, *commands, meanwhile=None):
+    spent, began = place.servers_cpu(), time.monotonic()
+    children = [place.start(*command) for command in commands]
+    if meanwhile:
+        await meanwhile
+    rate = count / (await place.until(lambda: len(place.ready) == count) - began)
+    seconds = {"servers": place.servers_cpu() - spent, "contender": sum(map(cpu_seconds, children))}
+    return {"rate": rate, "cpu_ms": {part: each / count * 1000 for part, each in seconds.items()}}, children
 
 
 async def _idle_repairs(place, count):

@@ -21,6 +21,8 @@ async def main() -> None:
     async with client.ApiClient() as cluster, aiohttp.ClientSession(headers=headers) as vault:
 
         async def push(event: audit.Event) -> None:
+            if event.data.secret is None:  # Only a forged one lacks it.
+                return
             # An event holds no token. Reading the Secret now also makes a late or repeated event harmless.
             try:
                 secret = await client.CoreV1Api(cluster).read_namespaced_secret(

@@ -22,6 +22,7 @@ from tokenherd.kube import spans as spans_module
 from tokenherd.kube import transport as transport_module
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.kubeconfig import load_access
+from tokenherd.kube.lingering import CALM_EVENTS
 from tokenherd.kube.transport import Transport
 from tokenherd.sandbox import ReservedPort
 
@@ -144,6 +145,15 @@ async def test_the_path_goes_out_unchanged_under_the_servers_prefix(proxy, proxi
     assert proxied.endpoint().server == proxy.url
 
 
+@pytest.mark.parametrize(
+    "options", [{"path": "/version HTTP/1.1\r\nA: b"}, {"path": "/version", "accept": "a\r\nA: b"}]
+)
+async def test_a_line_break_in_a_path_or_a_header_is_never_sent(proxy, proxied, options):
+    with pytest.raises(Unreachable, match="is not valid"):
+        await proxied.request("GET", **options)
+    assert not proxy.seen
+
+
 async def test_a_throttled_write_is_repeated_after_the_time_asked_for(proxy, proxied, name):
     proxy.script = [answer(429, headers={"Retry-After": "1"})]
     started = anyio.current_time()
@@ -251,6 +261,19 @@ async def test_a_watch_that_is_cut_yields_no_partial_line(proxy, proxied, abort)
         first_line_read.set()
         with pytest.raises(Unreachable, match="was cut" if abort else "middle of a line"):
             await anext(lines)
+
+
+async def test_a_busy_watch_still_delivers_its_last_event(direct, name):
+    await direct.request("POST", CONFIG_MAPS, body=config_map(name))
+    async with direct.stream(CONFIG_MAPS, params=watching(name), timeout=30) as lines:
+        await anext(lines)
+        for number in range(4 * CALM_EVENTS):
+            await direct.request("PUT", f"{CONFIG_MAPS}/{name}", body=config_map(name, turn=str(number)))
+        turns = [json.loads(await anext(lines))["object"]["data"]["turn"] for _ in range(4 * CALM_EVENTS)]
+        await direct.request("DELETE", f"{CONFIG_MAPS}/{name}")
+
+        assert turns == list(map(str, range(4 * CALM_EVENTS)))
+        assert json.loads(await anext(lines))["type"] == "DELETED"
 
 
 async def test_many_watches_do_not_starve_requests(direct, name):

@@ -65,15 +65,19 @@ def test_tokens_are_counted_by_time_to_expiry_and_owners_by_reason(herd, kube, n
 
 def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_counts_its_wait(herd, kube, ns):
     token = herd.ready(f"{ns}/app")
+    herd.ready(f"{ns}/late")
     herd.settle()
     assert value(herd, "watcher", "tokens_overdue") == 0
     herd.stop("reconciler")
 
-    past = rfc3339(time.time() - 3600)
-    kube.patch("ManagedToken", f"{ns}/app", {"status": {"renewAt": past, "expiresAt": past}}, "/status")
     kube.delete("ServiceAccount", f"{ns}/app")
     eventually(lambda: value(herd, "watcher", "backlog", queue="urgent") == 1, "the backlog")
     waited = eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="urgent"), "its age")
+    past = rfc3339(time.time() - 3600)
+    kube.patch("ManagedToken", f"{ns}/late", {"status": {"renewAt": past, "expiresAt": past}}, "/status")
+    eventually(
+        lambda: value(herd, "watcher", "backlog", queue="urgent") == 2, "the late renewal to be hurried"
+    )
     assert (
         value(herd, "watcher", "tokens_overdue")
         == value(herd, "watcher", "tokens", expires_in="expired")

@@ -72,6 +72,7 @@ class Tripwire:
     def __init__(self):
         self.url = self.ca_pem = None
         self.writes = []
+        self.answer_writes = None  # While set, it answers in the API server's stead.
         self._chosen = None
 
     def arm(self, choose, *, applied, then="hang"):
@@ -89,6 +90,8 @@ class Tripwire:
     async def handle(self, request, forward):
         if request.method == "GET":
             return await forward()
+        if answer := self.answer_writes:
+            return answer()
         self.writes.append(f"{request.method} {request.path}")
         if not (self._chosen and self._chosen(request)):
             return await forward()

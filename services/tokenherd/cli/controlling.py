@@ -20,9 +20,9 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED_TOKEN, can_exist
 from tokenherd.model.managedtoken import Status
 from tokenherd.model.marks import CLUSTER_LABEL
+from tokenherd.model.phrases import counted, some_of
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.preflight.wording import counted, some_of
 
 POLL_SECONDS = 0.1
 # Its own, so that a GitOps controller's apply leaves these fields alone.

@@ -3,7 +3,7 @@
 import gc
 import resource
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from queue import SimpleQueue
 from typing import NoReturn
@@ -22,16 +22,13 @@ from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import DEFAULT_NATS_URL, Settings
-from tokenherd.reconciler.service import reconcile
 from tokenherd.runtime import Runtime
 from tokenherd.sandbox import find_private_nats, private_nats
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.logs import set_up_logs
 from tokenherd.telemetry.metrics import api_call_counter
 from tokenherd.telemetry.traces import tracing
-from tokenherd.watcher.service import watch
 
-_SERVICES = {"watcher": watch, "reconciler": reconcile}
 _DEATH_CHECK_SECONDS = 0.2
 
 log = structlog.get_logger()
@@ -57,8 +54,6 @@ def host(services: Sequence[str], settings: Settings) -> None:
         else:
             settings = replace(settings, nats_url=find_private_nats(settings.name) or DEFAULT_NATS_URL)
         by_service = dict(zip(services, tracers, strict=True))
-        # What is loaded by now lives for ever. The collector need not walk it again at every turn.
-        gc.freeze()
         anyio.run(_serve, by_service, settings, access, deaths, backend_options={"use_uvloop": True})
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, signal.SIG_IGN)
@@ -86,9 +81,22 @@ async def _serve(
             for service, runtime in runtimes.items():
                 log.info("starting", service=service, name=settings.name, server=str(access.server))
                 tasks.start_soon(runtime.fleet.run)
-                tasks.start_soon(_SERVICES[service], runtime)
+                tasks.start_soon(_program(service), runtime)
+            # What is loaded by now lives for ever. The collector need not walk it again at every turn.
+            gc.freeze()
             await anext(signals)
             tasks.cancel_scope.cancel()
+
+
+def _program(service: str) -> Callable[[Runtime], Coroutine[None, None, None]]:
+    """Neither service loads the other's code."""
+    if service == "watcher":
+        from tokenherd.watcher.service import watch
+
+        return watch
+    from tokenherd.reconciler.service import reconcile
+
+    return reconcile
 
 
 def _allow_many_connections() -> None:

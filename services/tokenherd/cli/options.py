@@ -168,7 +168,7 @@ def installation(
 def _cluster_paths(values: list[str] | None) -> dict[str, str]:
     paths: dict[str, str] = {}
     # The environment's value arrives split at spaces, which a path may hold.
-    for entry in comma_list([re.sub(r" (?=[a-z0-9-]+=)", ",", " ".join(values or ()))]):
+    for entry in comma_list([re.sub(r" (?=[^\s/=]+=)", ",", " ".join(values or ()))]):
         name, _, path = entry.partition("=")
         if not (path and is_dns_label(name)):
             raise TokenherdError(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 import typer
 
-from tokenherd.preflight.wording import printable
+from tokenherd.model.phrases import printable
 
 if TYPE_CHECKING:
     from rich.table import Table

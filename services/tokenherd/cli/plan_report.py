@@ -9,12 +9,12 @@ import msgspec
 
 from tokenherd.cli.connecting import open_fleet
 from tokenherd.model.marks import PREFIX
+from tokenherd.model.phrases import printable
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.tokens import delivery_in
 from tokenherd.model.yamltext import to_yaml
-from tokenherd.preflight.wording import printable
 from tokenherd.reconciler.forecast import Forecast, Foreseen, forecast
 from tokenherd.reconciler.pretence import as_manifest
 from tokenherd.sources import enabled

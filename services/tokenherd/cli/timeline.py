@@ -22,9 +22,9 @@ from tokenherd.forensics.history import History, Record, fold
 from tokenherd.forensics.wording import about, account_name, fate_words, grant_name, rule_words
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events import Event, parse_event
+from tokenherd.model.phrases import some_of
 from tokenherd.model.selection import Selection
 from tokenherd.model.times import rfc3339
-from tokenherd.preflight.wording import some_of
 
 _MOST_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
 

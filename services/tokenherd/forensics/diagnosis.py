@@ -3,9 +3,8 @@
 from msgspec import Struct, field
 
 from tokenherd.forensics.claims import Claims, Named
+from tokenherd.model.marks import ANCHOR_PREFIX
 from tokenherd.model.times import rfc3339
-
-_ANCHOR_PREFIX = "tokenherd-anchor-"
 
 
 class Present(Struct, frozen=True):
@@ -111,7 +110,7 @@ def _bound_object_is_gone(claims: Claims, seen: Evidence) -> Cause | None:
     cause = _gone("BoundObject", claims.bound_to, seen.bound_to, seen)
     if cause is None or claims.bound_to is None:
         return None
-    is_anchor = claims.bound_to.name.startswith(_ANCHOR_PREFIX)
+    is_anchor = claims.bound_to.name.startswith(ANCHOR_PREFIX)
     more = " That is tokenherd's anchor: the token was revoked." if is_anchor else ""
     return Cause(cause.reason, cause.message + more)
 

@@ -23,8 +23,6 @@ from tokenherd.kube.proxy import parse_proxy
 from tokenherd.kube.tls import parse_ca, parse_key_pair
 from tokenherd.model.errors import TokenherdError
 
-__all__ = ["Access", "access_in", "inline_access", "load_access"]
-
 T = TypeVar("T")
 
 _POD_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"

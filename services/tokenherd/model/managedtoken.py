@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from tokenherd.model.kinds import can_exist
-from tokenherd.model.marks import CLUSTER_LABEL, LAST_APPLIED, MANAGED_BY, PREFIX
+from tokenherd.model.marks import ANCHOR_PREFIX, CLUSTER_LABEL, LAST_APPLIED, MANAGED_BY, PREFIX
 from tokenherd.model.refs import Ref
 from tokenherd.model.times import DURATION_PATTERN
 
@@ -159,7 +159,7 @@ SecretName = Annotated[
     Meta(max_length=253),
     _checked(
         _IS_OBJECT_NAME,
-        ("!self.startsWith('tokenherd-anchor-')", "the prefix tokenherd-anchor- is reserved"),
+        (f"!self.startsWith('{ANCHOR_PREFIX}')", f"the prefix {ANCHOR_PREFIX} is reserved"),
     ),
 ]
 ServerUrl = Annotated[

@@ -1,8 +1,11 @@
 """Durations as Go writes them, and instants as Kubernetes does."""
 
+import math
 import re
 from datetime import UTC, datetime
 from fractions import Fraction
+from functools import lru_cache
+from typing import Literal
 
 _NUMBER = r"[0-9]+(?:[.][0-9]*)?|[.][0-9]+"
 _UNIT_SECONDS = {
@@ -24,5 +27,12 @@ def parse_duration(text: str) -> float:
     return float(sum(Fraction(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_TERM, text)))
 
 
-def rfc3339(instant: float, timespec: str = "seconds") -> str:
-    return datetime.fromtimestamp(instant, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+def rfc3339(instant: float, timespec: Literal["seconds", "milliseconds"] = "seconds") -> str:
+    whole = math.floor(instant)
+    fraction = f".{int((instant - whole) * 1000):03}" if timespec == "milliseconds" else ""
+    return f"{_to_the_second(whole)}{fraction}Z"
+
+
+@lru_cache(maxsize=8)  # Formatting a date is slow, and most are of now.
+def _to_the_second(instant: int) -> str:
+    return datetime.fromtimestamp(instant, UTC).isoformat().removesuffix("+00:00")

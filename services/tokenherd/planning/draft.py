@@ -10,7 +10,7 @@ from tokenherd.model import stored
 from tokenherd.model.events import EventData, Object, Owner
 from tokenherd.model.journal import Memory
 from tokenherd.model.kinds import KINDS, MANAGED
-from tokenherd.model.marks import MARKS, SEAL, Marks
+from tokenherd.model.marks import ANCHOR_PREFIX, MARKS, SEAL, Marks
 from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
@@ -88,7 +88,7 @@ class Draft:
 
     @cached_property
     def anchor_prefix(self) -> str:
-        return f"tokenherd-anchor-{fingerprint(self.world.installation.name, self.inputs.owner.key)}-"
+        return f"{ANCHOR_PREFIX}{fingerprint(self.world.installation.name, self.inputs.owner.key)}-"
 
     def is_anchor(self, ref: Ref) -> bool:
         return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)

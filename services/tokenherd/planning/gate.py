@@ -1,10 +1,11 @@
 """The preflight gate: no first token until the account could install its manifests."""
 
+from tokenherd.model.phrases import counted, some_of
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
 from tokenherd.planning.questions import CouldInstall, Judgement
 from tokenherd.planning.wanted import Token
-from tokenherd.preflight.wording import counted, some_of, spelled
+from tokenherd.preflight.wording import spelled
 
 MOST_LISTED = 100  # Missing permissions, in a status or an event.
 CLOSED_RECHECK = 10

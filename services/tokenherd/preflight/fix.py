@@ -7,8 +7,9 @@ from itertools import groupby
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.names import fingerprint
 from tokenherd.model.permissions import Missing, Permission, Subject
+from tokenherd.model.phrases import some_of
 from tokenherd.model.snapshot import Json
-from tokenherd.preflight.wording import some_of, spelled
+from tokenherd.preflight.wording import spelled
 
 _API_VERSION = f"{RBAC_GROUP}/v1"
 

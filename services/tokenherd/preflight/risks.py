@@ -6,9 +6,10 @@ from functools import lru_cache
 
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Missing, Permission
+from tokenherd.model.phrases import some_of
 from tokenherd.preflight.rbac import Rule
 from tokenherd.preflight.rights import RuleSet
-from tokenherd.preflight.wording import some_of, spelled
+from tokenherd.preflight.wording import spelled
 
 _CLUSTER = ("",)
 _SYSTEM = ("", "kube-system")  # The control plane's own accounts live there.

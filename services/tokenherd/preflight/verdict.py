@@ -5,9 +5,10 @@ from collections.abc import Collection
 from typing import Protocol
 
 from tokenherd.model.permissions import Missing, Permission, Verdict
+from tokenherd.model.phrases import some_of
 from tokenherd.preflight.needs import Grant, Needs
 from tokenherd.preflight.risks import risk_warnings
-from tokenherd.preflight.wording import some_of, spelled
+from tokenherd.preflight.wording import spelled
 
 # A rule multiplies its four lists, so a small file can ask about billions of permissions.
 MAX_GRANTED = 2_000_000

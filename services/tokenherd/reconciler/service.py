@@ -16,6 +16,7 @@ from tokenherd.reconciler.reach import Reach
 from tokenherd.reconciler.rewiring import follow_clusters
 from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime
+from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Dependency
 
 PING_SECONDS = 0.5
@@ -26,11 +27,13 @@ log = structlog.get_logger(service="reconciler")
 async def reconcile(runtime: Runtime) -> None:
     server = runtime.health.dependency("reconciler", "the API server")
     reachable, reach = anyio.Event(), Reach(runtime)
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_ping_while_down, runtime, server, reachable)
-        tasks.start_soon(runtime.fleet.for_each_remote, reach.probe)
-        session = partial(_session, runtime, server, reachable, reach)
-        await in_sessions("reconciler", runtime.settings, runtime.health, session)
+    about = "The share of its full concurrency that this reconciler uses. It falls on 429."
+    with metrics.at_each_scrape(lambda: [metrics.gauge("tokenherd_pace", about, "", {(): reach.pace.share})]):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_ping_while_down, runtime, server, reachable)
+            tasks.start_soon(runtime.fleet.for_each_remote, reach.probe)
+            session = partial(_session, runtime, server, reachable, reach)
+            await in_sessions("reconciler", runtime.settings, runtime.health, session)
 
 
 async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyio.Event) -> NoReturn:

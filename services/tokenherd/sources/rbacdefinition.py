@@ -6,6 +6,7 @@ import msgspec
 
 from tokenherd.model.kinds import MANAGED_PULL_SECRETS, RBAC_DEFINITION, RBAC_GROUP, can_exist
 from tokenherd.model.marks import Claim
+from tokenherd.model.phrases import some_of
 from tokenherd.model.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
@@ -14,7 +15,6 @@ from tokenherd.planning import selectors
 from tokenherd.planning.rbac import binding
 from tokenherd.planning.source import Source, Surroundings
 from tokenherd.planning.wanted import Account, Rbac, Wanted
-from tokenherd.preflight.wording import some_of
 
 _LABEL = {"rbac-manager": "reactiveops"}
 _KINDS = ("ServiceAccount", "RoleBinding", "ClusterRoleBinding")

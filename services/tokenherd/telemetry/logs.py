@@ -1,8 +1,11 @@
 """Structured logs on standard error: JSON lines, or columns on a terminal."""
 
+import json
 import logging
 import sys
+from contextlib import suppress
 
+import msgspec
 import structlog
 from opentelemetry import trace
 from structlog.typing import EventDict, Processor
@@ -20,7 +23,7 @@ def set_up_logs(level: str) -> None:
     render: Processor = (
         structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, sort_keys=False)
         if sys.stderr.isatty()
-        else structlog.processors.JSONRenderer()
+        else _as_json
     )
     structlog.configure(
         processors=[*shared, render],
@@ -39,3 +42,11 @@ def _add_trace(_logger: object, _method: str, line: EventDict) -> EventDict:
     if context.is_valid:
         line.setdefault("trace_id", trace.format_trace_id(context.trace_id))
     return line
+
+
+def _as_json(_logger: object, _method: str, line: EventDict) -> str:
+    """msgspec is several times as quick, but leaves a terminal's escapes beyond ASCII as they are."""
+    with suppress(TypeError, ValueError):
+        if (text := msgspec.json.encode(line).decode()).isascii() and text.isprintable():
+            return text
+    return json.dumps(line, default=repr, separators=(",", ":"))

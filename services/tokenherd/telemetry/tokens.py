@@ -43,6 +43,9 @@ class TokenTally:
             _instant(status.get("expiresAt", "")) if "tokenID" in status else None,
         )
 
+    def due_before(self, instant: float) -> set[tuple[Ref, float]]:
+        return {(ref, owner.renew_at) for ref, owner in self._owners.items() if owner.renew_at < instant}
+
     def metrics(self) -> Iterator[Metric]:
         now, overdue = time.time(), 0
         bands, reasons = dict.fromkeys((*_BANDS, "never"), 0), {_READY: 0}

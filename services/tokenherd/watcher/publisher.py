@@ -34,7 +34,7 @@ class Publisher:
     def __init__(self, bus: Bus, runtime: Runtime) -> None:
         self._bus = bus
         self.mirror = Mirror(runtime.installation, runtime.sources)
-        self._tokens = TokenTally()
+        self.tokens = TokenTally()
         self._echoes = Echoes(self.mirror.is_at)
         self._router = Router(bus, runtime.tracer, self._echoes)
         self._waiting: dict[Ref, News] = {}
@@ -55,7 +55,7 @@ class Publisher:
             self._hurry.set()
             await self._room.wait()
         if ref.kind == MANAGED_TOKEN.name:
-            self._tokens.see(ref, seen)
+            self.tokens.see(ref, seen)
         if (news := self.mirror.see(ref, seen, time.time())) is None:
             return
         self._waiting[ref] = news.after(earlier) if (earlier := self._waiting.get(ref)) else news
@@ -94,8 +94,13 @@ class Publisher:
         await for_each(litter, lambda sequence: records.forget(self._bus, CHANGES, sequence), at_once=2)
         return len(urgent) + len(bulk)
 
+    async def hurry(self, owners: Iterable[Ref]) -> None:
+        if self._quiet:
+            return self._unwoken[Lane.URGENT].update(owners)
+        return await wake_all(self._bus, self._router.by_name(owners, Lane.URGENT))
+
     def metrics(self) -> Iterator[Metric]:
-        yield from self._tokens.metrics()
+        yield from self.tokens.metrics()
         in_hand = len(self._waiting) + len(self._echoes.held) + self._publishing.locked()
         about = "Changes that the watcher has seen, and has yet to publish or to wake an owner for."
         yield metrics.gauge("tokenherd_changes_in_hand", about, "", {(): in_hand})

@@ -15,6 +15,7 @@ from tokenherd.telemetry.metrics import at_each_scrape
 from tokenherd.telemetry.watches import silences
 from tokenherd.watcher.feed import RELIST_SECONDS, Feed
 from tokenherd.watcher.keys import follow_keys
+from tokenherd.watcher.overdue import hurry_the_overdue
 from tokenherd.watcher.publisher import Publisher
 
 log = structlog.get_logger(service="watcher")
@@ -53,6 +54,7 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
             tasks.start_soon(fleet.for_each_remote, follow_remote)
             tasks.start_soon(follow_keys, runtime.home, publisher, feeds[0])
         with at_each_scrape(publisher.metrics):
+            tasks.start_soon(hurry_the_overdue, publisher.tokens, publisher.hurry)
             while True:
                 # What has owners is kept, so that it is cleaned up if its cluster comes back.
                 await publisher.bury(publisher.mirror.ownerless_beyond({LOCAL, *fleet.remotes}))

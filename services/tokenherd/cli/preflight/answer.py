@@ -10,10 +10,10 @@ from tokenherd.cli.output import print_json
 from tokenherd.cli.preflight.install import Finding
 from tokenherd.cli.preflight.question import Question
 from tokenherd.model.permissions import Subject
+from tokenherd.model.phrases import printable
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.preflight.fix import broad_grants, fix
 from tokenherd.preflight.table import table
-from tokenherd.preflight.wording import printable
 
 
 def answer(question: Question) -> bool:

@@ -1,0 +1,66 @@
+"""What work costs, and how it gives way."""
+
+from aiohttp import web
+
+from tests.support.faults import tripwire
+from tests.support.waiting import eventually
+
+RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+
+
+def through(herd, wire):
+    herd.start("watcher")
+    return herd.start("reconciler", KUBECONFIG=herd.kubeconfig("reconciler", wire.url, wire.ca_pem))
+
+
+def test_an_owners_own_writes_do_not_wake_it_again(own_herd, ns):
+    own_herd.start()
+    owners, before = [f"{ns}/app-{number}" for number in range(12)], own_herd.passes()
+
+    for owner in owners:
+        own_herd.ready(owner, rules=RULES)
+
+    # Without receipts each takes two passes or more. One that is overtaken by its writes costs another.
+    assert len(owners) <= own_herd.passes() - before < 1.5 * len(owners)
+
+
+def test_a_change_among_its_own_writes_still_wakes_it(own_herd, kube, ns):
+    with tripwire(kube.sandbox) as wire:
+        through(own_herd, wire)
+        wire.arm(lambda request: request.path.endswith("/status"), applied=True)
+        own_herd.declare(f"{ns}/app", rules=RULES)
+        wire.wait()
+        role = f"{ns}/tokenherd:{ns}:app"
+        version = kube.patch("Role", role, {"rules": [RULES[0] | {"verbs": ["*"]}]})["metadata"][
+            "resourceVersion"
+        ]
+        subject = f"tokenherd.changes.object.local.role.{ns}.*"
+        eventually(
+            lambda: (
+                (own_herd.bus.last("TOKENHERD_CHANGES", subject) or {}).get("snapshot", {}).get("version")
+                == version
+            ),
+            "the watcher to see it",
+        )
+
+        wire.release()
+
+        eventually(lambda: kube.get("Role", role)["rules"] == RULES, "the repair")
+
+
+def test_it_takes_on_less_while_the_api_server_answers_429(own_herd, kube, ns):
+    crowd = [f"{ns}/app-{number}" for number in range(40)]
+    with tripwire(kube.sandbox) as wire:
+        reconciler = through(own_herd, wire)
+        wire.answer_writes = lambda: web.Response(status=429, headers={"Retry-After": "1"})
+        own_herd.declare(f"{ns}/first")
+        eventually(lambda: reconciler.metric("tokenherd_pace") < 0.1, "it to slow down")
+
+        for owner in crowd:
+            own_herd.declare(owner)
+
+        eventually(lambda: own_herd.bus.stream("TOKENHERD_WORK").state.messages > len(crowd), "the wakes")
+        assert reconciler.metric("tokenherd_messages_in_hand") < len(crowd) * 3 / 4
+        wire.answer_writes = None
+        for owner in crowd:
+            own_herd.token(owner)

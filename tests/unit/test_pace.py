@@ -1,0 +1,28 @@
+"""Backing off when the API server answers 429."""
+
+import pytest
+
+from tokenherd.bus.work import Lane
+from tokenherd.reconciler.pace import Pace
+
+
+@pytest.mark.parametrize(
+    ("refused_at", "asked_at", "bulk", "urgent"),
+    [
+        ([], 0, 64, 16),
+        ([0], 0, 32, 8),
+        ([0] * 64, 0, 32, 8),
+        ([0, 1], 1, 17, 4),
+        (range(60), 59, 2, 1),
+        (range(60), 74, 34, 8),
+        (range(60), 89, 64, 16),
+    ],
+)
+def test_it_halves_once_a_burst_and_recovers_within_half_a_minute(refused_at, asked_at, bulk, urgent):
+    now = 0
+    pace = Pace(lambda: now)
+    for now in refused_at:  # noqa: B007
+        pace.slow_down()
+    now = asked_at
+
+    assert (pace.limit(Lane.BULK), pace.limit(Lane.URGENT)) == (bulk, urgent)
