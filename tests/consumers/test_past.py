@@ -153,7 +153,8 @@ def test_audit_finds_the_token_behind_a_line_of_the_api_servers_log(life, kube, 
 def test_audit_follows(herd, ns, environment, tmp_path):
     herd.ready(f"{ns}/before")
     herd.told(f"{ns}/before", "token.issued")
-    command = [*TOKENHERD, "audit", "-f", "-n", ns, "-t", "token.issued"]
+    in_the_background = ["sh", "-c", "trap '' INT; exec \"$@\"", "sh"]  # As a script's `&` leaves it.
+    command = [*in_the_background, *TOKENHERD, "audit", "-f", "-n", ns, "-t", "token.issued"]
 
     with Child(command, log=tmp_path / "out", env=environment, name="audit") as following:
         following.wait_until(lambda: "before" in following.log.read_text())

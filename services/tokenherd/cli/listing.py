@@ -1,7 +1,6 @@
 """Printing the audit stream."""
 
 import signal
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import anyio
@@ -33,12 +32,7 @@ def list_events(
 ) -> bool:
     """False if a token was asked about, and is in no event."""
     listing = _Listing(selection, token_id, since, follow, as_json)
-    if follow:
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        with suppress(KeyboardInterrupt):
-            anyio.run(listing.run, url)
-    else:
-        anyio.run(listing.run, url)
+    anyio.run(listing.run_until_stopped if follow else listing.run, url)
     return follow or not token_id or listing.fate() is not None
 
 
@@ -63,6 +57,13 @@ class _Listing:
         self._conclude(extent)
         if self._follow:
             await Follower(extent.state.last_seq + 1, None, self._on_new, _on_gap, _on_connection).run(url)
+
+    async def run_until_stopped(self, url: str) -> None:
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.run, url)
+                await anext(signals)
+                tasks.cancel_scope.cancel()
 
     def fate(self) -> Fate | None:
         return next(

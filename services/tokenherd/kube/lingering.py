@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import anyio
 
-LINGER_SECONDS = 0.05
+TICK_SECONDS = 0.1
 CALM_EVENTS = 40  # So many at once, or in a second, are read as they come.
 _ENOUGH_BYTES = 64 * 1024
 
@@ -22,7 +22,7 @@ class Lingering:
         if self._calm_at > now + 1:
             # The event loop would go on reading while we sleep, so the kernel is told not to wake it.
             self._wake_at(_ENOUGH_BYTES)
-            await anyio.sleep(LINGER_SECONDS)
+            await anyio.sleep(TICK_SECONDS - now % TICK_SECONDS)  # All busy watches wake together.
             self._wake_at(1)
 
     def _wake_at(self, size: int) -> None:

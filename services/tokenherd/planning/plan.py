@@ -28,7 +28,7 @@ from tokenherd.planning.tokens import ensure_token, handled_requests, notice_dea
 from tokenherd.planning.wanted import Outcome
 from tokenherd.planning.world import EVERY_NAMESPACE
 
-STEPS_PER_ROUND = 100
+STEPS_PER_ROUND = 250
 OBSTACLE_RECHECK = 5
 
 

@@ -46,7 +46,7 @@ def ensure_rbac(draft: Draft) -> Iterator[Step]:
             # A roleRef cannot be patched. The next round makes the binding again.
             if not seen.terminating:
                 yield _delete(draft, seen, draft.why_write(rbac.ref, seen))
-        elif _differs(seen, rbac) or lacks(seen, draft.metadata(rbac.ref, seen)):
+        elif not _is_as_wanted(draft, seen, rbac):
             yield _write(draft, rbac, seen)
         else:
             yield from reprieve(draft, seen, **_details(rbac.fields))
@@ -54,6 +54,16 @@ def ensure_rbac(draft: Draft) -> Iterator[Step]:
 
 def remove_rbac(draft: Draft, seen: Snapshot) -> Step:
     return _delete(draft, seen, draft.why_remove)
+
+
+def _is_as_wanted(draft: Draft, seen: Snapshot, rbac: Rbac) -> bool:
+    """Each round asks again, of what may be thousands."""
+    grounds = seen, rbac, draft.wanted.labels, draft.wanted.controlled, draft.memory.owner_uid
+    if draft.world.found_right.get(rbac.ref) != grounds:
+        if _differs(seen, rbac) or lacks(seen, draft.metadata(rbac.ref, seen)):
+            return False
+        draft.world.found_right[rbac.ref] = grounds
+    return True
 
 
 def _differs(seen: Snapshot, rbac: Rbac) -> bool:

@@ -21,6 +21,7 @@ from tokenherd.runtime import Runtime
 PROBE_SECONDS = 5
 RETRY_SECONDS = 1
 STALL_SECONDS = 0.25
+STALL_SECONDS_AT_HOME = 1  # A request may wait for a good part of that behind our own.
 MOST_STALLED = 4
 MOST_STALLED_AT_HOME = 64  # As behind a webhook that hangs.
 
@@ -107,7 +108,9 @@ class Visit:
             reach.suspect(name)
             self._step_aside()
 
-        timer = asyncio.get_running_loop().call_later(STALL_SECONDS, stall)
+        timer = asyncio.get_running_loop().call_later(
+            STALL_SECONDS_AT_HOME if name == LOCAL else STALL_SECONDS, stall
+        )
         try:
             yield cluster
         except Unreachable:
