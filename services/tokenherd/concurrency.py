@@ -31,10 +31,6 @@ async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[object]], a
     return None
 
 
-async def together(*jobs: Callable[[], Awaitable[object]]) -> None:
-    await for_each(jobs, lambda job: job())
-
-
 def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while batch := list(islice(rest, size)):

@@ -24,6 +24,20 @@ def test_an_owners_own_writes_do_not_wake_it_again(own_herd, ns):
     assert len(owners) <= own_herd.passes() - before < 1.5 * len(owners)
 
 
+def test_a_repair_reads_only_the_owner_before_it_makes_the_account_again(own_herd, kube, ns):
+    own_herd.start()
+    first, mark = own_herd.ready(f"{ns}/app"), own_herd.mark()
+
+    kube.delete("ServiceAccount", f"{ns}/app")
+
+    own_herd.token(f"{ns}/app", other_than=first)
+    asked = [request for request in own_herd.requests(mark)[0] if ns in request["requestURI"]]
+    assert [(request["verb"], request["objectRef"]["resource"]) for request in asked[:2]] == [
+        ("get", "managedtokens"),
+        ("create", "serviceaccounts"),
+    ]
+
+
 def test_a_change_among_its_own_writes_still_wakes_it(own_herd, kube, ns):
     with tripwire(kube.sandbox) as wire:
         through(own_herd, wire)

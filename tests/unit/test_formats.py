@@ -98,6 +98,7 @@ VERSION_1 = [
     (TokenRecord, TOKEN),
     (Delivery, {"v": 1, "token": TOKEN, "keys": ["token"], "digest": "d", "layout": "l", "previous": "old"}),
     (Change, {"v": 1, "ref": ACCOUNT, "snapshot": SNAPSHOT, "former_owners": [OWNER]}),
+    (Change, {"v": 1, "ref": ACCOUNT, "deleted_uid": "b"}),
     (Holdings, {"v": 1, "owner": OWNER, "objects": [ACCOUNT]}),
     (
         Entry,

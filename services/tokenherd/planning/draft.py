@@ -74,8 +74,9 @@ class Draft:
 
     def can_create(self, ref: Ref) -> bool:
         forgotten = self.recalled.account_uids and not self.before.owner_uid
-        if forgotten or ref in self.before.objects or ref in self.before.needs:
-            self.world.confirm(ref)  # It was there before, so the view may only be behind.
+        was_there = forgotten or ref in self.before.objects or ref in self.before.needs
+        if was_there and self.before.account_uids.get(ref.key) not in self.world.deleted_uids:
+            self.world.confirm(ref)  # The view may only be behind, unless it has seen that very one go.
         if not ref.namespace:
             return True
         namespace = self.world.get(ref.its_namespace)

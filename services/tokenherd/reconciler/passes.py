@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 import anyio
 import structlog
@@ -16,7 +15,6 @@ from msgspec.structs import replace
 from tokenherd.bus import view
 from tokenherd.bus.connection import Bus, BusError
 from tokenherd.bus.needs import set_need
-from tokenherd.concurrency import together
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.events import Event
 from tokenherd.model.journal import Intent, Memory
@@ -163,21 +161,21 @@ class Pass:
             settling.intent_for(step, inputs, traceparent) for step in planned.steps
         )
         owing = tuple(intent for intent in intents if intent.events)
+        self._memory = copy.copy(planned.memory)
+        status_first = self._journal.claimed and settling.can_wait(planned, self._journal.entry.memory)
+        if not status_first:
+            await self._record(planned.memory, findings, owing)
+        writer = Writer(self._visit.at, self._world, inputs.plan_id, self._journal.hold)
+        for step, intent in zip(planned.steps, intents, strict=False):
+            await self._apply(writer, step, intent, planned.owner)
+        if status_first:
+            await self._record(planned.memory, findings, owing)
+
+    async def _record(self, memory: Memory, findings: tuple[Event, ...], owing: tuple[Intent, ...]) -> None:
         if findings or owing or not self._journal.claimed:
             await self._outbox.flush()
-            await self._journal.plan(planned.memory, findings, (*self._doubts, *owing))
-        self._memory = copy.copy(planned.memory)
-        writer = Writer(self._visit.at, self._world, inputs.plan_id, self._journal.hold)
-
-        async def write() -> None:
-            for step, intent in zip(planned.steps, intents, strict=False):
-                await self._apply(writer, step, intent, planned.owner)
-
-        if findings and not owing:
-            # Writes that have no events of their own, such as a status, need not wait for these.
-            return await together(write, partial(self._tell, findings))
+            await self._journal.plan(memory, findings, (*self._doubts, *owing))
         await self._tell(findings)
-        return await write()
 
     async def _apply(self, writer: Writer, step: Step, intent: Intent, owner: Snapshot | None) -> None:
         key, world = retries.step_key(step), self._world

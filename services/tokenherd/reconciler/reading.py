@@ -87,6 +87,8 @@ class Reader:
             self._world.doubt([ref])
         else:
             self._world.saw_in_view(ref, change.snapshot if change else None)
+        if change and change.deleted_uid:
+            self._world.deleted_uids.add(change.deleted_uid)
 
     async def _answer(self, question: Question[Any]) -> None:
         if isinstance(question, WhoNames):

@@ -74,8 +74,10 @@ class Feed:
                 self._pulse.heard()
                 async for what, seen in events:
                     self._pulse.heard()
-                    if what != "BOOKMARK":
-                        await self._publisher.update(seen.ref, None if what == "DELETED" else seen)
+                    if what == "DELETED":
+                        await self._publisher.update(seen.ref, None, seen.uid)
+                    elif what != "BOOKMARK":
+                        await self._publisher.update(seen.ref, seen)
                     version = seen.version
             # A proxy that ends every watch at once must not make this spin.
             await anyio.sleep_until(opened + RETRY_SECONDS)

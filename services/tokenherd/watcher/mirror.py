@@ -30,11 +30,13 @@ class News(Struct, frozen=True):
     owners: tuple[Ref, ...]  # All that it bears on, as far as marks tell.
     former: tuple[Ref, ...]  # Those of them that its marks no longer name.
     urgent: bool
+    deleted_uid: str = ""
 
     def after(self, earlier: "News") -> "News":
         """The two as one."""
         owners, former = _joined(self.owners, earlier.owners), _joined(self.former, earlier.former)
-        return News(self.ref, self.seen, earlier.seen_at, owners, former, self.urgent or earlier.urgent)
+        urgent = self.urgent or earlier.urgent
+        return News(self.ref, self.seen, earlier.seen_at, owners, former, urgent, self.deleted_uid)
 
 
 class Mirror:
@@ -59,7 +61,7 @@ class Mirror:
     def owners(self) -> set[Ref]:
         return {owner for kind in self._known.values() for known in kind.values() for owner in known.owners}
 
-    def see(self, ref: Ref, seen: Snapshot | None, now: float) -> News | None:
+    def see(self, ref: Ref, seen: Snapshot | None, now: float, deleted_uid: str = "") -> News | None:
         """None if the bus has just that."""
         before = self._known[ref.cluster, ref.kind].get(ref)
         digest = hash(msgspec.json.encode(seen)) if seen else None
@@ -72,7 +74,7 @@ class Mirror:
             self._toggle_holding(owner, ref)
         former = tuple(set(had).difference(owners))
         concerned = _joined(owners + former, self._bystanders(ref, seen))
-        return News(ref, seen, now, concerned, former, _may_kill_a_token(ref, before, seen))
+        return News(ref, seen, now, concerned, former, _may_kill_a_token(ref, before, seen), deleted_uid)
 
     def forget_tombstones(self) -> None:
         for objects in self._known.values():

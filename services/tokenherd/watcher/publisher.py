@@ -49,14 +49,14 @@ class Publisher:
         self._litter, self._unwoken[Lane.BULK] = await restore(self.mirror, self._bus)
         await receipts.listen(self._bus, self._take)
 
-    async def update(self, ref: Ref, seen: Snapshot | None) -> None:
+    async def update(self, ref: Ref, seen: Snapshot | None, deleted_uid: str = "") -> None:
         """Has the object, or its tombstone, published unless the bus has just that."""
         while len(self._waiting) >= AT_ONCE:
             self._hurry.set()
             await self._room.wait()
         if ref.kind == MANAGED_TOKEN.name:
             self.tokens.see(ref, seen)
-        if (news := self.mirror.see(ref, seen, time.time())) is None:
+        if (news := self.mirror.see(ref, seen, time.time(), deleted_uid)) is None:
             return
         self._waiting[ref] = news.after(earlier) if (earlier := self._waiting.get(ref)) else news
         self._something.set()
@@ -131,8 +131,9 @@ class Publisher:
         holdings = {owner: frozenset(self.mirror.holdings.get(owner, ())) for owner in holders}
         sent = [await view.send_holdings(self._bus, *each) for each in holdings.items()]
         for news in batch:
+            former = news.former[:_MOST_FORMER_OWNERS]
             change = Change(
-                stored.FORMAT, news.ref, news.seen, former_owners=news.former[:_MOST_FORMER_OWNERS]
+                stored.FORMAT, news.ref, news.seen, deleted_uid=news.deleted_uid, former_owners=former
             )
             sent.append(await view.send_change(self._bus, change))
             metrics.CHANGES.labels(news.ref.kind).inc()
