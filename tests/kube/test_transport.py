@@ -1,5 +1,6 @@
 """Requests and watches against the real API server, with a proxy in between where the network must fail."""
 
+import asyncio
 import base64
 import json
 import subprocess
@@ -16,10 +17,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
+from yarl import URL
 
 from tests.support.proxies import reverse_proxy
 from tokenherd.kube import spans as spans_module
 from tokenherd.kube import transport as transport_module
+from tokenherd.kube.access import Access
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.kubeconfig import load_access
 from tokenherd.kube.lingering import CALM_EVENTS
@@ -152,6 +155,24 @@ async def test_a_line_break_in_a_path_or_a_header_is_never_sent(proxy, proxied, 
     with pytest.raises(Unreachable, match="is not valid"):
         await proxied.request("GET", **options)
     assert not proxy.seen
+
+
+async def test_a_plain_server_behind_a_proxy_is_asked_by_its_whole_url():
+    heads = []
+
+    async def serve(reader, writer):
+        heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nfine")
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
+        way = URL(f"http://me:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        async with Transport(Access(URL("http://k8s.invalid/prefix"), proxy=way)) as transport:
+            assert [await transport.request("GET", "/version") for _ in range(2)] == [b"fine"] * 2
+
+    for head in heads:
+        assert head.startswith("GET http://k8s.invalid/prefix/version HTTP/1.1\r\n")
+        assert "\r\nProxy-Authorization: Basic bWU6cHc=\r\n" in head and "\r\nHost: k8s.invalid\r\n" in head
 
 
 async def test_a_throttled_write_is_repeated_after_the_time_asked_for(proxy, proxied, name):

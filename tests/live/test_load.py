@@ -2,7 +2,9 @@
 
 from aiohttp import web
 
+from tests.support import upstream
 from tests.support.faults import tripwire
+from tests.support.herd import Herd
 from tests.support.waiting import eventually
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
@@ -60,6 +62,26 @@ def test_a_change_among_its_own_writes_still_wakes_it(own_herd, kube, ns):
         wire.release()
 
         eventually(lambda: kube.get("Role", role)["rules"] == RULES, "the repair")
+
+
+def test_an_add_ons_status_goes_first_and_a_crash_just_after_loses_no_event(kube, ns):
+    kube.install_crd(upstream.addon_crd("v1beta1"))
+    with Herd(kube, TOKENHERD_SOURCES="addon", TOKENHERD_CLAIM="2s") as herd, tripwire(kube.sandbox) as wire:
+        reconciler = through(herd, wire)
+        upstream.make_addon(kube, f"{ns}/app")
+        old = herd.told(ns, "serviceaccount.created")["object"]["uid"]
+        herd.settle()
+        wire.arm(lambda request: request.path.endswith("/status"), applied=True)
+        kube.delete("ServiceAccount", f"{ns}/app-agent")
+        wire.wait()
+        reconciler.kill()
+        assert "token.invalidated" not in [event["what"] for event in herd.audit(ns)]
+
+        herd.start("reconciler")
+
+        assert herd.told(ns, "serviceaccount.replaced")["previousUID"] == old
+        assert herd.told(ns, "token.invalidated")["object"]["uid"] == old
+    kube.remove_crd(upstream.ADDONS)
 
 
 def test_it_takes_on_less_while_the_api_server_answers_429(own_herd, kube, ns):
