@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import socket
 import subprocess
 import sys
 import traceback
@@ -11,6 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import pytest
+import uvloop
 import yaml
 from aiohttp import web
 from opentelemetry.sdk.trace import TracerProvider
@@ -25,7 +27,7 @@ from tokenherd.kube import transport as transport_module
 from tokenherd.kube.access import Access
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.lingering import CALM_EVENTS
+from tokenherd.kube.lingering import CALM_EVENTS, Lingering
 from tokenherd.kube.transport import Transport
 from tokenherd.sandbox import ReservedPort
 
@@ -295,6 +297,35 @@ async def test_a_busy_watch_still_delivers_its_last_event(direct, name):
 
         assert turns == list(map(str, range(4 * CALM_EVENTS)))
         assert json.loads(await anext(lines))["type"] == "DELETED"
+
+
+def test_a_connection_that_closes_while_its_watch_lingers_is_no_error():
+    async def linger():
+        near, far = socket.socketpair()
+        with far:
+            _, writer = await asyncio.open_connection(sock=near)
+            lingering = Lingering(writer.get_extra_info("socket"))
+            writer.close()
+            await writer.wait_closed()
+            return await lingering.after(4 * CALM_EVENTS)
+
+    assert uvloop.run(linger()) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "slowed"),
+    [
+        ("/version", {"Retry-After": "60"}, 1),
+        ("/version", {}, 0),
+        ("/api/v1/events", {"Retry-After": "60"}, 0),
+    ],
+)
+async def test_only_a_429_about_the_whole_server_slows_other_work(proxy, proxied, path, headers, slowed):
+    told = []
+    proxy.script, proxied.on_throttled = [answer(429, headers=headers)], lambda: told.append(path)
+    async with refusal(429):
+        await proxied.request("GET", path, timeout=0.99)  # Too short to wait and ask again.
+    assert len(told) == slowed
 
 
 async def test_many_watches_do_not_starve_requests(direct, name):

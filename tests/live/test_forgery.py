@@ -1,12 +1,15 @@
 """The bus is never authority."""
 
 import json
+import socket
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.herd import Herd
 from tests.support.kube import claims, name_of, versions
+from tests.support.waiting import eventually
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 JUNK = [b"", b"{", b"[]", b"\x78\x9c\x00", b"\xff" * 50, b'{"v": 2}', b'{"v": 1, "ref": 5}', b"[" * 5000]
@@ -113,3 +116,18 @@ def test_junk_on_every_stream_stops_no_worker(herd, ns, app):
         snapshot = {"ref": app, "uid": "u", "version": "1", "fields": fields}
         forge(herd, f"managedtoken.{ns}.app", {"v": 1, "ref": app, "snapshot": snapshot})
         wake(herd, ns)
+
+
+@pytest.mark.parametrize("status", ["404", "503"])
+def test_a_stored_status_line_is_not_taken_for_the_servers(herd, ns, app, status):
+    subject = f"tokenherd.journal.owner.local.managedtoken.{ns}.app"
+    head, server = f"NATS/1.0 {status}\r\nNats-Sequence: 1\r\n\r\n", urlsplit(herd.nats.url)
+    login = {"headers": True, "verbose": False, "user": server.username, "pass": server.password}
+    with socket.create_connection((server.hostname, server.port)) as connection:
+        message = f"HPUB {subject} {len(head)} {len(head) + 2}\r\n{head}{{}}"
+        connection.sendall(f"CONNECT {json.dumps(login)}\r\n{message}\r\n".encode())
+        eventually(lambda: herd.bus.last("TOKENHERD_JOURNAL", subject) == {}, "the forgery")
+
+    wake(herd, ns)
+
+    eventually(lambda: herd.bus.last("TOKENHERD_JOURNAL", subject).get("phase") == "done", "a new entry")

@@ -76,11 +76,15 @@ def test_an_add_ons_status_goes_first_and_a_crash_just_after_loses_no_event(kube
         wire.wait()
         reconciler.kill()
         assert "token.invalidated" not in [event["what"] for event in herd.audit(ns)]
+        named = kube.uid("ServiceAccount", f"{ns}/app-agent")
+        kube.delete("ServiceAccount", f"{ns}/app-agent")
 
         herd.start("reconciler")
 
         assert herd.told(ns, "serviceaccount.replaced")["previousUID"] == old
-        assert herd.told(ns, "token.invalidated")["object"]["uid"] == old
+        herd.settle()
+        dead = {e["data"]["object"]["uid"] for e in herd.audit(ns) if e["what"] == "token.invalidated"}
+        assert dead == {old, named}
     kube.remove_crd(upstream.ADDONS)
 
 

@@ -39,8 +39,12 @@ async def measure_backlog(bus: Bus) -> NoReturn:
         metrics.BACKLOG_AGE.clear()
 
 
+async def read_lane(bus: Bus, lane: Lane) -> ConsumerInfo:
+    return await bus.api(f"CONSUMER.INFO.{WORK}.{lane}", None, ConsumerInfo)
+
+
 async def _measure(bus: Bus, lane: Lane) -> None:
-    consumer = await bus.api(f"CONSUMER.INFO.{WORK}.{lane}", None, ConsumerInfo)
+    consumer = await read_lane(bus, lane)
     metrics.BACKLOG.labels(lane).set(consumer.num_pending)
     metrics.BACKLOG_AGE.labels(lane).set(await _age(bus, lane, consumer) if consumer.num_pending else 0)
 

@@ -56,7 +56,9 @@ class RequestingClient(Client):
         """A reply goes straight to its future, past the subscription's queue and the parsing of headers."""
         if not (self._reply_prefix and subject.startswith(self._reply_prefix)):
             return await super()._process_msg(sid, subject, reply, data, headers)
-        status = headers[9:12].decode("latin-1") if headers and headers.startswith(b"NATS/1.0 ") else ""
+        # A direct get's reply keeps the status line of the stored message, which its publisher chose.
+        has_status = headers and headers.startswith(b"NATS/1.0 ") and b"\r\nNats-Sequence: " not in headers
+        status = headers[9:12].decode("latin-1") if has_status else ""
         return self._resolve(bytes(subject), Reply(data, status, headers or b""))
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:

@@ -13,6 +13,7 @@ from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_r
 from tokenherd.cli.reading import read_stream, what_and_why
 from tokenherd.forensics.fates import Fate, Fates, is_killed_by
 from tokenherd.forensics.wording import about, account_name, fate_words, owner_name
+from tokenherd.model.errors import first_of
 from tokenherd.model.events import Event, parse_event
 from tokenherd.model.selection import Selection
 from tokenherd.model.times import rfc3339
@@ -32,7 +33,10 @@ def list_events(
 ) -> bool:
     """False if a token was asked about, and is in no event."""
     listing = _Listing(selection, token_id, since, follow, as_json)
-    anyio.run(listing.run_until_stopped if follow else listing.run, url)
+    try:
+        anyio.run(listing.run_until_stopped if follow else listing.run, url)
+    except ExceptionGroup as errors:
+        raise first_of(errors) from None  # So that a closed pipe is known for one.
     return follow or not token_id or listing.fate() is not None
 
 

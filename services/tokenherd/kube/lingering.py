@@ -27,5 +27,5 @@ class Lingering:
 
     def _wake_at(self, size: int) -> None:
         if self._connection:
-            with suppress(OSError):  # It has been closed.
+            with suppress(OSError, ValueError):  # It has been closed. The second is uvloop's word for that.
                 self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)

@@ -154,7 +154,7 @@ class Transport:
             if 200 <= response.status < 300:
                 return response
             refusal = await response.read()
-            if response.status == 429:
+            if response.status == 429 and _is_overloaded(response, target):
                 self.on_throttled()
             if response.status == 401 and not refreshed:
                 self._credentials.refused(credential)
@@ -222,6 +222,11 @@ def _target(path: str, params: Mapping[str, str] | None) -> str:
 
 
 _query = lru_cache(maxsize=16)(urlencode)
+
+
+def _is_overloaded(response: Response, target: str) -> bool:
+    """A webhook's 429 names no wait, and Events have a limit of their own. Neither bears on the rest."""
+    return "Retry-After" in response.headers and not target.partition("?")[0].endswith("/events")
 
 
 def _retry_after(response: Response) -> float:

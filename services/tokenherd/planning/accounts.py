@@ -43,6 +43,9 @@ def notice_replaced_accounts(draft: Draft) -> None:
             draft.world.confirm(ref)
             if previous:
                 _notice_loss(draft, ref, previous, uid)
+            # A worker may have named yet another in the status, and died before it told the journal.
+            if (named := draft.recalled.account_uids.get(ref)) and named not in (previous, uid):
+                _notice_loss(draft, ref, named, None)
         if last := uid or previous:
             uids[ref.key] = last
     draft.memory.account_uids = uids

@@ -33,7 +33,7 @@ OBSTACLE_RECHECK = 5
 
 
 class Plan(Struct, frozen=True):
-    """It counts only if the world is complete after planning. If not, read what is asked and plan again."""
+    """If the world is incomplete after planning, read what is asked and plan again."""
 
     owner: Snapshot | None
     steps: tuple[Step, ...]

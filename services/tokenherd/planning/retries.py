@@ -1,4 +1,4 @@
-"""Holding back a write that has just failed. Our own writes wake an owner, so without this it would spin."""
+"""Holding back a write that has just failed. Without this, each round of a pass would try it again."""
 
 from tokenherd.model.journal import Failure, Memory
 from tokenherd.model.names import fingerprint

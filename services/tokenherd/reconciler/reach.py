@@ -70,10 +70,14 @@ class Reach:
 class Visit:
     """One pass's way to the clusters. It keeps to the connections that it began with."""
 
-    def __init__(self, reach: Reach, step_aside: Callable[[], None]) -> None:
-        self._reach, self._step_aside = reach, step_aside
+    def __init__(self, reach: Reach, step_aside: Callable[[], None], *, urgent: bool) -> None:
+        self._reach, self._step_aside, self._urgent = reach, step_aside, urgent
         self._clusters: dict[str, Cluster | None] = {}
         self._admitted: set[str] = set()
+
+    @property
+    def is_outdated(self) -> bool:
+        return any(self._reach.fleet.get(name) is not cluster for name, cluster in self._clusters.items())
 
     def endpoint_of(self, name: str) -> Endpoint:
         cluster = self._cluster(name)
@@ -101,7 +105,7 @@ class Visit:
 
         def stall() -> None:
             nonlocal stalled
-            if name == LOCAL and reach.pace.share < 1:
+            if name == LOCAL and reach.pace.share < 1 and not self._urgent:
                 return  # It has asked for fewer requests, and another pass would make more.
             stalled = True
             reach.stalled[name] += 1

@@ -43,6 +43,8 @@ async def follow_clusters(reach: Reach, bus: Bus) -> NoReturn:
             # It may have come and gone between two looks, and unseen by the watcher. So all are woken.
             removals, changed = reach.fleet.removals, {*changed, LOCAL}
         if changed:
+            if before:  # The objects of a pass that has just ended are not on the bus yet.
+                await anyio.sleep(CHECK_SECONDS / 2)
             await scan(bus, CHANGES, view.HOLDINGS + ">", partial(_wake_if_there, bus, changed))
             await bus.publish(_SUBJECT, records.encode(_Endpoints(stored.FORMAT, now)))
             before = now

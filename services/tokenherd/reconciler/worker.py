@@ -13,7 +13,7 @@ from opentelemetry.context import Context
 
 from tokenherd.bus.connection import Bus, BusError
 from tokenherd.bus.consuming import again_in, finish, still_working
-from tokenherd.bus.work import noticed_at, owner_in
+from tokenherd.bus.work import Lane, noticed_at, owner_in
 from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
@@ -59,8 +59,9 @@ class Worker:
             if waiting.cancelled_caught:
                 return await again_in(message, STALL_SECONDS)
         self._passes[owner] = anyio.Event()
+        visit = Visit(self._reach, step_aside, urgent=message.subject.startswith(Lane.URGENT.prefix))
         try:
-            delay = await self._traced(owner, message, Visit(self._reach, step_aside))
+            delay = await self._traced(owner, message, visit)
         finally:
             self._passes.pop(owner).set()
         return await (finish(message) if delay is None else again_in(message, delay))
@@ -107,5 +108,7 @@ class Worker:
         except Exception:
             log.exception("the pass failed unexpectedly, and is tried again")
         else:
+            if visit.is_outdated:  # It may have delivered an address or a CA that has just been replaced.
+                return "done", 0
             return "done", None if due is None else min(due - time.time(), LONGEST_TIMER)
         return "failed", min(0.25 * 2 ** min(message.metadata.num_delivered, 8), LONGEST_RETRY)

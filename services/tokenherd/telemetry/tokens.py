@@ -43,8 +43,11 @@ class TokenTally:
             _instant(status.get("expiresAt", "")) if "tokenID" in status else None,
         )
 
-    def due_before(self, instant: float) -> set[tuple[Ref, float]]:
-        return {(ref, owner.renew_at) for ref, owner in self._owners.items() if owner.renew_at < instant}
+    def due_before(self, instant: float) -> set[tuple[float, Ref]]:
+        """Each with when its token expires."""
+        return {
+            (owner.expires_at or 0, ref) for ref, owner in self._owners.items() if owner.renew_at < instant
+        }
 
     def metrics(self) -> Iterator[Metric]:
         now, overdue = time.time(), 0

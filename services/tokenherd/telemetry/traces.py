@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
 FLUSH_SECONDS = 1.0
+_LONGEST_TRACEPARENT = 128
 
 _propagator = TraceContextTextMapPropagator()
 
@@ -58,8 +59,12 @@ def context_from(headers: Mapping[str, str] | None) -> Context:
     return context_of((headers or {}).get("traceparent", ""))
 
 
-@lru_cache(maxsize=256)  # The events of a pass share one.
 def context_of(traceparent: str) -> Context:
+    return _parsed(traceparent[:_LONGEST_TRACEPARENT])
+
+
+@lru_cache(maxsize=256)  # The events of a pass share one.
+def _parsed(traceparent: str) -> Context:
     return _propagator.extract({"traceparent": traceparent})
 
 

@@ -11,7 +11,7 @@ from tokenherd.watcher.mirror import News
 
 # After this a silent pass is no longer waited for, and a receipt no longer believed.
 PATIENCE = 5
-MOST_RECEIPTS = 10_000
+MOST_RECEIPTS = 5000
 
 
 class Held(Struct):
@@ -29,6 +29,7 @@ class Echoes:
         self.held: dict[Ref, Held] = {}
 
     def take(self, receipt: Receipt, now: float) -> None:
+        self.expire(now)
         self._receipts[receipt.owner] = now + PATIENCE, receipt.versions
         self._receipts.move_to_end(receipt.owner)
         if len(self._receipts) > MOST_RECEIPTS:

@@ -1,24 +1,35 @@
 """Hurrying late renewals. A timer lives in the bulk lane, where a later wake sends it to the back."""
 
+import heapq
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 import anyio
 
+from tokenherd.bus.backlog import read_lane
+from tokenherd.bus.connection import Bus, Refused
+from tokenherd.bus.work import Lane
 from tokenherd.model.refs import Ref
 from tokenherd.telemetry.tokens import TokenTally
 
 CHECK_SECONDS = 2
+MOST_WAITING = 32  # In the urgent lane. A dead token must not wait behind a fleet of live ones.
 
 
 async def hurry_the_overdue(
-    tokens: TokenTally, hurry: Callable[[Iterable[Ref]], Awaitable[None]]
+    bus: Bus, tokens: TokenTally, hurry: Callable[[Iterable[Ref]], Awaitable[None]]
 ) -> NoReturn:
-    """Once for each token: a renewal that fails is retried by its own timer."""
-    hurried: set[tuple[Ref, float]] = set()
+    """Those that expire first, and once for each token: a renewal that fails is retried by its own timer."""
+    hurried: set[tuple[float, Ref]] = set()
     while True:
         overdue = tokens.due_before(time.time() - CHECK_SECONDS)
-        await hurry(owner for owner, _ in overdue - hurried)
-        hurried = overdue
+        hurried &= overdue
+        if overdue != hurried:
+            with suppress(Refused):  # No reconciler may have made the consumer yet.
+                room = MOST_WAITING - (await read_lane(bus, Lane.URGENT)).num_pending
+                chosen = heapq.nsmallest(room, overdue - hurried)
+                await hurry(owner for _, owner in chosen)
+                hurried.update(chosen)
         await anyio.sleep(CHECK_SECONDS)

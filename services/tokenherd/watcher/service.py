@@ -54,7 +54,7 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
             tasks.start_soon(fleet.for_each_remote, follow_remote)
             tasks.start_soon(follow_keys, runtime.home, publisher, feeds[0])
         with at_each_scrape(publisher.metrics):
-            tasks.start_soon(hurry_the_overdue, publisher.tokens, publisher.hurry)
+            tasks.start_soon(hurry_the_overdue, bus, publisher.tokens, publisher.hurry)
             while True:
                 # What has owners is kept, so that it is cleaned up if its cluster comes back.
                 await publisher.bury(publisher.mirror.ownerless_beyond({LOCAL, *fleet.remotes}))
