@@ -15,7 +15,7 @@ demo: $(INSTALLED) ## Watch a token heal itself, on a local control plane
 	@$(BIN)/tokenherd demo
 
 test: tools ## Run the tests on real servers; ARGS='-k name' picks some
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -299,6 +299,16 @@ async def test_a_busy_watch_still_delivers_its_last_event(direct, name):
         assert json.loads(await anext(lines))["type"] == "DELETED"
 
 
+async def test_a_watch_whose_transport_has_closed_is_cut(sandbox, name):
+    async with AsyncExitStack() as watching_on:
+        async with Transport(load_access(str(sandbox.kubeconfig))) as transport:
+            lines = await watching_on.enter_async_context(
+                transport.stream(CONFIG_MAPS, params=watching(name), timeout=30)
+            )
+        with pytest.raises(Unreachable, match="the connection was cut"):
+            await anext(lines)
+
+
 def test_a_connection_that_closes_while_its_watch_lingers_is_no_error():
     async def linger():
         near, far = socket.socketpair()

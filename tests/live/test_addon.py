@@ -1,5 +1,7 @@
 """Open Cluster Management's token infrastructure."""
 
+import signal
+
 import pytest
 
 from tests.support import upstream
@@ -199,5 +201,10 @@ def test_a_crd_that_disappears_takes_nothing_with_it(herd, kube, ns):
     herd.settle()
     assert versions(kube.managed(ns)) == before
     kube.install_crd(upstream.addon_crd("v1beta1"))
-    make_addon(kube, f"{ns}/app")
+    (reconciler,) = herd.running("reconciler")
+    reconciler.signal(signal.SIGSTOP)  # Until its status is written, the add-on asks for no token.
+    try:
+        make_addon(kube, f"{ns}/app")
+    finally:
+        reconciler.signal(signal.SIGCONT)
     assert names_the_account(kube, ns) and versions(kube.managed(ns)) == before

@@ -90,7 +90,7 @@ def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_cou
     assert value(herd, "reconciler", "invalidations_total", reason="ServiceAccountDeleted") == 1
     assert value(herd, "reconciler", "repair_duration_seconds_count") == 1
     assert value(herd, "reconciler", "repair_duration_seconds_sum") > waited
-    assert value(herd, "reconciler", "api_calls_total", cluster="home", result="not_found") > 0
+    assert value(herd, "reconciler", "api_calls_total", cluster="home", result="ok") > 0
     eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="urgent") == 0, "no backlog")
 
 

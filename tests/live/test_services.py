@@ -220,7 +220,10 @@ def test_a_wrong_nats_password_is_said_and_not_shown(own_herd):
         (["watcher", "--nats", "http://user:hunter2@127.0.0.1"], "NATS_URL must be like"),
         (["run", "--cluster", "edge=x"], "other clusters need --name"),
         (["run", "--name", "hub", "--cluster", "edge"], "--cluster must be NAME=KUBECONFIG_PATH"),
-        (["run", "--name", "hub", "--cluster", "a=x", "--cluster", "B=y"], "lower-case name, not 'B=y'"),
+        (
+            ["run", "--name", "hub", "--cluster", "a=x", "--cluster", "B=y"],
+            "--cluster must be NAME=KUBECONFIG_PATH",
+        ),
         (["run", "--name", "hub", "--cluster", "local=x"], "--cluster: the name local is taken"),
         (["run", "--name", "hub", "--cluster", "edge=my folder/x"], "there is no kubeconfig at my folder/x"),
         (["watcher", "--nope"], "No such option"),

@@ -123,7 +123,7 @@ class Herd:
         self.program = program
         self.environment = environment
         self.services = []
-        self._audit, self._audit_began = [], None
+        self._audit, self._audit_began, self._view_began = [], None, None
 
     def __enter__(self):
         self._stack = ExitStack()
@@ -155,7 +155,12 @@ class Herd:
     def launch(self, command, **environment):
         """A value of None takes a variable out."""
         port = self._stack.enter_context(ReservedPort())
-        settings = {"NATS_URL": self.nats.url, "TOKENHERD_LISTEN": f"127.0.0.1:{port}"}
+        # Loading the system's CAs would take a tenth of a second, for no server that a test has.
+        settings = {
+            "SSL_CERT_FILE": os.devnull,
+            "NATS_URL": self.nats.url,
+            "TOKENHERD_LISTEN": f"127.0.0.1:{port}",
+        }
         settings |= self.environment | environment
         if "KUBECONFIG" not in settings:
             settings["KUBECONFIG"] = self.kubeconfig(command)
@@ -268,7 +273,7 @@ class Herd:
         def at_rest():
             before = position()
             if watchers := self.running("watcher", "run"):
-                assert self._view() == self._cluster()
+                assert self._view_is(self._cluster())
                 assert not any(watcher.metric("tokenherd_changes_in_hand") for watcher in watchers)
             for lane in ("urgent", "bulk"):
                 assert self.bus.consumer("TOKENHERD_WORK", lane).num_pending == 0
@@ -282,23 +287,30 @@ class Herd:
         names = self.environment.get("TOKENHERD_SOURCES", "managedtoken").split(",")
         return [kind for kind in enabled(names) if kind != "ServiceAccount" and kind in self.kube.resources]
 
+    def _view_is(self, versions):
+        """Reads only what is new, unless a tombstone may have come and been cleared since the last look."""
+        if self._view().keys() - versions.keys():
+            self._view_began = None
+        return self._view() == versions
+
     def _view(self):
-        changes = self.bus.messages("TOKENHERD_CHANGES", "tokenherd.changes.object.local.>")
-        decoded = {message.subject.split(".", 3)[3]: decode(message.data, Change) for message in changes}
-        return {
-            key: change.snapshot.version
-            for key, change in decoded.items()
-            if change and change.snapshot and change.snapshot.version
-        }
+        if (began := self.bus.stream("TOKENHERD_CHANGES").created) != self._view_began:
+            self._viewed, self._view_began, self._view_read = {}, began, 0
+        for message in self.bus.messages(
+            "TOKENHERD_CHANGES", "tokenherd.changes.object.local.>", self._view_read
+        ):
+            change, self._view_read = decode(message.data, Change), message.seq
+            self._viewed[message.subject.split(".", 3)[3]] = (
+                change and change.snapshot and change.snapshot.version
+            )
+        return {key: version for key, version in self._viewed.items() if version}
 
     def _cluster(self):
         return {
             of_ref(Ref("local", kind, meta.get("namespace", ""), meta["name"])): meta["resourceVersion"]
             for kind in ("Namespace", *self._owner_kinds(), *MANAGED_KINDS)
             if kind != "Secret" or "ManagedToken" in self._owner_kinds()
-            for meta in (
-                i["metadata"] for i in self.kube.list(kind, selector=MANAGED if kind == "Secret" else "")
-            )
+            for meta in self.kube.metadata(kind, selector=MANAGED if kind == "Secret" else "")
         }
 
     def requests(self, since=0):
@@ -308,7 +320,7 @@ class Herd:
 
     def mark(self):
         self.settle()
-        return self.requests()[1]
+        return len(self.kube.requests_logged())
 
     def writes_since(self, mark):
         """Attempts count too."""

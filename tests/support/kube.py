@@ -44,6 +44,7 @@ class Kube:
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.resources = dict(RESOURCES)
+        self._logged, self._log_read = [], 0
         self.http = requests.Session()
         self.http.trust_env = False
         self.http.verify = str(sandbox.folder / "ca.crt")
@@ -75,6 +76,12 @@ class Kube:
     def list(self, kind, namespace="", selector=""):
         found = self.call("GET", self.path(kind, namespace), allow=(404,), params={"labelSelector": selector})
         return [item | {"kind": kind} for item in found["items"]] if found else []
+
+    def metadata(self, kind, selector=""):
+        """Of every such object, which is cheaper than listing them."""
+        headers = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
+        found = self.call("GET", self.path(kind), (404,), params={"labelSelector": selector}, headers=headers)
+        return [item["metadata"] for item in (found and found["items"]) or ()]
 
     def create(self, kind, where, metadata=None, dry_run=False, **fields):
         namespace, _, name = where.rpartition("/")
@@ -191,10 +198,18 @@ class Kube:
         """The API server's own audit log, up to now."""
         marker = f"/api/v1/namespaces/default/configmaps/{secrets.token_hex(8)}"
         self.call("GET", marker, allow=(404,))
-        text = eventually(
-            lambda: marker in (log := self.sandbox.audit_log.read_text()) and log, "the audit log"
-        )
-        return text[: text.rindex("\n")].splitlines()
+        known = len(self._logged)
+
+        def has_the_marker():
+            with self.sandbox.audit_log.open("rb") as log:
+                log.seek(self._log_read)
+                whole_lines = log.read().rpartition(b"\n")
+            self._log_read += len(whole_lines[0] + whole_lines[1])
+            self._logged += whole_lines[0].decode().splitlines()
+            return any(marker in line for line in self._logged[known:])
+
+        eventually(has_the_marker, "the audit log")
+        return list(self._logged)
 
 
 def name_of(item):

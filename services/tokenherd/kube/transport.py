@@ -124,7 +124,7 @@ class Transport:
         while True:
             # The deadline covers only the read: it must not cancel what the caller does with a line.
             async with self._until(deadline, timeout):
-                chunk = await response.content.readany()
+                chunk = await response.read_some()
             if not chunk:
                 break
             *ends, rest = chunk.split(b"\n")

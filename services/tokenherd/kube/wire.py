@@ -7,7 +7,7 @@ connection is cut. Here all that requests share is built once, and only a GET is
 import asyncio
 import socket
 import ssl
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -24,7 +24,7 @@ class Response:
     def __init__(
         self, connection: Connection, head: RawResponseMessage, content: aiohttp.StreamReader
     ) -> None:
-        self.status, self.headers, self.content = head.code, head.headers, content
+        self.status, self.headers, self._content = head.code, head.headers, content
         self.close = connection.close
         self._connection = connection
 
@@ -35,9 +35,20 @@ class Response:
 
     async def read(self) -> bytes:
         try:
-            return await self.content.read()
+            return await _unless_closed(self._content.read())
         finally:
             self._connection.release()  # That closes it, if some of the body is still to come.
+
+    async def read_some(self) -> bytes:
+        """Empty at the end."""
+        return await _unless_closed(self._content.readany())
+
+
+async def _unless_closed(reading: Awaitable[bytes]) -> bytes:
+    try:
+        return await reading
+    except RuntimeError:  # The connection was closed between two reads.
+        raise aiohttp.ServerDisconnectedError from None
 
 
 class Wire:

@@ -23,9 +23,9 @@ ETCD_FLAGS = (
     "--enable-grpc-gateway=false",
     "--unsafe-no-fsync",
     "--logger=zap",
-    # A lone member still waits for an election.
-    "--heartbeat-interval=20",
-    "--election-timeout=100",
+    # A lone member still waits for an election, and a quicker heartbeat would cost CPU for nothing.
+    "--heartbeat-interval=100",
+    "--election-timeout=500",
 )
 
 APISERVER_FLAGS = (
