@@ -153,5 +153,15 @@ class Stage:
             (folder / log.name).write_bytes(log.read_bytes())
         (folder / "requests.jsonl").write_bytes(self.sandbox.audit_log.read_bytes())
         history = (vars(v) | {"object": v.object | {"data": None}} for v in self.witness.history())
-        for name, rows in (("history", history), ("events", self.events())):
+        bus = (
+            {
+                "subject": message.subject,
+                "sequence": message.seq,
+                "body": message.data.decode(errors="replace"),
+            }
+            for stream in ("CHANGES", "WORK", "JOURNAL")
+            for message in self.herd.bus.messages(f"TOKENHERD_{stream}")
+        )
+        lanes = (repr(self.herd.bus.consumer("TOKENHERD_WORK", lane)) for lane in ("urgent", "bulk"))
+        for name, rows in (("history", history), ("events", self.events()), ("bus", bus), ("lanes", lanes)):
             (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
