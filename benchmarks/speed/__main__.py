@@ -15,12 +15,12 @@ def run(trial, *arguments):
     return figures
 
 
-def one_round(workload, count):
+def one_round(workload, count, *, exporting=False):
     return {
         "kopf": run(trials.rival, "kopf_operator", workload, count),
         "tokenherd": run(trials.tokenherd, workload, count),
         "floor": run(trials.rival, "floor", workload, count),
-        **({"exporting": run(trials.exporting, workload, count)} if workload == "addon" else {}),
+        **({"exporting": run(trials.exporting, workload, count)} if exporting else {}),
     }
 
 
@@ -29,7 +29,7 @@ def measure(options):
         "small": options.owners,
         "size": options.large,
         "namespaces": options.namespaces,
-        "addon": [one_round("addon", options.owners) for _ in range(options.rounds)],
+        "addon": [one_round("addon", options.owners, exporting=not turn) for turn in range(options.rounds)],
         "large": run(trials.tokenherd, "addon", options.large),
         "managedtoken": [one_round("managedtoken", options.owners)],
         "shared": run(trials.three_reconcilers, "addon", options.owners),

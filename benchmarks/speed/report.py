@@ -45,11 +45,11 @@ def _goals(figures):
 
 
 def _shares(rounds, name):
-    return [each[name]["rate"] / each["floor"]["rate"] for each in rounds]
+    return [each[name]["rate"] / each["floor"]["rate"] for each in rounds if name in each]
 
 
 def _typical(rounds, name, figure):
-    return median(each[name][figure] for each in rounds)
+    return median(each[name][figure] for each in rounds if name in each)
 
 
 def _entries(figures):

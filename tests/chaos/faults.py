@@ -153,7 +153,7 @@ class Faults:
         def leader():
             cluster = self._stage.herd.bus.stream(stream).cluster
             assert cluster and cluster.leader, f"{stream} has no leader"
-            assert not whole or [peer.current for peer in cluster.replicas] == [True, True], cluster
+            assert not whole or [peer.current for peer in cluster.replicas or ()] == [True, True], cluster
             return cluster.leader
 
         return self._stage.on_the_bus(leader, f"the replicas of {stream}")

@@ -39,12 +39,19 @@ async def measure_backlog(bus: Bus) -> NoReturn:
         metrics.BACKLOG_AGE.clear()
 
 
-async def read_lane(bus: Bus, lane: Lane) -> ConsumerInfo:
+async def waiting_in(bus: Bus, lane: Lane) -> int | None:
+    """None if no reconciler has made its consumer yet."""
+    with suppress(Refused):
+        return (await _read(bus, lane)).num_pending
+    return None
+
+
+async def _read(bus: Bus, lane: Lane) -> ConsumerInfo:
     return await bus.api(f"CONSUMER.INFO.{WORK}.{lane}", None, ConsumerInfo)
 
 
 async def _measure(bus: Bus, lane: Lane) -> None:
-    consumer = await read_lane(bus, lane)
+    consumer = await _read(bus, lane)
     metrics.BACKLOG.labels(lane).set(consumer.num_pending)
     metrics.BACKLOG_AGE.labels(lane).set(await _age(bus, lane, consumer) if consumer.num_pending else 0)
 

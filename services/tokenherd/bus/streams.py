@@ -40,7 +40,12 @@ class _Config(Struct, frozen=True):
     allow_direct: bool = False
 
 
+class _State(Struct, frozen=True):
+    messages: int = 0
+
+
 class _Info(Answer):
+    state: _State = _State()
     config: _Config = _Config()
     created: str = ""
 
@@ -65,6 +70,11 @@ async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
         created[name] = info.created
         bus.read_directly[name] = info.config.allow_direct and info.config.num_replicas == 1
     return created
+
+
+async def count_messages(bus: Bus, stream: str) -> int:
+    """By the leader's word."""
+    return (await bus.api(f"STREAM.INFO.{stream}", None, _Info)).state.messages
 
 
 async def apply_retention(bus: Bus, settings: Settings) -> None:

@@ -64,8 +64,7 @@ class Journal:
         entry = Entry(stored.FORMAT, "done", memory, intents=doubts)
         if entry != self.entry:
             await self._append(entry)
-        if self.claimed:
-            await receipts.send(self._bus, self._owner, versions())
+        await receipts.send(self._bus, self._owner, versions() if self.claimed else ())
         self.claimed = False
         if entry == _BLANK and self._sequence:
             await records.forget(self._bus, JOURNAL, self._sequence)

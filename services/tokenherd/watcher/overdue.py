@@ -3,13 +3,12 @@
 import heapq
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from typing import NoReturn
 
 import anyio
 
-from tokenherd.bus.backlog import read_lane
-from tokenherd.bus.connection import Bus, Refused
+from tokenherd.bus.backlog import waiting_in
+from tokenherd.bus.connection import Bus
 from tokenherd.bus.work import Lane
 from tokenherd.model.refs import Ref
 from tokenherd.telemetry.tokens import TokenTally
@@ -26,10 +25,8 @@ async def hurry_the_overdue(
     while True:
         overdue = tokens.due_before(time.time() - CHECK_SECONDS)
         hurried &= overdue
-        if overdue != hurried:
-            with suppress(Refused):  # No reconciler may have made the consumer yet.
-                room = MOST_WAITING - (await read_lane(bus, Lane.URGENT)).num_pending
-                chosen = heapq.nsmallest(room, overdue - hurried)
-                await hurry(owner for _, owner in chosen)
-                hurried.update(chosen)
+        if overdue != hurried and (waiting := await waiting_in(bus, Lane.URGENT)) is not None:
+            chosen = heapq.nsmallest(MOST_WAITING - waiting, overdue - hurried)
+            await hurry(owner for _, owner in chosen)
+            hurried.update(chosen)
         await anyio.sleep(CHECK_SECONDS)

@@ -20,8 +20,9 @@ from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.tokens import TokenTally
 from tokenherd.watcher.echoes import Echoes
-from tokenherd.watcher.mirror import Mirror, News
-from tokenherd.watcher.restoring import restore
+from tokenherd.watcher.mirror import News
+from tokenherd.watcher.reminders import Reminders
+from tokenherd.watcher.restoring import Restored
 from tokenherd.watcher.router import Router
 
 BATCH_SECONDS = 0.1
@@ -31,22 +32,22 @@ _MOST_FORMER_OWNERS = 200  # More might not fit in a message.
 class Publisher:
     """What waits here is lost if the session ends. The next one lists everything, and wakes every owner."""
 
-    def __init__(self, bus: Bus, runtime: Runtime) -> None:
+    def __init__(self, bus: Bus, runtime: Runtime, restored: Restored) -> None:
         self._bus = bus
-        self.mirror = Mirror(runtime.installation, runtime.sources)
+        self.mirror = restored.mirror
         self.tokens = TokenTally()
         self._echoes = Echoes(self.mirror.is_at)
         self._router = Router(bus, runtime.tracer, self._echoes)
+        self.reminders = Reminders(bus)
         self._waiting: dict[Ref, News] = {}
         self._something, self._hurry, self._room = anyio.Event(), anyio.Event(), anyio.Event()
         self._publishing = anyio.Lock(fast_acquire=True)
-        self._litter: list[int] = []  # Messages that say nothing once every owner has been woken.
+        self._litter = restored.litter
         # Until every kind is listed nobody is woken, for the view would make things look missing.
         self._quiet = True
-        self._unwoken: dict[Lane, set[Ref]] = {lane: set() for lane in Lane}
+        self._unwoken: dict[Lane, set[Ref]] = {Lane.URGENT: set(), Lane.BULK: restored.former_owners}
 
-    async def prepare(self) -> None:
-        self._litter, self._unwoken[Lane.BULK] = await restore(self.mirror, self._bus)
+    async def listen_for_receipts(self) -> None:
         await receipts.listen(self._bus, self._take)
 
     async def update(self, ref: Ref, seen: Snapshot | None, deleted_uid: str = "") -> None:
@@ -106,6 +107,7 @@ class Publisher:
         yield metrics.gauge("tokenherd_changes_in_hand", about, "", {(): in_hand})
 
     def _take(self, receipt: receipts.Receipt) -> None:
+        self.reminders.answered(receipt.owner)
         self._echoes.take(receipt, anyio.current_time())
         if (held := self._echoes.held.get(receipt.owner)) and held.urgent and receipt.versions is not None:
             self._hurry.set()
@@ -123,8 +125,8 @@ class Publisher:
         stale = [owner for owner in self.mirror.stale_holdings if not self._echoes.is_writing(owner)]
         wakes = self._router.by_marks(batch)
         await self._store(stale, batch)
-        await wake_all(self._bus, wakes)
-        return await wake_all(self._bus, await self._router.by_needs(batch))
+        await self.reminders.wake(wakes)
+        return await self.reminders.wake(await self._router.by_needs(batch))
 
     async def _store(self, holders: list[Ref], batch: list[News]) -> None:
         self.mirror.stale_holdings.difference_update(holders)

@@ -1,11 +1,15 @@
 """Filling the mirror from the bus, so that a watcher that starts publishes only what has changed."""
 
+from collections.abc import Callable
+
+import anyio
+import structlog
 from nats.aio.msg import Msg
 
 from tokenherd.bus import records, view
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import Answer, Bus
 from tokenherd.bus.consuming import scan
-from tokenherd.bus.streams import CHANGES
+from tokenherd.bus.streams import CHANGES, count_messages
 from tokenherd.bus.work import could_own
 from tokenherd.model import subjects
 from tokenherd.model.kinds import can_exist
@@ -13,31 +17,50 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Change
 from tokenherd.watcher.mirror import Mirror
 
+TRIES = 3
+RETRY_SECONDS = 1
 
-async def restore(mirror: Mirror, bus: Bus) -> tuple[list[int], set[Ref]]:
-    """Returns the sequences of the messages that say nothing once every owner has been woken, and the former
-    owners that the last watcher may not have lived to wake."""
-    litter: list[int] = []
-    former: set[Ref] = set()
+log = structlog.get_logger(service="watcher")
 
-    async def restore_change(message: Msg) -> None:
+
+class Restored:
+    def __init__(self, mirror: Mirror) -> None:
+        self.mirror = mirror
+        self.litter: list[int] = []  # Messages that say nothing once every owner has been woken.
+        self.former_owners: set[Ref] = set()  # The last watcher may not have lived to wake them.
+        self.messages = 0
+
+    async def take_change(self, message: Msg) -> None:
+        self.messages += 1
         change = records.decode(message.data, Change)
         sound = change and view.is_sound(change, change.ref) and can_exist(change.ref)
         if change and sound and message.subject == view.OBJECTS + subjects.of_ref(change.ref):
-            mirror.see(change.ref, change.snapshot, 0)
-            former.update(filter(could_own, change.former_owners))
+            self.mirror.see(change.ref, change.snapshot, 0)
+            self.former_owners.update(filter(could_own, change.former_owners))
             if change.snapshot:
                 return
-        litter.append(message.metadata.sequence.stream)
+        self.litter.append(message.metadata.sequence.stream)
 
-    async def compare_holdings(message: Msg) -> None:
+    async def take_holdings(self, message: Msg) -> None:
+        self.messages += 1
         holdings = records.decode(message.data, view.Holdings)
-        held = mirror.holdings.get(holdings.owner) if holdings else None
+        held = self.mirror.holdings.get(holdings.owner) if holdings else None
         if not (holdings and held and message.subject == view.HOLDINGS + subjects.of_ref(holdings.owner)):
-            litter.append(message.metadata.sequence.stream)
+            self.litter.append(message.metadata.sequence.stream)
         elif holdings.objects == held:
-            mirror.stale_holdings.discard(holdings.owner)
+            self.mirror.stale_holdings.discard(holdings.owner)
 
-    await scan(bus, CHANGES, view.OBJECTS + ">", restore_change)
-    await scan(bus, CHANGES, view.HOLDINGS + ">", compare_holdings)
-    return litter, former
+
+async def restore(bus: Bus, new_mirror: Callable[[], Mirror]) -> Restored:
+    """A scan may be served by a replica that is behind. An object that it misses, and that has been deleted
+    since, would stay in the view for good. So the count must be the leader's, or the view starts empty."""
+    for _ in range(TRIES):
+        restored = Restored(new_mirror())
+        await scan(bus, CHANGES, view.OBJECTS + ">", restored.take_change)
+        await scan(bus, CHANGES, view.HOLDINGS + ">", restored.take_holdings)
+        if restored.messages >= await count_messages(bus, CHANGES):
+            return restored
+        await anyio.sleep(RETRY_SECONDS)
+    log.warning("the view cannot be read whole, so it is made anew")
+    await bus.api(f"STREAM.PURGE.{CHANGES}", None, Answer)
+    return Restored(new_mirror())

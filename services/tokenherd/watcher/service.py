@@ -15,8 +15,10 @@ from tokenherd.telemetry.metrics import at_each_scrape
 from tokenherd.telemetry.watches import silences
 from tokenherd.watcher.feed import RELIST_SECONDS, Feed
 from tokenherd.watcher.keys import follow_keys
+from tokenherd.watcher.mirror import Mirror
 from tokenherd.watcher.overdue import hurry_the_overdue
 from tokenherd.watcher.publisher import Publisher
+from tokenherd.watcher.restoring import restore
 
 log = structlog.get_logger(service="watcher")
 
@@ -27,7 +29,8 @@ async def watch(runtime: Runtime) -> None:
 
 
 async def _session(runtime: Runtime, bus: Bus) -> None:
-    publisher, fleet = Publisher(bus, runtime), runtime.fleet
+    restored = await restore(bus, partial(Mirror, runtime.installation, runtime.sources))
+    publisher, fleet = Publisher(bus, runtime, restored), runtime.fleet
     owner_kinds = [source.kind for source in runtime.sources.values()]
     # Only ManagedTokens have Secrets, so no other source needs the right to list those.
     kinds = [kind for kind in (NAMESPACE, *MANAGED) if kind is not SECRET or MANAGED_TOKEN in owner_kinds]
@@ -42,9 +45,10 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
                 tasks.start_soon(feed.follow)
             await follow_keys(cluster, publisher, remote_feeds[0])
 
-    await publisher.prepare()
+    await publisher.listen_for_receipts()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(publisher.publish_for_ever)
+        tasks.start_soon(publisher.reminders.remind_for_ever)
         for feed in feeds:
             tasks.start_soon(feed.follow)
         for feed in feeds:
