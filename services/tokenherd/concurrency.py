@@ -1,14 +1,26 @@
 """Running a few calls at once."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
 from itertools import islice
 from typing import TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 from tokenherd.model.errors import first_of
 
 T = TypeVar("T")
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """One that raises a failure as itself."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except BaseExceptionGroup as errors:
+        raise first_of(errors) from None
 
 
 async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[object]], at_once: int = 16) -> None:
@@ -22,12 +34,9 @@ async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[object]], a
 
     if len(queue) < 2:
         return await work()
-    try:
-        async with anyio.create_task_group() as tasks:
-            for _ in range(min(at_once, len(queue))):
-                tasks.start_soon(work)
-    except ExceptionGroup as errors:
-        raise first_of(errors) from None
+    async with task_group() as tasks:
+        for _ in range(min(at_once, len(queue))):
+            tasks.start_soon(work)
     return None
 
 

@@ -240,7 +240,7 @@ class Herd:
         for message in self.bus.messages("TOKENHERD_AUDIT", after=len(self._audit)):
             event = json.loads(message.data)
             what = event["type"].removeprefix("io.tokenherd.").removesuffix(".v1")
-            if event["type"].removeprefix("io.tokenherd.").removesuffix(".v1") in EVENT_TYPES:
+            if what in EVENT_TYPES:
                 _schema_of(event["type"]).validate(event)
             self._audit.append(event | {"what": what, "subject": message.subject, "headers": message.headers})
 

@@ -5,20 +5,19 @@ retention dropped events, and a reader may change what it looks for and keep its
 """
 
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
 import anyio
-from anyio.abc import TaskGroup
 from msgspec import Struct
 from nats.aio.msg import Msg
 
 from tokenherd.bus import trail
 from tokenherd.bus.connection import Bus, BusError, Refused, connect, failures_as_bus_errors
 from tokenherd.bus.streams import SECOND
-from tokenherd.model.errors import first_of
+from tokenherd.concurrency import task_group
 from tokenherd.model.times import rfc3339
 
 ACK_WAIT_SECONDS = 15
@@ -60,7 +59,7 @@ class Follower:
     async def run(self, url: str) -> NoReturn:
         """Ends only when it is cancelled, or with what a callback raises."""
         # nats-py can swallow a cancellation. A task group repeats one until its task has ended.
-        async with _task_group() as tasks:
+        async with task_group() as tasks:
             tasks.start_soon(self._stay_connected, url)
         raise AssertionError("the task cannot return")
 
@@ -129,7 +128,7 @@ class Follower:
     async def _deliver(self, bus: Bus, message: Msg) -> None:
         retry_in: float | None = 0  # If this is cancelled, another replica gets the event at once.
         try:
-            async with _task_group() as tasks:
+            async with task_group() as tasks:
                 tasks.start_soon(_keep_in_hand, message)
                 await self._mind_the_step(bus, message)
                 done = await self._handle(message.data)
@@ -167,16 +166,6 @@ class Follower:
     async def _report(self, dropped: int, extent: trail.Extent) -> None:
         if dropped > 0:
             await self._on_gap(Gap(dropped, extent.whole_since))
-
-
-@asynccontextmanager
-async def _task_group() -> AsyncIterator[TaskGroup]:
-    """One that raises a failure as itself."""
-    try:
-        async with anyio.create_task_group() as tasks:
-            yield tasks
-    except BaseExceptionGroup as errors:
-        raise first_of(errors) from None
 
 
 async def _keep_in_hand(message: Msg) -> None:

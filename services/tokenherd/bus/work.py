@@ -18,6 +18,10 @@ class Lane(StrEnum):
     URGENT = "urgent"  # A token may have died.
     BULK = "bulk"
 
+    @staticmethod
+    def of(*, urgent: bool) -> "Lane":
+        return Lane.URGENT if urgent else Lane.BULK
+
     @property
     def prefix(self) -> str:
         return f"tokenherd.work.{self}."

@@ -13,7 +13,7 @@ COULD_NOT_ANSWER = 2
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # At the default, collecting takes a sixth of the time that imports do.
+    gc.set_threshold(20_000)  # The default collects far more often than is of use.
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="tokenherd", standalone_mode=False))
     except Exception as error:

@@ -11,9 +11,9 @@ from tokenherd.bus.following import Follower, Gap
 from tokenherd.bus.trail import Extent
 from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table, warn
 from tokenherd.cli.reading import read_stream, what_and_why
+from tokenherd.concurrency import task_group
 from tokenherd.forensics.fates import Fate, Fates, is_killed_by
 from tokenherd.forensics.wording import about, account_name, fate_words, owner_name
-from tokenherd.model.errors import first_of
 from tokenherd.model.events import Event, parse_event
 from tokenherd.model.selection import Selection
 from tokenherd.model.times import rfc3339
@@ -33,10 +33,7 @@ def list_events(
 ) -> bool:
     """False if a token was asked about, and is in no event."""
     listing = _Listing(selection, token_id, since, follow, as_json)
-    try:
-        anyio.run(listing.run_until_stopped if follow else listing.run, url)
-    except ExceptionGroup as errors:
-        raise first_of(errors) from None  # So that a closed pipe is known for one.
+    anyio.run(listing.run_until_stopped if follow else listing.run, url)
     return follow or not token_id or listing.fate() is not None
 
 
@@ -64,7 +61,7 @@ class _Listing:
 
     async def run_until_stopped(self, url: str) -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            async with anyio.create_task_group() as tasks:
+            async with task_group() as tasks:  # So that a closed pipe is known for one.
                 tasks.start_soon(self.run, url)
                 await anext(signals)
                 tasks.cancel_scope.cancel()

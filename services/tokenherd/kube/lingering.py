@@ -1,4 +1,4 @@
-"""Reading a busy watch a few times a second rather than once for each event, which takes half the CPU."""
+"""Reading a busy watch a few times a second rather than once for each event, which saves CPU."""
 
 import socket
 import time

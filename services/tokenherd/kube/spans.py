@@ -21,7 +21,7 @@ class RequestSpan:
         self._span: Span | None = None
         # A process that never imported OpenTelemetry is in no trace, and should not pay for the import.
         trace = sys.modules.get("opentelemetry.trace")
-        # A sampled traceparent makes the API server record spans of its own, for a fifth more of its CPU.
+        # A sampled traceparent makes the API server allocate about a quarter more for each request.
         if trace and trace.get_current_span().is_recording():
             self._span = _start(method, {"url.path": path, "server.address": host}, headers)
 

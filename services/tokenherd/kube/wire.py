@@ -1,6 +1,6 @@
 """One HTTP exchange, on aiohttp's connections and parser but without its session.
 
-A session builds each request from nothing, at three times the cost, and sends a PUT or DELETE again if the
+A session builds each request from nothing, which is slow, and sends a PUT or DELETE again if the
 connection is cut. Here all that requests share is built once, and only a GET is ever repeated.
 """
 

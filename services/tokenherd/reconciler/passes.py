@@ -146,11 +146,11 @@ class Pass:
                 if world.doubt_the_view():
                     continue
                 raise
-            surprises = world.surprises
             if planned.only_unconfirmed:
+                surprises = world.surprises
                 await self._reader.complete()
-            if planned.only_unconfirmed and world.surprises == surprises:
-                return planned, inputs
+                if world.surprises == surprises:
+                    return planned, inputs
 
     async def _carry_out(self, planned: Plan, inputs: Inputs) -> None:
         if not self._journal.claimed:

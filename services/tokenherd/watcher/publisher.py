@@ -118,7 +118,7 @@ class Publisher:
         self._room = anyio.Event()
         if self._quiet:
             for news in batch:
-                self._unwoken[Lane.URGENT if news.urgent else Lane.BULK].update(news.owners)
+                self._unwoken[Lane.of(urgent=news.urgent)].update(news.owners)
             return await self._store([], batch)
         self._echoes.expire(anyio.current_time())
         # An owner that is making thousands of objects has them listed once, when it is done.

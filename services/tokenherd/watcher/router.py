@@ -23,7 +23,7 @@ class Router:
         """And those that were held for a pass which is now over. The urgent ones come first."""
         wakes = self._wakes_for((news, news.owners) for news in batch)
         for owner, held in self._echoes.released():
-            wakes += self.by_name([owner], Lane.URGENT if held.urgent else Lane.BULK, held.since)
+            wakes += self.by_name([owner], Lane.of(urgent=held.urgent), held.since)
         return sorted(wakes, key=lambda wake: wake.lane is Lane.BULK)
 
     async def by_needs(self, batch: list[News]) -> list[Wake]:
@@ -40,7 +40,7 @@ class Router:
     def _wakes_for(self, concerned: Iterable[tuple[News, Iterable[Ref]]]) -> list[Wake]:
         wakes: dict[tuple[Ref, Lane], Wake] = {}
         for news, owners in concerned:
-            lane = Lane.URGENT if news.urgent else Lane.BULK
+            lane = Lane.of(urgent=news.urgent)
             owners = [own for own in owners if (own, lane) not in wakes and self._echoes.must_wake(own, news)]
             if not owners:
                 continue
