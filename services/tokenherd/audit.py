@@ -26,8 +26,7 @@ from tokenherd.model.events import Event, EventData, Grant, Object, Owner, Secre
 from tokenherd.model.narration import narrate
 from tokenherd.model.permissions import Missing
 from tokenherd.model.selection import Selection
-from tokenherd.model.settings import DEFAULT_NATS_URL
-from tokenherd.sandbox.own_nats import find_private_nats
+from tokenherd.sandbox.own_nats import default_nats_url
 from tokenherd.telemetry.traces import context_from
 
 __all__ = [
@@ -121,7 +120,7 @@ def _start(since: object) -> Start:
 
 def _default_url() -> str:
     installation = os.environ.get("TOKENHERD_NAME") or "default"
-    return os.environ.get("NATS_URL") or find_private_nats(installation) or DEFAULT_NATS_URL
+    return os.environ.get("NATS_URL") or default_nats_url(installation)
 
 
 async def _handled(handler: Callable[[Event], object], event: Event) -> bool:

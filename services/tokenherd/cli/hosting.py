@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from opentelemetry.trace import Tracer
 
 from tokenherd.bus.connection import servers_in
+from tokenherd.cli.event_loop import new_event_loop
 from tokenherd.kube.access import Access
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.fleet import Fleet
@@ -21,9 +22,9 @@ from tokenherd.kube.kubeconfig import load_access
 from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL
-from tokenherd.model.settings import DEFAULT_NATS_URL, Settings
+from tokenherd.model.settings import Settings
 from tokenherd.runtime import Runtime
-from tokenherd.sandbox import find_private_nats, private_nats
+from tokenherd.sandbox import default_nats_url, private_nats
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.logs import set_up_logs
 from tokenherd.telemetry.metrics import api_call_counter
@@ -48,13 +49,14 @@ def host(services: Sequence[str], settings: Settings) -> None:
         if settings.nats_url:
             servers_in(settings.nats_url)
         elif len(services) > 1:
-            settings = replace(
-                settings, nats_url=stack.enter_context(private_nats(settings.name, deaths.put))
-            )
+            url = stack.enter_context(private_nats(settings.name, deaths.put))
+            settings = replace(settings, nats_url=url)
         else:
-            settings = replace(settings, nats_url=find_private_nats(settings.name) or DEFAULT_NATS_URL)
+            settings = replace(settings, nats_url=default_nats_url(settings.name))
         by_service = dict(zip(services, tracers, strict=True))
-        anyio.run(_serve, by_service, settings, access, deaths, backend_options={"use_uvloop": True})
+        anyio.run(
+            _serve, by_service, settings, access, deaths, backend_options={"loop_factory": new_event_loop}
+        )
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, signal.SIG_IGN)
     log.info("stopped")

@@ -9,8 +9,7 @@ from tokenherd.cli.output import Styled
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events import Event
 from tokenherd.model.reasons import REPAIRS
-from tokenherd.model.settings import DEFAULT_NATS_URL
-from tokenherd.sandbox import find_private_nats
+from tokenherd.sandbox import default_nats_url
 
 _STYLES = {
     "issued": "green",
@@ -25,7 +24,7 @@ _STYLES = {
 
 
 def nats_url(given: str | None, installation: str) -> str:
-    return given or find_private_nats(installation) or DEFAULT_NATS_URL
+    return given or default_nats_url(installation)
 
 
 def context_namespace(kubeconfig: str | None, context: str | None) -> str:

@@ -8,7 +8,7 @@ from tokenherd.sandbox.control_plane import Sandbox
 from tokenherd.sandbox.folders import PrivateFolder
 from tokenherd.sandbox.nats_binary import ensure_nats_server, find_nats_server
 from tokenherd.sandbox.nats_server import NatsServer
-from tokenherd.sandbox.own_nats import find_private_nats, private_nats
+from tokenherd.sandbox.own_nats import default_nats_url, find_private_nats, private_nats
 from tokenherd.sandbox.ports import ReservedPort
 from tokenherd.sandbox.tools import Tools, ensure_tools
 
@@ -19,6 +19,7 @@ __all__ = [
     "ReservedPort",
     "Sandbox",
     "Tools",
+    "default_nats_url",
     "ensure_nats_server",
     "ensure_tools",
     "find_nats_server",

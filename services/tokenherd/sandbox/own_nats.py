@@ -10,6 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.settings import DEFAULT_NATS_URL
 from tokenherd.sandbox.folders import state_folder, write_private
 from tokenherd.sandbox.nats_server import NatsServer, server_id_at
 
@@ -56,6 +57,11 @@ def private_nats(name: str, on_death: Callable[[TokenherdError], object] | None 
         stack.callback(leaving.set)
         threading.Thread(target=report_death, name="nats-server", daemon=True).start()
         yield server.url
+
+
+def default_nats_url(name: str) -> str:
+    """For when the user has named no server."""
+    return find_private_nats(name) or DEFAULT_NATS_URL
 
 
 def find_private_nats(name: str) -> str | None:
