@@ -39,6 +39,7 @@ class Trap:
 class Watch:
     path: str
     upstream: aiohttp.ClientResponse
+    request: web.BaseRequest
     silent: bool = False
 
 
@@ -66,6 +67,10 @@ class Gateway:
         """Ends each watch in good order, so that its client resumes from the version that it has."""
         for watch in list(self.watches):
             self._loop.call_soon_threadsafe(watch.upstream.close)
+
+    def drop(self, watch):
+        """Cuts its connection, so that its client lists again."""
+        self._loop.call_soon_threadsafe(_hang_up, watch.request)
 
     @asynccontextmanager
     async def serving(self):
@@ -122,7 +127,7 @@ class Gateway:
 
     async def _stream(self, request):
         async with self._send(request) as answer:
-            response, watch = web.StreamResponse(status=answer.status), Watch(request.path, answer)
+            response, watch = web.StreamResponse(status=answer.status), Watch(request.path, answer, request)
             await response.prepare(request)
             self.watches.add(watch)
             try:

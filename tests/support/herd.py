@@ -262,8 +262,11 @@ class Herd:
         self.settle()
         return [(event["what"], event["data"]["reason"]) for event in self.audit(where)[since:]]
 
-    def settle(self):
-        """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand."""
+    def settle(self, unwatched=None):
+        """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand.
+
+        `unwatched` is a kind whose watch has been silenced.
+        """
 
         def position():
             return [
@@ -273,7 +276,7 @@ class Herd:
         def at_rest():
             before = position()
             if watchers := self.running("watcher", "run"):
-                assert self._view_is(self._cluster())
+                assert self._view_is(self._cluster(), unwatched)
                 assert not any(watcher.metric("tokenherd_changes_in_hand") for watcher in watchers)
             for lane in ("urgent", "bulk"):
                 assert self.bus.consumer("TOKENHERD_WORK", lane).num_pending == 0
@@ -287,11 +290,12 @@ class Herd:
         names = self.environment.get("TOKENHERD_SOURCES", "managedtoken").split(",")
         return [kind for kind in enabled(names) if kind != "ServiceAccount" and kind in self.kube.resources]
 
-    def _view_is(self, versions):
+    def _view_is(self, versions, unwatched):
         """Reads only what is new, unless a tombstone may have come and been cleared since the last look."""
         if self._view().keys() - versions.keys():
             self._view_began = None
-        return self._view() == versions
+        differing = {key.split(".")[1] for key, _ in self._view().items() ^ versions.items()}
+        return differing <= {unwatched and unwatched.lower()}
 
     def _view(self):
         if (began := self.bus.stream("TOKENHERD_CHANGES").created) != self._view_began:

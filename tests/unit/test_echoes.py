@@ -1,14 +1,18 @@
 """Which changes wake an owner, given what its last pass is known to have seen."""
 
 import pytest
+from msgspec.structs import replace
+from opentelemetry.trace import NoOpTracer
 
 from tokenherd.bus.receipts import Receipt
+from tokenherd.bus.work import Lane
 from tokenherd.model.marks import Installation
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.world import World
 from tokenherd.watcher.echoes import MOST_RECEIPTS, PATIENCE, Echoes
 from tokenherd.watcher.mirror import Mirror
+from tokenherd.watcher.router import Router
 
 OWNER, ROLE, OTHER = (
     Ref("local", kind, "ci", name)
@@ -72,6 +76,24 @@ def test_during_the_pass(mirror, changes, wakes):
 
     assert [owner for owner, _ in echoes.released()] == [OWNER] * wakes
     assert not echoes.held
+
+
+@pytest.mark.parametrize("during", [True, False])
+@pytest.mark.parametrize(
+    ("versions", "lane"),
+    [(("1", ""), Lane.BULK), (("", "1"), Lane.URGENT), (("1",), Lane.URGENT), ((), Lane.URGENT)],
+    ids=["it deleted it", "it made it", "it read it", "it names no version"],
+)
+def test_a_deletion_is_urgent_unless_the_pass_left_it_so(mirror, during, versions, lane):
+    anchor, echoes = Ref("local", "Secret", "ci", "anchor"), Echoes(mirror.is_at)
+    router, done = Router(None, NoOpTracer(), echoes), Receipt(1, OWNER, ((anchor, versions),))
+    mirror.see(anchor, at(anchor, "1"), 0)
+    echoes.take(Receipt(1, OWNER, None) if during else done, 0)
+
+    wakes = router.by_marks([replace(mirror.see(anchor, None, 0), owners=(OWNER,))])
+    echoes.take(done, 0)
+
+    assert [wake.lane for wake in wakes + router.by_marks([])] == [lane]
 
 
 @pytest.mark.parametrize("ending", ["silence", "a failure", "a flood"])

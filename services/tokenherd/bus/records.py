@@ -84,6 +84,15 @@ async def ask(bus: Bus, stream: str, subject: str, kind: type[T]) -> Asked[T]:
     """Never stale. A direct get is quicker, but with replicas only the leader is sure to have the newest."""
     if bus.read_directly.get(stream):
         return Asked(await bus.send(f"$JS.API.DIRECT.GET.{stream}.{subject}", b""), kind, direct=True)
+    return await _ask_the_leader(bus, stream, subject, kind)
+
+
+async def newest_sequence(bus: Bus, stream: str, subjects: str) -> int:
+    """By the leader's word. 0 if these subjects are empty."""
+    return (await (await _ask_the_leader(bus, stream, subjects, Answer)).stored()).sequence
+
+
+async def _ask_the_leader(bus: Bus, stream: str, subject: str, kind: type[T]) -> Asked[T]:
     request = msgspec.json.encode({"last_by_subj": subject})
     return Asked(await bus.send(f"$JS.API.STREAM.MSG.GET.{stream}", request), kind, direct=False)
 

@@ -19,7 +19,7 @@ class Held(Struct):
 
     since: float
     refs: set[Ref]
-    urgent: bool = False
+    urgent: set[Ref]  # Those of them that may have killed a token.
 
 
 class Echoes:
@@ -46,9 +46,10 @@ class Echoes:
         """False too if that is not known yet. `released` then has the last word."""
         if not self.is_writing(owner):
             return not self._accounts_for(owner, (news.ref,))
-        held = self.held.setdefault(owner, Held(news.seen_at, set()))
+        held = self.held.setdefault(owner, Held(news.seen_at, set(), set()))
         held.refs.add(news.ref)
-        held.urgent |= news.urgent
+        if news.urgent:
+            held.urgent.add(news.ref)
         return False
 
     def released(self) -> Iterator[tuple[Ref, Held]]:
@@ -56,13 +57,22 @@ class Echoes:
         for owner in [owner for owner in self.held if not self.is_writing(owner)]:
             held = self.held.pop(owner)
             if not self._accounts_for(owner, held.refs):
+                held.urgent = {ref for ref in held.urgent if not self.left_as_it_is(owner, ref)}
                 yield owner, held
+
+    def left_as_it_is(self, owner: Ref, changed: Ref) -> bool:
+        """Then the change is not urgent, as when a worker has itself deleted an anchor."""
+        known = self._versions_told(owner).get(changed, ())
+        return bool(known) and self._is_at(changed, known[-1])
 
     def _accounts_for(self, owner: Ref, changed: Iterable[Ref]) -> bool:
         """All that the pass rested on must still hold, and not only what it wrote. If an edit is undone
         meanwhile, the pass for that may have come too early to see these writes, and found nothing to do."""
-        _, receipt = self._receipts.get(owner, (0, None))
-        versions = dict(receipt or ())
+        versions = self._versions_told(owner)
         return all(ref in versions and not self._is_at(ref, "") for ref in changed) and all(
             any(self._is_at(ref, version) for version in known) for ref, known in versions.items()
         )
+
+    def _versions_told(self, owner: Ref) -> dict[Ref, tuple[str, ...]]:
+        _, receipt = self._receipts.get(owner, (0, None))
+        return dict(receipt or ())

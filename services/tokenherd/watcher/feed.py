@@ -39,6 +39,7 @@ class Feed:
             self._pulse.beat()
             try:
                 version, failures = await self._list(), 0
+                self._publisher.rounds.after_a_gap(self._cluster.name)
                 self._server.up()
                 self._api.up()
                 self.listed.set()

@@ -58,8 +58,17 @@ class Mirror:
         left = (objects for (cluster, _), objects in self._known.items() if cluster not in clusters)
         return [ref for objects in left for ref, known in objects.items() if not known.owners]
 
-    def owners(self) -> set[Ref]:
-        return {owner for kind in self._known.values() for known in kind.values() for owner in known.owners}
+    def owners(self, clusters: set[str] | None = None) -> set[Ref]:
+        """Those of the objects on these clusters, or on all."""
+        kinds = (
+            kind for (cluster, _), kind in self._known.items() if clusters is None or cluster in clusters
+        )
+        return {owner for kind in kinds for known in kind.values() for owner in known.owners}
+
+    def lacking_an_anchor(self) -> set[Ref]:
+        """The owners that have one Secret. A delivered token has two, and the other may be on any cluster."""
+        held = self.holdings.items()
+        return {owner for owner, refs in held if sum(ref.kind == SECRET.name for ref in refs) == 1}
 
     def see(self, ref: Ref, seen: Snapshot | None, now: float, deleted_uid: str = "") -> News | None:
         """None if the bus has just that."""

@@ -23,7 +23,8 @@ from tokenherd.watcher.echoes import Echoes
 from tokenherd.watcher.mirror import News
 from tokenherd.watcher.reminders import Reminders
 from tokenherd.watcher.restoring import Restored
-from tokenherd.watcher.router import Router
+from tokenherd.watcher.rounds import Rounds
+from tokenherd.watcher.router import Router, in_runs
 
 BATCH_SECONDS = 0.1
 _MOST_FORMER_OWNERS = 200  # More might not fit in a message.
@@ -39,6 +40,7 @@ class Publisher:
         self._echoes = Echoes(self.mirror.is_at)
         self._router = Router(bus, runtime.tracer, self._echoes)
         self.reminders = Reminders(bus)
+        self.rounds = Rounds()
         self._waiting: dict[Ref, News] = {}
         self._something, self._hurry, self._room = anyio.Event(), anyio.Event(), anyio.Event()
         self._publishing = anyio.Lock(fast_acquire=True)
@@ -91,9 +93,15 @@ class Publisher:
         urgent = self._unwoken.pop(Lane.URGENT, set())
         bulk = (self.mirror.owners() | self._unwoken.pop(Lane.BULK, set())) - urgent
         await wake_all(self._bus, self._router.by_name(urgent, Lane.URGENT))
-        await wake_all(self._bus, self._router.by_name(bulk, Lane.BULK))
+        await wake_all(self._bus, self._router.by_name(in_runs(bulk), Lane.BULK))
         await for_each(litter, lambda sequence: records.forget(self._bus, CHANGES, sequence), at_once=2)
         return len(urgent) + len(bulk)
+
+    async def wake_those_on(self, clusters: set[str]) -> int:
+        """Also those whose objects there may all have come and gone unseen."""
+        owners = self.mirror.owners(clusters) | self.mirror.lacking_an_anchor()
+        await wake_all(self._bus, self._router.by_name(in_runs(owners), Lane.BULK))
+        return len(owners)
 
     async def hurry(self, owners: Iterable[Ref]) -> None:
         if self._quiet:

@@ -1,6 +1,6 @@
 """Filling the mirror from the bus, so that a watcher that starts publishes only what has changed."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 import structlog
@@ -53,14 +53,28 @@ class Restored:
 
 async def restore(bus: Bus, new_mirror: Callable[[], Mirror]) -> Restored:
     """A scan may be served by a replica that is behind. An object that it misses, and that has been deleted
-    since, would stay in the view for good. So the count must be the leader's, or the view starts empty."""
+    since, would stay in the view for good. So it must match the leader's word, or the view starts empty."""
     for _ in range(TRIES):
         restored = Restored(new_mirror())
-        await scan(bus, CHANGES, view.OBJECTS + ">", restored.take_change)
-        await scan(bus, CHANGES, view.HOLDINGS + ">", restored.take_holdings)
-        if restored.messages >= await count_messages(bus, CHANGES):
+        if (
+            await _scan_to_the_newest(bus, view.OBJECTS, restored.take_change)
+            and await _scan_to_the_newest(bus, view.HOLDINGS, restored.take_holdings)
+            and restored.messages >= await count_messages(bus, CHANGES)
+        ):
             return restored
         await anyio.sleep(RETRY_SECONDS)
     log.warning("the view cannot be read whole, so it is made anew")
     await bus.api(f"STREAM.PURGE.{CHANGES}", None, Answer)
     return Restored(new_mirror())
+
+
+async def _scan_to_the_newest(bus: Bus, prefix: str, take: Callable[[Msg], Awaitable[None]]) -> bool:
+    newest, reached = await records.newest_sequence(bus, CHANGES, prefix + ">"), 0
+
+    async def visit(message: Msg) -> None:
+        nonlocal reached
+        reached = message.metadata.sequence.stream
+        await take(message)
+
+    await scan(bus, CHANGES, prefix + ">", visit)
+    return reached >= newest

@@ -1,5 +1,6 @@
 """From changes to the owners that must look at them."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 from opentelemetry.trace import Tracer
@@ -7,12 +8,15 @@ from opentelemetry.trace import Tracer
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.needs import who_needs
 from tokenherd.bus.work import Lane, Wake, could_own
+from tokenherd.concurrency import in_batches
 from tokenherd.model.kinds import KINDS
 from tokenherd.model.refs import Ref
 from tokenherd.planning.world import EVERY_NAMESPACE
 from tokenherd.telemetry.traces import current_traceparent
 from tokenherd.watcher.echoes import Echoes
 from tokenherd.watcher.mirror import News
+
+LONGEST_RUN = 32
 
 
 class Router:
@@ -23,7 +27,7 @@ class Router:
         """And those that were held for a pass which is now over. The urgent ones come first."""
         wakes = self._wakes_for((news, news.owners) for news in batch)
         for owner, held in self._echoes.released():
-            wakes += self.by_name([owner], Lane.of(urgent=held.urgent), held.since)
+            wakes += self.by_name([owner], Lane.of(urgent=bool(held.urgent)), held.since)
         return sorted(wakes, key=lambda wake: wake.lane is Lane.BULK)
 
     async def by_needs(self, batch: list[News]) -> list[Wake]:
@@ -40,15 +44,30 @@ class Router:
     def _wakes_for(self, concerned: Iterable[tuple[News, Iterable[Ref]]]) -> list[Wake]:
         wakes: dict[tuple[Ref, Lane], Wake] = {}
         for news, owners in concerned:
-            lane = Lane.of(urgent=news.urgent)
-            owners = [own for own in owners if (own, lane) not in wakes and self._echoes.must_wake(own, news)]
-            if not owners:
+            keys = [(own, self._lane_of(own, news)) for own in owners]
+            keys = [key for key in keys if key not in wakes and self._echoes.must_wake(key[0], news)]
+            if not keys:
                 continue
             about = {"tokenherd.object": news.ref.key, "tokenherd.change": "seen" if news.seen else "deleted"}
             with self._tracer.start_as_current_span(f"watch {news.ref.kind}", attributes=about):
                 traceparent = current_traceparent()
-            wakes |= {(owner, lane): Wake(owner, lane, traceparent, news.seen_at) for owner in owners}
+            wakes |= {key: Wake(*key, traceparent, news.seen_at) for key in keys}
         return list(wakes.values())
+
+    def _lane_of(self, owner: Ref, news: News) -> Lane:
+        return Lane.of(urgent=news.urgent and not self._echoes.left_as_it_is(owner, news.ref))
+
+
+def in_runs(owners: Iterable[Ref]) -> Iterator[Ref]:
+    """Those of one namespace are cheaper to serve together. But a large one must take turns with the rest."""
+    by_namespace = defaultdict(list)
+    for owner in owners:
+        by_namespace[owner.namespace].append(owner)
+    turns = deque(in_batches(neighbours, LONGEST_RUN) for neighbours in by_namespace.values())
+    while turns:
+        if run := next(turn := turns.popleft(), None):
+            yield from run
+            turns.append(turn)
 
 
 def _among(needs: dict[Ref, frozenset[Ref]], news: News) -> set[Ref]:

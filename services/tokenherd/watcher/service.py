@@ -13,7 +13,7 @@ from tokenherd.model.refs import LOCAL
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry.metrics import at_each_scrape
 from tokenherd.telemetry.watches import silences
-from tokenherd.watcher.feed import RELIST_SECONDS, Feed
+from tokenherd.watcher.feed import Feed
 from tokenherd.watcher.keys import follow_keys
 from tokenherd.watcher.mirror import Mirror
 from tokenherd.watcher.overdue import hurry_the_overdue
@@ -45,6 +45,17 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
                 tasks.start_soon(feed.follow)
             await follow_keys(cluster, publisher, remote_feeds[0])
 
+    async def wake_everyone() -> int:
+        # What has owners is kept, so that it is cleaned up if its cluster comes back.
+        await publisher.bury(publisher.mirror.ownerless_beyond({LOCAL, *fleet.remotes}))
+        log.info("watching", owners=(owners := await publisher.wake_everyone()))
+        return owners
+
+    async def wake_those_on(clusters: set[str]) -> int:
+        owners = await publisher.wake_those_on(clusters)
+        log.info("listed other clusters", clusters=sorted(clusters), owners=owners)
+        return owners
+
     await publisher.listen_for_receipts()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(publisher.publish_for_ever)
@@ -59,8 +70,4 @@ async def _session(runtime: Runtime, bus: Bus) -> None:
             tasks.start_soon(follow_keys, runtime.home, publisher, feeds[0])
         with at_each_scrape(publisher.metrics):
             tasks.start_soon(hurry_the_overdue, bus, publisher.tokens, publisher.hurry)
-            while True:
-                # What has owners is kept, so that it is cleaned up if its cluster comes back.
-                await publisher.bury(publisher.mirror.ownerless_beyond({LOCAL, *fleet.remotes}))
-                log.info("watching", owners=await publisher.wake_everyone())
-                await anyio.sleep(RELIST_SECONDS)
+            await publisher.rounds.for_ever(wake_everyone, wake_those_on)
