@@ -1,10 +1,10 @@
-"""A service opens a new connection for each session, so one that dies must leave nothing behind."""
+"""One connection to NATS: what it sends, and what it leaves behind when it dies."""
 
 import asyncio
 
 import pytest
 
-from tokenherd.bus.connection import connect
+from tokenherd.bus.connection import BusError, connect
 
 
 @pytest.mark.anyio
@@ -22,3 +22,27 @@ async def test_a_connection_that_dies_with_unsent_data_leaves_no_task(nats_serve
 
     _, left = await asyncio.wait(started, timeout=5)
     assert not left
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("headers", [None, {"traceparent": "00-é", "Nats-Msg-Id": "a b"}])
+async def test_a_request_arrives_as_it_was_sent(nats_server, headers):
+    body = b"\r\nPUB other 0\r\n\xff"
+    async with connect(nats_server.url, "test") as bus:
+        requests = await bus.client.subscribe("echo")
+        sent = await bus.send("echo", body, headers)
+        request = await requests.next_msg(30)
+        await request.respond(b"heard")
+
+        assert (request.data, request.headers) == (body, headers)
+        assert (await sent.reply()).data == b"heard"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("subject", "value"), [("", "a"), ("a b", "a"), ("a\tb", "a"), ("a\r\nPING", "a"), ("a", "a\r\nOther: b")]
+)
+async def test_no_text_can_break_out_of_a_subject_or_a_header(nats_server, subject, value):
+    async with connect(nats_server.url, "test") as bus:
+        with pytest.raises(BusError, match="invalid"):
+            await bus.send(subject, b"", {"Name": value})

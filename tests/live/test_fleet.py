@@ -5,8 +5,9 @@ import signal
 import pytest
 import yaml
 
+from tests.chaos.gateway import gateway_to
 from tests.support.herd import Herd, install, kubeconfig_text, tokenherd
-from tests.support.kube import Kube, claims, condition, versions
+from tests.support.kube import Kube, claims, condition, name_of, versions
 from tests.support.waiting import eventually
 from tokenherd.sandbox import Sandbox
 from tokenherd.sandbox.certificates import Authority
@@ -102,6 +103,31 @@ def test_moving_to_another_cluster_cleans_up_the_old_one(herd, kube, edge, ns):
     assert kube.accepts(herd.token(f"{ns}/app", other_than=first))
     assert not edge.managed(ns) and not edge.accepts(first)
     assert {"serviceaccount.replaced", "token.invalidated"}.isdisjoint(dict(herd.story(ns)))
+
+
+def test_what_came_and_went_there_while_its_watches_were_silent_is_healed(herd, kube, edge, ns):
+    (watcher,) = herd.running("watcher")
+    with gateway_to(edge.sandbox) as gateway:
+        login = edge.mint("tokenherd/tokenherd-hub")
+        register(kube, ns, kubeconfig_text(gateway.url, gateway.ca_pem, login))
+        eventually(lambda: len(gateway.watches) == 6, "its watches")
+        eventually(
+            lambda: any(ns in line["clusters"] for line in watcher.said("listed other clusters")),
+            "the round that follows its first list",
+        )
+        for watch in (watches := gateway.watches.copy()):
+            watch.silent = True
+        first = herd.ready(f"{ns}/app", cluster=ns)
+        herd.settle()
+        edge.delete("Secret", name_of(edge.anchors(ns)[claims(first)["jti"]]))
+        edge.delete("ServiceAccount", f"{ns}/app")
+
+        for watch in watches:
+            gateway.drop(watch)
+
+        assert edge.accepts(herd.token(f"{ns}/app", other_than=first))
+        kube.delete("ManagedToken", f"{ns}/app")
+        eventually(lambda: not kube.managed(ns) and not edge.managed(ns), "both clusters to be cleaned")
 
 
 def test_a_secret_adds_changes_and_removes_a_cluster(herd, kube, edge, ns):

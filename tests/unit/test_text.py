@@ -1,6 +1,7 @@
 """Names, subjects, durations and YAML: text stays text, and distinct things stay distinct."""
 
 import re
+import uuid
 from urllib.parse import unquote
 
 import pytest
@@ -9,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenherd.model.kinds import can_exist
-from tokenherd.model.names import fit
+from tokenherd.model.names import fit, uuid_of
 from tokenherd.model.refs import Ref
 from tokenherd.model.subjects import escape, of_ref
-from tokenherd.model.times import parse_duration
+from tokenherd.model.times import parse_duration, rfc3339
 from tokenherd.model.yamltext import to_yaml
 
 DNS_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -87,3 +88,22 @@ def test_yaml_keeps_any_text(text):
 )
 def test_only_a_possible_address_becomes_a_url(parts, possible):
     assert can_exist(Ref(*parts)) is possible
+
+
+@given(st.text())
+def test_an_event_id_is_a_version_5_uuid(name):
+    assert uuid_of(name) == str(uuid.uuid5(uuid.NAMESPACE_URL, name))
+
+
+@pytest.mark.parametrize(
+    ("instant", "timespec", "text"),
+    [
+        (59.75, "seconds", "1970-01-01T00:00:59Z"),
+        (60, "milliseconds", "1970-01-01T00:01:00.000Z"),
+        (60.0625, "milliseconds", "1970-01-01T00:01:00.062Z"),
+        (60.0625, "microseconds", "1970-01-01T00:01:00.062500Z"),
+        (59.9999999, "microseconds", "1970-01-01T00:00:59.999999Z"),
+    ],
+)
+def test_an_instant_is_cut_and_never_rounded_up(instant, timespec, text):
+    assert rfc3339(instant, timespec) == text

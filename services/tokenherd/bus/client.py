@@ -7,6 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from nats.aio.client import Client
+from nats.errors import BadHeaderError, BadSubjectError, ConnectionClosedError
 
 REQUEST_SECONDS = 5
 TIMED_OUT, LOST = "timed out", "lost"
@@ -34,11 +35,16 @@ class RequestingClient(Client):
         if not self._reply_prefix:
             self._reply_prefix = f"{self.new_inbox()}.".encode()
             await self.subscribe(f"{self._reply_prefix.decode()}*")
+        if not self.is_connected:
+            raise ConnectionClosedError
         inbox, loop = b"%b%d" % (self._reply_prefix, next(self._numbers)), asyncio.get_running_loop()
+        frame = _frame(subject, inbox, body, headers)
         answered: asyncio.Future[Reply] = loop.create_future()
         self._awaited[inbox] = answered, loop.time() + REQUEST_SECONDS
         self._sweep = self._sweep or loop.call_later(_SWEEP_SECONDS, self._time_out)
-        await self.publish(subject, body, inbox.decode(), headers)
+        await self._send_command(frame)
+        if self._flush_queue and self._flush_queue.empty():
+            await self._flush_pending()
         return answered
 
     def _time_out(self) -> None:
@@ -73,3 +79,18 @@ class RequestingClient(Client):
             self._resolve(inbox, Reply(b"", LOST))
         if self.on_closed:
             self.on_closed()
+
+
+def _frame(subject: str, inbox: bytes, body: bytes, headers: dict[str, str] | None) -> bytes:
+    if not subject or " " in subject or not subject.isprintable():
+        raise BadSubjectError
+    if not headers:
+        return b"PUB %b %b %d\r\n%b\r\n" % (subject.encode(), inbox, len(body), body)
+    head = "NATS/1.0\r\n"
+    for name, value in headers.items():
+        if not value.isprintable():
+            raise BadHeaderError(name)
+        head += f"{name}: {value}\r\n"
+    block = f"{head}\r\n".encode()
+    sizes = len(block), len(block) + len(body)
+    return b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject.encode(), inbox, *sizes, block, body)

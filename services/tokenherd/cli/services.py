@@ -1,12 +1,14 @@
 """`tokenherd watcher`, `reconciler` and `run`"""
 
+import gc
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from tokenherd.cli import options, retention
+from tokenherd.model.settings import Settings
 
 
 def _command(*services: str, about: str) -> Callable[..., None]:
@@ -42,12 +44,25 @@ def _command(*services: str, about: str) -> Callable[..., None]:
             audit_max_bytes=retention.size(audit_max_size),
             stream_replicas=stream_replicas,
         )
-        from tokenherd.cli.hosting import host
-
-        host(services, settings)
+        _load_host()(services, settings)
 
     command.__doc__ = about
     return command
+
+
+def _load_host() -> Callable[[Sequence[str], Settings], None]:
+    """Nothing is repaired while a service loads, so it loads no more than it must."""
+    gc.disable()  # There is no garbage yet.
+    # structlog would load rich, for tracebacks that a service never prints.
+    if hidden := "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+    from tokenherd.cli.hosting import host
+
+    if hidden:
+        del sys.modules["rich"]
+    gc.freeze()
+    gc.enable()
+    return host
 
 
 watcher = _command(

@@ -4,7 +4,7 @@ import base64
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -107,12 +107,21 @@ class Cluster:
         """Each page of a list, with the version from which to watch."""
         params = {"limit": str(PAGE_SIZE), **({"labelSelector": selector} if selector else self._scope(kind))}
         while True:
-            answer = await self._read(kind, namespace, "", params, LIST_TIMEOUT)
-            page = decoded(decoding.decode_list, answer)
-            yield [self._snapshot(raw, kind) for raw in page.items or ()], page.metadata.resource_version
-            if not page.metadata.next_page:
+            items, page = await self._page(kind, namespace, params, LIST_TIMEOUT)
+            yield items, page.resource_version
+            if not page.next_page:
                 return
-            params["continue"] = page.metadata.next_page
+            params["continue"] = page.next_page
+
+    async def some(self, kind: Kind, namespace: str, at_most: int, timeout: float) -> list[Snapshot]:
+        items, _ = await self._page(kind, namespace, {"limit": str(at_most)}, timeout)
+        return items
+
+    async def _page(
+        self, kind: Kind, namespace: str, params: dict[str, str], timeout: float
+    ) -> tuple[list[Snapshot], decoding.Metadata]:
+        page = decoded(decoding.decode_list, await self._read(kind, namespace, "", params, timeout))
+        return [self._snapshot(raw, kind) for raw in page.items or ()], page.metadata
 
     @asynccontextmanager
     async def watch(self, kind: Kind, version: str) -> AsyncIterator[AsyncIterator[tuple[str, Snapshot]]]:
@@ -186,12 +195,17 @@ class Cluster:
         return self._versions.get(kind.name, kind.versions[0])
 
     def _collection(self, kind: Kind, namespace: str = "", version: str | None = None) -> str:
-        root = "/apis" if kind.group else "/api"
-        within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        return f"{root}/{kind.api_version(version or self._version(kind))}{within}/{kind.plural}"
+        return _collection(kind.name, version or self._version(kind), namespace)
 
     def _snapshot(self, raw: decoding.RawObject, kind: Kind) -> Snapshot:
         return decoding.to_snapshot(raw, self.name, kind, self._version(kind))
+
+
+@lru_cache(maxsize=512)  # Owners that are served together tend to share a namespace.
+def _collection(kind: str, version: str, namespace: str) -> str:
+    root = "/apis" if KINDS[kind].group else "/api"
+    within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"{root}/{KINDS[kind].api_version(version)}{within}/{KINDS[kind].plural}"
 
 
 def decoded(decode: Callable[[bytes], T], answer: bytes | msgspec.Raw) -> T:

@@ -7,14 +7,14 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.model import stored
-from tokenherd.model.kinds import SECRET, Kind
+from tokenherd.model.kinds import KINDS, SECRET, Kind
 from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, digest_of
 
 # Only known annotations are kept. Any other may hold a Secret's data, as kubectl's last-applied one does.
-_OUR_ANNOTATIONS = frozenset({MARKS, PLAN, TOKEN, DELIVERY})
+_KEPT = {name: frozenset({MARKS, PLAN, TOKEN, DELIVERY, *kind.annotations}) for name, kind in KINDS.items()}
 
 
 class Metadata(Struct, rename="camel"):
@@ -71,9 +71,9 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
     meta = raw.metadata
     written = meta.annotations or {}
     delivery = stored.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
-    kept = _OUR_ANNOTATIONS.union(kind.annotations, delivery.annotations if delivery else ()) - {LAST_APPLIED}
+    kept = _KEPT[kind.name].union(delivery.annotations) - {LAST_APPLIED} if delivery else _KEPT[kind.name]
     annotations = {key: text for key, text in written.items() if key in kept}
-    fields = {name: _plain(getattr(raw, name)) for name in kind.fields}
+    fields = {name: value for name in kind.fields if (value := _plain(getattr(raw, name))) is not None}
     return Snapshot(
         ref=Ref(cluster, kind.name, meta.namespace, meta.name),
         uid=meta.uid,
@@ -84,8 +84,8 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
         api_version=kind.api_version(version) if kind.custom else "",
         labels=meta.labels or {},
         annotations=annotations,
-        fields={name: value for name, value in fields.items() if value is not None},
-        digest=_digest(raw, delivery),
+        fields=fields,
+        digest=_digest(raw, delivery) if kind is SECRET else "",
         owner_references=meta.owner_references or (),
     )
 

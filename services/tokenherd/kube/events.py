@@ -14,12 +14,10 @@ _MAX_MESSAGE = 1024
 
 def is_worth_showing(event: Event) -> bool:
     """Failures and repairs. The write that delivers a token is left to `token.issued`."""
-    if event.what.startswith("secret."):
-        return event.data.reason == Reason.DRIFTED
-    return (
-        event.what.startswith(("reconcile.", "workload.", "preflight.", "token.expiring"))
-        or event.data.reason in REPAIRS
-    )
+    what, reason = event.what, event.data.reason
+    if what.startswith("secret."):
+        return reason == Reason.DRIFTED
+    return what.startswith(("reconcile.", "workload.", "preflight.", "token.expiring")) or reason in REPAIRS
 
 
 async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:

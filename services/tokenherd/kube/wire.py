@@ -8,8 +8,11 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Iterable, Sequence
+from functools import lru_cache
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import RawResponseMessage
 from yarl import URL
@@ -35,6 +38,8 @@ class Response:
 
     async def read(self) -> bytes:
         try:
+            if self._content.is_eof():  # A small body comes with its head.
+                return self._content.read_nowait()
             return await _unless_closed(self._content.read())
         finally:
             self._connection.release()  # That closes it, if some of the body is still to come.
@@ -78,14 +83,14 @@ class Wire:
         # A proxy that does not tunnel needs the whole URL.
         self._prefix = (str(server) if proxy and server.scheme == "http" else server.raw_path).rstrip("/")
         self._shared_headers = ""
+        self._with_a_parser: WeakSet[ResponseHandler] = WeakSet()
 
     async def send(self, method: str, target: str, headers: dict[str, str], body: bytes | None) -> Response:
         """`target` is a percent-encoded path and query."""
         if not (target.isascii() and target.isprintable()) or " " in target:
             raise ValueError("the path is not percent-encoded")
-        if body is not None or method != "GET":
-            headers = headers | {"Content-Length": str(len(body or b""))}
-        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{_lines(headers.items())}"
+        length = f"Content-Length: {len(body or b'')}\r\n" if body is not None or method != "GET" else ""
+        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{_usual_lines(tuple(headers.items()))}{length}"
         if method == "GET":
             connection = await self._connect()
             try:
@@ -104,7 +109,9 @@ class Wire:
             protocol, transport = connection.protocol, connection.transport
             if protocol is None or transport is None or transport.is_closing():
                 raise aiohttp.ServerDisconnectedError
-            protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER_BYTES)
+            if protocol not in self._with_a_parser:
+                protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER_BYTES)
+                self._with_a_parser.add(protocol)
             transport.write(f"{head}{self._shared_headers}\r\n".encode() + (body or b""))
             answer = await protocol.read()
             while answer[0].code < 200:
@@ -122,3 +129,6 @@ def _lines(headers: Iterable[tuple[str, str]]) -> str:
     if not all(map(str.isprintable, lines)):
         raise ValueError("a header holds a control character")
     return "".join(f"{line}\r\n" for line in lines)
+
+
+_usual_lines = lru_cache(maxsize=8)(_lines)

@@ -1,6 +1,7 @@
 """Audit events: CloudEvents 1.0, in structured JSON. The descriptions here go into schemas/."""
 
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -165,6 +166,7 @@ def event_type(what: str) -> str:
     return f"io.tokenherd.{what}.v1"
 
 
+@lru_cache(maxsize=64)
 def short_type(type_name: str) -> str:
     return type_name.removeprefix("io.tokenherd.").removesuffix(".v1")
 

@@ -22,7 +22,8 @@ class Kind(Struct, frozen=True):
     annotations: tuple[str, ...] = ()  # Those of others that a planner reads.
 
     def api_version(self, version: str | None = None) -> str:
-        return "/".join(filter(None, (self.group, version or self.versions[0])))
+        version = version or self.versions[0]
+        return f"{self.group}/{version}" if self.group else version
 
     @property
     def definition(self) -> str:

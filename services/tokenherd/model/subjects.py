@@ -11,6 +11,7 @@ _UNSAFE = re.compile(r"[^a-z0-9-]+")
 _LONGEST_NAME = 300  # RBAC names have no limit of their own, and a protocol line has.
 
 
+@lru_cache(maxsize=1024)
 def escape(text: str) -> str:
     return _UNSAFE.sub(lambda run: "".join(f"%{byte:02X}" for byte in run[0].encode()), text) or "_"
 

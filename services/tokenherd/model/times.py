@@ -27,10 +27,12 @@ def parse_duration(text: str) -> float:
     return float(sum(Fraction(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_TERM, text)))
 
 
-def rfc3339(instant: float, timespec: Literal["seconds", "milliseconds"] = "seconds") -> str:
+def rfc3339(instant: float, timespec: Literal["seconds", "milliseconds", "microseconds"] = "seconds") -> str:
     whole = math.floor(instant)
-    fraction = f".{int((instant - whole) * 1000):03}" if timespec == "milliseconds" else ""
-    return f"{_to_the_second(whole)}{fraction}Z"
+    if timespec == "seconds":
+        return _to_the_second(whole) + "Z"
+    fraction = str(int((instant - whole) * 1_000_000)).zfill(6)
+    return f"{_to_the_second(whole)}.{fraction[:3] if timespec == 'milliseconds' else fraction}Z"
 
 
 @lru_cache(maxsize=8)  # Formatting a date is slow, and most are of now.

@@ -4,7 +4,8 @@ Phases run in order, and the first that has steps ends the round. The worker app
 a later phase sees what an earlier one made. Grants come before removals, so a rename never interrupts access.
 """
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -43,19 +44,13 @@ class Plan(Struct, frozen=True):
     due: float | None
     # All that it lacks is the API server's word for what the view said. If that agrees, it stands.
     only_unconfirmed: bool
+    # Once its steps are taken: the next plan, if that is known without working everything out again.
+    sequel: Callable[[], "Plan | None"]
 
 
 def plan(source: Source, inputs: Inputs) -> Plan:
-    draft = Draft(source, inputs, inputs.world.get(inputs.owner))
-    planner = _Planner(draft)
-    steps = tuple(planner.next_round())
-    world, was_complete = draft.world, not draft.world.incomplete
-    if steps or draft.findings or draft.memory != draft.before:
-        planner.confirm_grounds(steps)
-    findings, problems = tuple(draft.findings), tuple(draft.problems)
-    return Plan(
-        draft.owner, steps, findings, problems, draft.memory, draft.due, was_complete and not world.to_view
-    )
+    planner = _Planner(Draft(source, inputs, inputs.world.get(inputs.owner)))
+    return planner.plan_of(tuple(planner.next_round()))
 
 
 class _Planner:
@@ -66,6 +61,18 @@ class _Planner:
         self.restarted = True
         self.accepted = ""
         self.held_back: set[str] = set()
+        self.reported: Outcome | None = None
+
+    def plan_of(self, steps: tuple[Step, ...]) -> Plan:
+        draft, world = self.draft, self.draft.world
+        was_complete = not world.incomplete
+        if steps or draft.findings or draft.memory != draft.before:
+            self._confirm_grounds(steps)
+        findings, problems = tuple(draft.findings), tuple(draft.problems)
+        only_unconfirmed = was_complete and not world.to_view
+        return Plan(
+            draft.owner, steps, findings, problems, draft.memory, draft.due, only_unconfirmed, self._sequel
+        )
 
     def next_round(self) -> list[Step]:
         draft = self.draft
@@ -81,7 +88,7 @@ class _Planner:
             self._conclude(may_act)
         return steps
 
-    def confirm_grounds(self, steps: tuple[Step, ...]) -> None:
+    def _confirm_grounds(self, steps: tuple[Step, ...]) -> None:
         """The view may only say that there is nothing to do. Anything else takes the API server's word."""
         draft, world = self.draft, self.draft.world
         world.confirm(draft.inputs.owner)
@@ -93,6 +100,21 @@ class _Planner:
             world.confirm_all(step.ref.its_namespace for step in steps if step.ref.namespace)
         if self.ledger:
             world.confirm_all(self.ledger.evidence)
+
+    def _sequel(self) -> Plan | None:
+        """After a status that all is well, only the conclusion is left. But tokens rest on the status."""
+        draft, world, outcome = self.draft, self.draft.world, self.reported
+        has_tokens = draft.wanted.token or draft.memory.tokens or draft.recalled.live_tokens
+        if not (outcome and draft.owner) or has_tokens or draft.findings or draft.problems or self.held_back:
+            return None
+        owner = world.written_over(draft.owner)
+        if owner is None or draft.source.status(owner, outcome) is not None:
+            return None
+        draft.owner, draft.before, draft.memory = owner, draft.memory, copy.copy(draft.memory)
+        self.reported = None
+        self._conclude(acted=outcome.wanted is not None)
+        last = self.plan_of(())
+        return None if world.incomplete or last.findings else last
 
     def _understand_owner(self) -> bool | None:
         """False if all that can be done is to say why nothing can. None if it is too early even for that."""
@@ -182,6 +204,7 @@ class _Planner:
         )
         if (status := draft.source.status(draft.owner, outcome)) is not None:
             draft.world.confirm_all(account.ref for account in draft.wanted.accounts)
+            self.reported = outcome
             yield Report(ref=draft.owner.ref, seen=draft.owner, status=status)
 
     def _admit(self, steps: Iterable[Step]) -> list[Step]:

@@ -1,7 +1,6 @@
 """Audit events are written down first, and told once their write is known to be made."""
 
 import re
-import uuid
 from collections.abc import Iterable
 from typing import Literal
 
@@ -12,7 +11,7 @@ from tokenherd.model.events import EVENT_TYPES, Event, EventData, event_type
 from tokenherd.model.journal import Intent, Memory
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import PLAN
-from tokenherd.model.names import MAX_NAME
+from tokenherd.model.names import MAX_NAME, uuid_of
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
@@ -30,9 +29,8 @@ _EVENT_ID = re.compile(r"[-0-9a-f]{36}")
 def event_for(notice: Notice, inputs: Inputs, traceparent: str) -> Event:
     data, source = notice.data, f"/tokenherd/{inputs.world.installation.name}"
     identity = notice.identity or f"{inputs.plan_id} {data.object.ref.key} {data.reason} {data.message}"
-    event_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{source} {inputs.owner.key} {notice.what} {identity}")
     return Event(
-        id=str(event_id),
+        id=uuid_of(f"{source} {inputs.owner.key} {notice.what} {identity}"),
         source=source,
         type=event_type(notice.what),
         time=rfc3339(inputs.now, "milliseconds"),

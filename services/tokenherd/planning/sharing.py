@@ -36,6 +36,8 @@ def _pull_secrets(
     One that was there before we declared it stays someone else's, unless the API lists all that it declares.
     """
     entries: list[Json] = fields.get(_PULL_SECRETS) or []
+    if not (declared or marks.pull_secrets):
+        return marks, entries
     present = {entry.get("name") for entry in entries}
     ours = {name for names in marks.pull_secrets.values() for name in names}
     mine = tuple(name for name in dict.fromkeys(declared) if listed or name in ours or name not in present)
@@ -49,6 +51,8 @@ def _pull_secrets(
 
 def _automount(marks: Marks, fields: Json, me: str, declared: bool | None) -> tuple[Marks, bool | None]:
     """Where owners disagree, false wins. A value that no owner ever declared is someone else's."""
+    if declared is None and not marks.automount:
+        return marks, fields.get(_AUTOMOUNT)
     votes = {owner: vote for owner, vote in (marks.automount | {me: declared}).items() if vote is not None}
     unvoted = None if marks.automount else fields.get(_AUTOMOUNT)
     return replace(marks, automount=votes), all(votes.values()) if votes else unvoted

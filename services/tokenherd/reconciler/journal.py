@@ -30,10 +30,16 @@ class Journal:
         self._owner, self._sequence = owner, 0
         self.entry = _BLANK
         self.claimed = False
+        self._seen_before = bus.journal_seen
+
+    @property
+    def was_at_rest_before(self) -> bool:
+        """Whether the entry owes nothing, and is sure to be older than this pass."""
+        return 0 < self._sequence <= self._seen_before and not self.entry.intents
 
     async def open(self) -> None:
         last = await records.read(self._bus, JOURNAL, self._subject, Entry)
-        self._sequence, self.entry = last.sequence, last.record or _BLANK
+        self._stand_at(last.sequence, last.record or _BLANK)
         left = self.entry.claimed_until - time.time()
         # No worker wrote a claim that runs for much longer than one can.
         if 0 < left < max(4 * self._claim_seconds, 60):
@@ -79,4 +85,8 @@ class Journal:
         if sequence is None:
             self.claimed = False
             raise Busy
+        self._stand_at(sequence, entry)
+
+    def _stand_at(self, sequence: int, entry: Entry) -> None:
         self._sequence, self.entry = sequence, entry
+        self._bus.journal_seen = max(self._bus.journal_seen, sequence)

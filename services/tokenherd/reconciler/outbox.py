@@ -2,7 +2,7 @@
 
 import structlog
 from msgspec.structs import replace
-from opentelemetry.trace import SpanKind
+from opentelemetry.trace import SpanKind, get_current_span
 
 from tokenherd.bus.audit import send_event
 from tokenherd.bus.connection import Ack, Bus, Sent
@@ -25,21 +25,28 @@ class Outbox:
         self._runtime, self._bus = runtime, bus
         self._to_show: list[Event] = []
         self._last: Sent | None = None
+        self._log = log.bind()
+        # A span that nobody records is not worth making.
+        self._unrecorded_trace = None if get_current_span().is_recording() else current_traceparent()
 
     async def tell(self, event: Event, cluster: str) -> None:
         """Does not wait until the event is stored. The next one does, so that they are stored in order."""
         await self.flush()
-        # After a crash, the event's trace is still that of the pass that planned it.
-        parent = context_of(event.traceparent)
-        with self._runtime.tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
-            self._last = await send_event(
-                self._bus, replace(event, traceparent=current_traceparent()), cluster
-            )
-            say = log.warning if event.what in kube_events.WARNINGS else log.info
-            say(event.what, reason=str(event.data.reason), message=narrate(event))
+        if event.traceparent == self._unrecorded_trace:
+            await self._send(event, cluster)
+        else:
+            # After a crash, the event's trace is still that of the pass that planned it.
+            parent, tracer = context_of(event.traceparent), self._runtime.tracer
+            with tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
+                await self._send(replace(event, traceparent=current_traceparent()), cluster)
         count_event(event)
         if kube_events.is_worth_showing(event):
             self._to_show.append(event)
+
+    async def _send(self, event: Event, cluster: str) -> None:
+        self._last, what = await send_event(self._bus, event, cluster), event.what
+        say = self._log.warning if what in kube_events.WARNINGS else self._log.info
+        say(what, reason=str(event.data.reason), message=narrate(event))
 
     async def flush(self) -> None:
         """Before the journal lets go of the events."""

@@ -4,9 +4,10 @@ import copy
 import random
 import secrets
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 import structlog
@@ -30,6 +31,7 @@ from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.world import World
 from tokenherd.reconciler import refusals
 from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.early_read import Read, early
 from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.outbox import Outbox
@@ -71,13 +73,22 @@ class Pass:
         self._began = time.time()
         self._memory = Memory()
         self._doubts: list[Intent] = []
-        self._lost_races: Counter[str] = Counter()
-        self._repeats: Counter[str] = Counter()
+        self._lost_races: defaultdict[str, int] = defaultdict(int)
+        self._repeats: defaultdict[str, int] = defaultdict(int)
 
-    async def run(self) -> float | None:
+    async def run(self, *, in_haste: bool) -> float | None:
         """Returns when the owner is next due, if ever."""
+        if not in_haste:
+            return await self._run(None)
+        async with early(partial(self._visit.read_owner, self._owner)) as early_read:
+            return await self._run(early_read)
+
+    async def _run(self, early_read: Read | None) -> float | None:
         holdings = await view.ask_for_holdings(self._bus, self._owner)
         await self._journal.open()
+        # If another pass came between, the claim could be won with an older owner than that pass had.
+        if self._journal.was_at_rest_before:
+            self._reader.early_read = early_read
         self._memory = copy.copy(self._journal.entry.memory)
         needed = self._memory.needs
         if not is_dns_label(self._memory.cluster):  # It goes into a subject.
@@ -85,15 +96,13 @@ class Pass:
         try:
             await self._settle()
             self._look_around((await holdings.stored()).record)
-            while (current := await self._plan())[0].steps or current[0].findings:
-                await self._carry_out(*current)
+            final = await self._work_through()
         except (BusError, Busy):
             raise
         except Exception:
             with suppress(Busy):
                 await self._journal.give_up()
             raise
-        final = current[0]
         missed_a_change = await self._record_needs(needed, final.memory.needs)
         await self._outbox.flush()
         await self._journal.done(final.memory, tuple(self._doubts), self._world.versions)
@@ -132,6 +141,16 @@ class Pass:
         held = self._memory.objects.union(holdings.objects if holdings else ())
         world.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
         world.get_all((self._owner, self._owner.its_namespace, *world.marked))
+
+    async def _work_through(self) -> Plan:
+        """Returns the plan that has nothing left to do."""
+        while True:
+            planned, inputs = await self._plan()
+            if not (planned.steps or planned.findings):
+                return planned
+            await self._carry_out(planned, inputs)
+            if last := planned.sequel():
+                return last
 
     async def _plan(self) -> tuple[Plan, Inputs]:
         world, source = self._world, self._runtime.sources[self._owner.kind]
@@ -179,9 +198,8 @@ class Pass:
 
     async def _apply(self, writer: Writer, step: Step, intent: Intent, owner: Snapshot | None) -> None:
         key, world = retries.step_key(step), self._world
-        if step.ref.cluster in world.obstacles.keys() - {LOCAL} or (
-            isinstance(step, Write) and step.after in world.doubted
-        ):
+        is_cut_off = step.ref.cluster != LOCAL and step.ref.cluster in world.obstacles
+        if is_cut_off or (isinstance(step, Write) and step.after in world.doubted):
             return None
         if self._repeats[key] >= MOST_REPEATS or self._lost_races[key] >= MOST_LOST_RACES:
             return self._fail(step, owner, refusals.contested(step))

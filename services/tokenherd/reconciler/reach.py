@@ -3,17 +3,20 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 import anyio
 
+from tokenherd.alarms import Alarms
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.reasons import Problem, Reason
-from tokenherd.model.refs import LOCAL
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.reconciler.neighbours import FEWEST_ASKING, Neighbours
 from tokenherd.reconciler.pace import Pace
 from tokenherd.reconciler.refusals import Obstructed, unreachable
 from tokenherd.runtime import Runtime
@@ -37,6 +40,8 @@ class Reach:
         self.down: dict[str, Problem] = {}
         self.stalled: Counter[str] = Counter()
         self._probe_now: dict[str, anyio.Event] = {}
+        self.alarms = Alarms()
+        self.neighbours = Neighbours()
         self.pace = Pace()
         runtime.home.transport.on_throttled = self.pace.slow_down
 
@@ -70,8 +75,10 @@ class Reach:
 class Visit:
     """One pass's way to the clusters. It keeps to the connections that it began with."""
 
-    def __init__(self, reach: Reach, step_aside: Callable[[], None], *, urgent: bool) -> None:
-        self._reach, self._step_aside, self._urgent = reach, step_aside, urgent
+    def __init__(self, reach: Reach, step_aside: Callable[[], None], *, urgent: bool, passes: int) -> None:
+        """`passes` is how many are running."""
+        self._reach, self._step_aside, self.urgent = reach, step_aside, urgent
+        self._alone = urgent or passes < FEWEST_ASKING
         self._clusters: dict[str, Cluster | None] = {}
         self._admitted: set[str] = set()
 
@@ -91,38 +98,52 @@ class Visit:
             raise Obstructed(name, problem)
         return cluster
 
-    @contextmanager
-    def at(self, name: str) -> Iterator[Cluster]:
+    def at(self, name: str) -> AbstractContextManager[Cluster]:
         """For one request. If that stalls, the pass gives up its place among the workers, and waits on."""
-        cluster, reach, stalled = self.check(name), self._reach, False
-        crowded = reach.stalled[name] >= (MOST_STALLED_AT_HOME if name == LOCAL else MOST_STALLED)
+        cluster = self.check(name)
+        crowded = self._reach.stalled.get(name, 0) >= (
+            MOST_STALLED_AT_HOME if name == LOCAL else MOST_STALLED
+        )
         if crowded and name == LOCAL:
-            yield cluster  # The server itself is slow, and more passes at once would only make that worse.
-            return
+            # The server itself is slow, and more passes at once would only make that worse.
+            return nullcontext(cluster)
         if crowded and name not in self._admitted:
             raise Crowded
         self._admitted.add(name)
+        return _Request(self._reach, cluster, self._step_aside, urgent=self.urgent)
 
-        def stall() -> None:
-            nonlocal stalled
-            if name == LOCAL and reach.pace.share < 1 and not self._urgent:
-                return  # It has asked for fewer requests, and another pass would make more.
-            stalled = True
-            reach.stalled[name] += 1
-            reach.suspect(name)
-            self._step_aside()
-
-        timer = asyncio.get_running_loop().call_later(
-            STALL_SECONDS_AT_HOME if name == LOCAL else STALL_SECONDS, stall
-        )
-        try:
-            yield cluster
-        except Unreachable:
-            reach.suspect(name)
-            raise
-        finally:
-            timer.cancel()
-            reach.stalled[name] -= stalled
+    async def read_owner(self, owner: Ref) -> Snapshot | None:
+        with self.at(owner.cluster) as cluster:
+            return await (cluster.get(owner) if self._alone else self._reach.neighbours.get(cluster, owner))
 
     def _cluster(self, name: str) -> Cluster | None:
         return self._clusters.setdefault(name, self._reach.fleet.get(name))
+
+
+class _Request(AbstractContextManager[Cluster]):
+    def __init__(
+        self, reach: Reach, cluster: Cluster, step_aside: Callable[[], None], *, urgent: bool
+    ) -> None:
+        self._reach, self._cluster, self._step_aside, self._urgent = reach, cluster, step_aside, urgent
+        self._stalled = False
+
+    def __enter__(self) -> Cluster:
+        patience = STALL_SECONDS_AT_HOME if self._cluster.name == LOCAL else STALL_SECONDS
+        self._reach.alarms.set(self._stall, asyncio.get_running_loop().time() + patience)
+        return self._cluster
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._reach.alarms.cancel(self._stall)
+        if self._stalled:
+            self._reach.stalled[self._cluster.name] -= 1
+        if isinstance(error, Unreachable):
+            self._reach.suspect(self._cluster.name)
+
+    def _stall(self) -> None:
+        reach, name = self._reach, self._cluster.name
+        if name == LOCAL and reach.pace.share < 1 and not self._urgent:
+            return  # It has asked for fewer requests, and another pass would make more.
+        self._stalled = True
+        reach.stalled[name] += 1
+        reach.suspect(name)
+        self._step_aside()

@@ -1,6 +1,5 @@
 """Waking owners when a cluster's address, CA or reachability changes. No watch would see that."""
 
-from functools import partial
 from typing import NoReturn
 
 import anyio
@@ -8,7 +7,7 @@ from msgspec import Struct
 from nats.aio.msg import Msg
 
 from tokenherd.bus import records, view
-from tokenherd.bus.connection import Bus
+from tokenherd.bus.connection import AT_ONCE, Bus
 from tokenherd.bus.consuming import scan
 from tokenherd.bus.streams import CHANGES, JOURNAL
 from tokenherd.bus.work import Lane, Wake, could_own, wake_all
@@ -45,13 +44,22 @@ async def follow_clusters(reach: Reach, bus: Bus) -> NoReturn:
         if changed:
             if before:  # The objects of a pass that has just ended are not on the bus yet.
                 await anyio.sleep(CHECK_SECONDS / 2)
-            await scan(bus, CHANGES, view.HOLDINGS + ">", partial(_wake_if_there, bus, changed))
+            await _wake_those_on(bus, changed)
             await bus.publish(_SUBJECT, records.encode(_Endpoints(stored.FORMAT, now)))
             before = now
         await anyio.sleep(CHECK_SECONDS)
 
 
-async def _wake_if_there(bus: Bus, clusters: set[str], message: Msg) -> None:
-    holdings = records.decode(message.data, view.Holdings)
-    if holdings and could_own(holdings.owner) and any(ref.cluster in clusters for ref in holdings.objects):
-        await wake_all(bus, [Wake(holdings.owner, Lane.BULK, current_traceparent())])
+async def _wake_those_on(bus: Bus, clusters: set[str]) -> None:
+    wakes: list[Wake] = []
+
+    async def consider(message: Msg) -> None:
+        held = records.decode(message.data, view.Holdings)
+        if held and could_own(held.owner) and any(ref.cluster in clusters for ref in held.objects):
+            wakes.append(Wake(held.owner, Lane.BULK, current_traceparent()))
+        if len(wakes) == AT_ONCE:
+            await wake_all(bus, wakes)
+            wakes.clear()
+
+    await scan(bus, CHANGES, view.HOLDINGS + ">", consider)
+    await wake_all(bus, wakes)

@@ -59,7 +59,8 @@ class Worker:
             if waiting.cancelled_caught:
                 return await again_in(message, STALL_SECONDS)
         self._passes[owner] = anyio.Event()
-        visit = Visit(self._reach, step_aside, urgent=message.subject.startswith(Lane.URGENT.prefix))
+        urgent = message.subject.startswith(Lane.URGENT.prefix)
+        visit = Visit(self._reach, step_aside, urgent=urgent, passes=len(self._passes))
         try:
             delay = await self._traced(owner, message, visit)
         finally:
@@ -90,8 +91,10 @@ class Worker:
 
     async def _attempt(self, owner: Ref, message: Msg, visit: Visit) -> tuple[str, float | None]:
         journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
+        one_pass = Pass(self._runtime, self._bus, self._census, self._guard, visit, journal, owner)
         try:
-            due = await Pass(self._runtime, self._bus, self._census, self._guard, visit, journal, owner).run()
+            # A timer or a retry often finds nothing to do.
+            due = await one_pass.run(in_haste=visit.urgent and message.metadata.num_delivered == 1)
         except Busy as busy:
             return "busy", busy.retry_in
         except Crowded:

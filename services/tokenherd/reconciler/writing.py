@@ -136,6 +136,6 @@ def merged(*parts: Json) -> Json:
     result: Json = {}
     for part in parts:
         for key, value in part.items():
-            both_maps = isinstance(value, dict) and isinstance(result.get(key), dict)
+            both_maps = key in result and isinstance(value, dict) and isinstance(result[key], dict)
             result[key] = merged(result[key], value) if both_maps else value
     return result

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import time
 from contextlib import suppress
 
 import msgspec
@@ -10,13 +11,14 @@ import structlog
 from opentelemetry import trace
 from structlog.typing import EventDict, Processor
 
+from tokenherd.model.times import rfc3339
+
 
 def set_up_logs(level: str) -> None:
     shared: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso", utc=True),
-        _add_trace,
+        _add_time_and_trace,
         # As plain text: richer tracebacks show local variables, and one of those may be a token.
         structlog.processors.format_exc_info,
     ]
@@ -37,7 +39,8 @@ def set_up_logs(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
-def _add_trace(_logger: object, _method: str, line: EventDict) -> EventDict:
+def _add_time_and_trace(_logger: object, _method: str, line: EventDict) -> EventDict:
+    line["timestamp"] = rfc3339(time.time(), "microseconds")
     context = trace.get_current_span().get_span_context()
     if context.is_valid:
         line.setdefault("trace_id", trace.format_trace_id(context.trace_id))

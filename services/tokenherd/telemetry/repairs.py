@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 from tokenherd.model.events import Event
 from tokenherd.model.reasons import REPAIRS, Reason
 from tokenherd.telemetry import metrics
 
+_counter_of = cache(metrics.AUDIT_EVENTS.labels)
 _mended_at: ContextVar[list[float]] = ContextVar("mended_at")
 
 # Prometheus sees no increase in a counter that first appears at 1.
@@ -32,8 +34,8 @@ def timing_repairs(noticed_at: float | None) -> Iterator[None]:
 
 
 def count_event(event: Event) -> None:
-    metrics.AUDIT_EVENTS.labels(event.what).inc()
-    if event.what == "token.invalidated":
+    _counter_of(what := event.what).inc()
+    if what == "token.invalidated":
         # After a crash the event comes from the bus, where it can say anything.
         metrics.INVALIDATIONS.labels(event.data.reason if event.data.reason in REPAIRS else "Other").inc()
     elif event.data.reason in REPAIRS:
