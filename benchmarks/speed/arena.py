@@ -10,9 +10,9 @@ from contextlib import ExitStack, asynccontextmanager
 import psutil
 
 from benchmarks.speed.writes import WORKLOADS, Client, path_of
-from tests.support.herd import ROOT, clean_environment, install, tokenherd
+from tests.support.herd import ROOT, clean_environment, install
 from tests.support.kube import Kube
-from tests.support.upstream import addon_crd
+from tests.support.upstream import DEFINITION_CRD, addon_crd
 from tokenherd.concurrency import for_each
 from tokenherd.sandbox import Child, Sandbox
 
@@ -20,11 +20,15 @@ OWNERS_IN_A_NAMESPACE = 20
 PATIENCE = 1800
 DEFINITIONS = "/apis/rbacmanager.reactiveops.io/v1beta1", "rbacdefinitions"
 _READY = re.compile(rb'(?:UID: |"serviceAccountUID":")([-0-9a-f]{36})')
+_REQUESTS = re.compile(
+    r'(?m)^apiserver_request_total\{.*,resource="(\w+)",scope="(\w*)".*verb="(\w+)".*\} (\S+)$'
+)
 _NAME = re.compile(rb'"name":"(owner-[0-9]+)"')
 
 
 class Arena:
-    def __init__(self, sandbox, workload, stack):
+    def __init__(self, sandbox, workload, stack, per_namespace):
+        self._per_namespace = per_namespace
         self.sandbox, self.workload, self._stack = sandbox, workload, stack
         self.api = WORKLOADS[workload][0] if workload in WORKLOADS else DEFINITIONS
         self.environment = clean_environment() | {
@@ -49,6 +53,9 @@ class Arena:
         self.children.append(child)
         return child
 
+    def namespace(self, number):
+        return f"cluster-{number // self._per_namespace}"
+
     async def until(self, reached):
         """Returns when the watch showed it."""
         self._waiter, deadline = (
@@ -64,22 +71,25 @@ class Arena:
         old, name = self.ready[number], f"owner-{number}{'-agent' if self.workload == 'addon' else ''}"
         began = time.monotonic()
         waiting = asyncio.ensure_future(self.until(lambda: self.ready[number] != old))
-        await self.client.call("DELETE", f"/api/v1/namespaces/{_namespace(number)}/serviceaccounts/{name}")
+        await self.client.call(
+            "DELETE", f"/api/v1/namespaces/{self.namespace(number)}/serviceaccounts/{name}"
+        )
         return await waiting - began
 
     def servers_cpu(self):
         return sum(map(cpu_seconds, self.sandbox.processes.values()))
 
     async def requests(self):
-        """Reads, lists and writes by the API server's own count, of the kinds that an owner needs."""
+        """By the API server's own count, for an owner's kinds. A list of one namespace is a read."""
         async with self.client.session.get("/metrics") as answer:
-            pattern = r'(?m)^apiserver_request_total\{.*,resource="(\w+)".*verb="(\w+)".*\} (\S+)$'
-            lines = re.findall(pattern, await answer.text())
+            lines = _REQUESTS.findall(await answer.text())
         kinds = {"serviceaccounts", "roles", "rolebindings", "secrets", "events", "namespaces", self.api[1]}
-        counted = [(verb, float(count)) for resource, verb, count in lines if resource in kinds]
-        reads, lists = (sum(count for verb, count in counted if verb == wanted) for wanted in ("GET", "LIST"))
-        writes = sum(count for verb, count in counted if verb not in ("GET", "LIST", "WATCH"))
-        return Counter(reads=reads, lists=lists, writes=writes)
+        counted = Counter()
+        for resource, scope, verb, count in lines:
+            if resource in kinds and verb != "WATCH":
+                reading = "lists" if scope == "cluster" else "reads"
+                counted[reading if verb in ("GET", "LIST") else "writes"] += float(count)
+        return counted
 
     async def fill(self, count):
         async def make(number):
@@ -90,16 +100,16 @@ class Arena:
                 "kind": kind,
                 "metadata": {"name": f"owner-{number}"},
             }
-            await self.client.call("POST", path_of(self.api, _namespace(number)), owner)
+            await self.client.call("POST", path_of(self.api, self.namespace(number)), owner)
             if plural == "managedclusteraddons":
                 status = {"registrations": [{"type": "kubeClient", "kubeClient": {"driver": "token"}}]}
                 await self.client.call(
                     "PATCH",
-                    path_of(self.api, _namespace(number), f"owner-{number}/status"),
+                    path_of(self.api, self.namespace(number), f"owner-{number}/status"),
                     {"status": status},
                 )
 
-        namespaces = {_namespace(number) for number in range(count)}
+        namespaces = {self.namespace(number) for number in range(count)}
         await for_each(
             namespaces,
             lambda name: self.client.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}}),
@@ -119,10 +129,6 @@ class Arena:
         raise AssertionError("the benchmark's own watch ended")
 
 
-def _namespace(number):
-    return f"cluster-{number // OWNERS_IN_A_NAMESPACE}"
-
-
 def cpu_seconds(child):
     return sum(psutil.Process(child.pid).cpu_times()[:2])
 
@@ -133,13 +139,14 @@ def peak_megabytes(child):
 
 
 @asynccontextmanager
-async def arena(workload, count):
+async def arena(workload, count, per_namespace=OWNERS_IN_A_NAMESPACE):
     with Sandbox(controller_manager=False) as sandbox, ExitStack() as stack:
         kube = Kube(sandbox)
         install(kube)
         kube.install_crd(addon_crd("v1beta1"))
-        kube.install_crd(tokenherd("crds", "--rbac-definition").stdout)
-        place = Arena(sandbox, workload, stack)
+        if workload not in WORKLOADS:
+            kube.install_crd(DEFINITION_CRD)
+        place = Arena(sandbox, workload, stack, per_namespace)
         async with place.client.session, asyncio.TaskGroup() as tasks:
             await place.fill(count)
             following = tasks.create_task(place.follow())

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-WORKLOADS = {"addon": "add-ons", "managedtoken": "ManagedTokens"}
+WORKLOADS = {"addon": "add-ons", "scattered": "lone add-ons", "managedtoken": "ManagedTokens"}
 CONTENDERS = {"floor": "floor", "kopf": "kopf", "tokenherd": "tokenherd", "exporting": "tokenherd, exporting"}
 
 
@@ -16,11 +16,15 @@ def _goals(figures):
         [each["tokenherd"] for each in rounds],
         f"{figures['size']:,} owners against {figures['small']:,}",
     )
-    repairs = [each["tokenherd"]["p50_ms"] / each["kopf"]["p50_ms"] for each in rounds]
+    idle = figures["repairs"]["addon"]
+    repairs = [idle["tokenherd"]["p50_ms"] / idle["kopf"]["p50_ms"]]
     growth = [large["rss"]["reconciler"] / each["rss"]["reconciler"] for each in ours]
     rows = [
         ("rate, as a share of the floor", _shares(rounds, "tokenherd"), ">=", 0.55),
-        ("API calls for a new add-on", [each["calls"] for each in ours], "<=", 5),
+        ("the same with every span exported", _shares(rounds, "exporting"), ">=", 0.55),
+        ("the same for lone add-ons", _shares(figures["scattered"], "tokenherd"), ">=", 0.55),
+        ("API calls for a new add-on", _calls(rounds), "<=", 5),
+        ("the same for a lone one", _calls(figures["scattered"]), "<=", 5),
         (
             "writes after a restart of everything",
             [sum(each["writes_after_a_restart"] for each in ours)],
@@ -40,32 +44,45 @@ def _goals(figures):
     for label, values, sign, goal in rows:
         value = round(median(values), 2)
         met = value >= goal if sign == ">=" else value <= goal
-        spread = f"{min(values):.2f} to {max(values):.2f}" if len(values) > 1 else ""
-        yield label, f"{value:.3g}", spread, f"{sign} {goal}", "yes" if met else "**no**"
+        yield label, f"{value:.3g}", _range(values), f"{sign} {goal}", "yes" if met else "**no**"
+
+
+def _range(values):
+    return f"{min(values):.2f} to {max(values):.2f}" if len(set(values)) > 1 else ""
+
+
+def _calls(rounds):
+    return [each["tokenherd"]["calls"] for each in rounds]
 
 
 def _shares(rounds, name):
-    return [each[name]["rate"] / each["floor"]["rate"] for each in rounds if name in each]
+    return [each[name]["rate"] / each["floor"]["rate"] for each in rounds]
 
 
 def _typical(rounds, name, figure):
-    return median(each[name][figure] for each in rounds if name in each)
+    return median(each[name][figure] for each in rounds)
 
 
 def _entries(figures):
-    for workload, label in WORKLOADS.items():
-        yield from ((label, name, figures[workload]) for name in CONTENDERS if name in figures[workload][0])
+    for workload in WORKLOADS:
+        yield from (
+            (workload, name, figures[workload]) for name in CONTENDERS if name in figures[workload][0]
+        )
 
 
 def _contenders(figures):
-    yield f"{figures['small']:,} owners", "a second", "of the floor", "repair p50", "p95"
-    for label, name, rounds in _entries(figures):
-        repairs = (
-            f"{_typical(rounds, name, key):.0f} ms" if key in rounds[0][name] else ""
-            for key in ("p50_ms", "p95_ms")
+    yield f"{figures['small']:,} owners", "a second", "of the floor", "range", "repair p50", "p95"
+    for workload, name, rounds in _entries(figures):
+        idle = figures["repairs"].get(workload, {}).get(name)
+        repairs = (f"{idle[key]:.0f} ms" if idle else "" for key in ("p50_ms", "p95_ms"))
+        label, shares = f"{WORKLOADS[workload]}, {CONTENDERS[name]}", _shares(rounds, name)
+        yield (
+            label,
+            f"{_typical(rounds, name, 'rate'):.0f}",
+            f"{median(shares):.2f}",
+            _range(shares),
+            *repairs,
         )
-        rate, share = _typical(rounds, name, "rate"), median(_shares(rounds, name))
-        yield f"{label}, {CONTENDERS[name]}", f"{rate:.0f}", f"{share:.2f}", *repairs
 
 
 def _parts(figures):
@@ -113,8 +130,8 @@ def _table(rows):
 def as_chart(figures):
     marks, top, heading = [], -10, None
     longest = max(_typical(rounds, name, "rate") for _, name, rounds in _entries(figures))
-    for label, name, rounds in _entries(figures):
-        if label != heading:
+    for workload, name, rounds in _entries(figures):
+        if (label := WORKLOADS[workload]) != heading:
             top, heading = top + (56 if heading else 36), label
             marks.append(
                 f'<text x="12" y="{top}" font-weight="bold">{figures["small"]:,} {label} made ready</text>'

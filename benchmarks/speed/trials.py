@@ -1,31 +1,51 @@
-"""One contender on one fresh control plane. Each trial returns its figures."""
+"""Contenders on fresh control planes. Each trial returns its figures."""
 
 import asyncio
 import json
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import AsyncExitStack
 from itertools import chain
 
-from benchmarks.speed.arena import arena, cpu_seconds, peak_megabytes
+from benchmarks.speed.arena import OWNERS_IN_A_NAMESPACE, arena, cpu_seconds, peak_megabytes
 from benchmarks.speed.writes import RBAC
 from tests.chaos.collector import Collector
 from tests.support.bus import BusClient
 from tokenherd.concurrency import for_each
 
-SAMPLES = 40
+IDLE_SAMPLES = 200
+BUSY_SAMPLES = 40
 BACKLOG = 5000
 SERVICES = ["tokenherd", "watcher"], ["tokenherd", "reconciler"]
+COMMANDS = {
+    "tokenherd": SERVICES,
+    "floor": [["benchmarks.speed.floor"]],
+    "kopf": [["benchmarks.speed.kopf_operator"]],
+}
 QUIET_CPU = 0.02  # Of a core.
 
 
-async def rival(module, workload, count):
-    async with arena(workload, count) as place:
-        figures, (contender,) = await _make_ready(place, count, [f"benchmarks.speed.{module}"])
-        if module != "floor":
-            await _until_quiet([contender])
-            figures |= _percentiles(await _idle_repairs(place, count))
-        return figures
+async def rate(contender, workload, count, per_namespace=OWNERS_IN_A_NAMESPACE):
+    async with arena(workload, count, per_namespace) as place:
+        before = await place.requests()
+        figures, children = await _make_ready(place, count, *COMMANDS[contender])
+        await _until_quiet(children)
+        return figures | {"calls": _calls(await place.requests() - before) / count}
+
+
+async def idle_repairs(workload, count):
+    """Kopf and tokenherd take turns, each on its own control plane, so that both meet the same drift."""
+    async with AsyncExitStack() as stack:
+        places, times = {}, defaultdict(list)
+        for name in ("kopf", "tokenherd"):
+            places[name] = await stack.enter_async_context(arena(workload, count))
+            await _until_quiet((await _make_ready(places[name], count, *COMMANDS[name]))[1])
+        for number in range(0, count, max(count // IDLE_SAMPLES, 1)):
+            for name, place in places.items():
+                times[name].append(await place.repair_time(number))
+                await asyncio.sleep(0.1)  # Paced, so that each finds the contender idle.
+        return {name: _percentiles(each) for name, each in times.items()}
 
 
 async def tokenherd(workload, count):
@@ -33,18 +53,15 @@ async def tokenherd(workload, count):
         before, busy = await place.requests(), asyncio.ensure_future(_repairs_behind_a_backlog(place, count))
         figures, services = await _make_ready(place, count, *SERVICES, meanwhile=busy)
         await _until_quiet(services)
-        calls, nats = await place.requests() - before, place.sandbox.nats
-        figures["calls"] = (calls["reads"] + calls["writes"]) / count
+        figures["calls"], nats = _calls(await place.requests() - before) / count, place.sandbox.nats
         figures["cpu_ms"] |= {
             each.name: cpu_seconds(each) / count * 1000 for each in (*services, nats.process)
         }
         figures["nats_rss"] = peak_megabytes(nats.process)
         figures["nats_disk"] = sum(path.stat().st_size for path in nats.folder.rglob("*")) / 1e6
-        figures |= _percentiles(await _idle_repairs(place, count))
         figures["rss"] = {service.name: peak_megabytes(service) for service in services}
         if busy.result():
             return figures | {"behind_a_backlog": _percentiles(busy.result())}
-        await _until_quiet(services)
         before = await place.requests()
         for service in services:
             service.stop()
@@ -134,19 +151,15 @@ async def _make_ready(place, count, *commands, meanwhile=None):
     return {"rate": rate, "cpu_ms": {part: each / count * 1000 for part, each in seconds.items()}}, children
 
 
-async def _idle_repairs(place, count):
-    times = []
-    for number in range(count - 1, 0, -count // SAMPLES):
-        times.append(await place.repair_time(number))
-        await asyncio.sleep(0.1)  # Paced, so that each finds the contender idle.
-    return times
+def _calls(requests):
+    return requests["reads"] + requests["writes"]
 
 
 async def _repairs_behind_a_backlog(place, count):
     times = []
     if count > BACKLOG:
-        await place.until(lambda: len(place.ready) >= 5 * SAMPLES)
-        for number in list(place.ready)[:SAMPLES]:
+        await place.until(lambda: len(place.ready) >= 5 * BUSY_SAMPLES)
+        for number in list(place.ready)[:BUSY_SAMPLES]:
             if count - len(place.ready) >= BACKLOG:
                 times.append(await place.repair_time(number))
                 await asyncio.sleep(0.5)
