@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.herd import install
+from tests.support.kube import Kube
 from tokenherd.sandbox import NatsServer, Sandbox, ensure_tools
 
 
@@ -18,6 +20,18 @@ def sandbox(tools):
     """One control plane for all of a worker's tests. A test that stops or reconfigures one makes its own."""
     with Sandbox(tools, nats=False, audit_log=True) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def kube(sandbox):
+    client = Kube(sandbox)
+    install(client)
+    return client
+
+
+@pytest.fixture
+def ns(kube):
+    return kube.namespace()
 
 
 @pytest.fixture

@@ -6,31 +6,15 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support.herd import Herd, clean_environment, install
-from tests.support.kube import Kube
+from tests.support.herd import Herd, clean_environment
 from tokenherd.cli import main
-from tokenherd.sandbox import Sandbox
 
 
-@pytest.fixture(scope="package")
-def kube(tools):
-    """A cluster of its own, since one herd runs on it for all of these modules."""
-    with Sandbox(tools, nats=False, audit_log=True) as sandbox:
-        client = Kube(sandbox)
-        install(client)
-        yield client
-
-
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def herd(kube):
     with Herd(kube) as running:
         running.start("watcher", "reconciler")
         yield running
-
-
-@pytest.fixture
-def ns(kube):
-    return kube.namespace()
 
 
 @pytest.fixture

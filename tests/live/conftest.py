@@ -3,20 +3,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.herd import Herd, install
-from tests.support.kube import Kube
-
-
-@pytest.fixture(scope="session")
-def kube(sandbox):
-    client = Kube(sandbox)
-    install(client)
-    return client
-
-
-@pytest.fixture
-def ns(kube):
-    return kube.namespace()
+from tests.support.herd import Herd
 
 
 @pytest.fixture(scope="module")

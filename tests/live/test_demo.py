@@ -14,7 +14,8 @@ UV = Path(sys.executable).with_name("uv")
 
 
 def run(*command, cwd=None, **environment):
-    settings = clean_environment() | environment
+    # Without bytecode, each process of a new installation would compile all of its imports again.
+    settings = clean_environment() | {"PYTHONDONTWRITEBYTECODE": ""} | environment
     return subprocess.run(command, cwd=cwd, env=settings, capture_output=True, text=True)
 
 

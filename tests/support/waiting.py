@@ -7,7 +7,7 @@ def eventually(check, what, timeout=30):
     """Return the first truthy value of `check()`. An AssertionError counts as "not yet"."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
-    pause = 0.01
+    pause = 0.04  # Polling takes its CPU from what it waits for.
     while True:
         try:
             value = check()
