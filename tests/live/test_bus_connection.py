@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tokenherd.bus import client
 from tokenherd.bus.connection import BusError, connect
 
 
@@ -46,3 +47,19 @@ async def test_no_text_can_break_out_of_a_subject_or_a_header(nats_server, subje
     async with connect(nats_server.url, "test") as bus:
         with pytest.raises(BusError, match="invalid"):
             await bus.send(subject, b"", {"Name": value})
+
+
+@pytest.mark.anyio
+async def test_only_a_request_that_gets_no_answer_times_out(nats_server, monkeypatch):
+    async with connect(nats_server.url, "test") as bus:
+        requests = await bus.client.subscribe("slow")
+        monkeypatch.setattr(client, "REQUEST_SECONDS", 3600)
+        patient = await bus.send("slow", b"")
+        monkeypatch.setattr(client, "REQUEST_SECONDS", 0)
+        unanswered = await bus.send("slow", b"")
+
+        with pytest.raises(BusError, match="no answer in time"):
+            await unanswered.reply()
+
+        await (await requests.next_msg(30)).respond(b"heard")
+        assert (await patient.reply()).data == b"heard"

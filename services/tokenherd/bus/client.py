@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
 from nats.aio.client import Client
 from nats.errors import BadHeaderError, BadSubjectError, ConnectionClosedError
 
+from tokenherd.alarms import Alarms, Ring
+
 REQUEST_SECONDS = 5
 TIMED_OUT, LOST = "timed out", "lost"
-_SWEEP_SECONDS = 0.5
 
 
 class Reply(NamedTuple):
@@ -27,8 +29,8 @@ class RequestingClient(Client):
         super().__init__()
         self._reply_prefix = b""
         self._numbers = count()
-        self._awaited: dict[bytes, tuple[asyncio.Future[Reply], float]] = {}
-        self._sweep: asyncio.TimerHandle | None = None
+        self._awaited: dict[bytes, tuple[asyncio.Future[Reply], Ring]] = {}
+        self._alarms = Alarms()
 
     async def send(self, subject: str, body: bytes, headers: dict[str, str] | None) -> asyncio.Future[Reply]:
         """The future always gets a result, so it is safe to abandon."""
@@ -40,23 +42,23 @@ class RequestingClient(Client):
         inbox, loop = b"%b%d" % (self._reply_prefix, next(self._numbers)), asyncio.get_running_loop()
         frame = _frame(subject, inbox, body, headers)
         answered: asyncio.Future[Reply] = loop.create_future()
-        self._awaited[inbox] = answered, loop.time() + REQUEST_SECONDS
-        self._sweep = self._sweep or loop.call_later(_SWEEP_SECONDS, self._time_out)
+        time_out = partial(self._time_out, inbox)
+        self._awaited[inbox] = answered, time_out
+        self._alarms.set(time_out, loop.time() + REQUEST_SECONDS)
         await self._send_command(frame)
         if self._flush_queue and self._flush_queue.empty():
             await self._flush_pending()
         return answered
 
-    def _time_out(self) -> None:
-        """One timer serves all requests, since one each would cost as much as sending them."""
-        loop = asyncio.get_running_loop()
-        for inbox in [inbox for inbox, (_, deadline) in self._awaited.items() if deadline <= loop.time()]:
-            self._resolve(inbox, Reply(b"", TIMED_OUT))
-        self._sweep = loop.call_later(_SWEEP_SECONDS, self._time_out) if self._awaited else None
+    def _time_out(self, inbox: bytes) -> None:
+        self._resolve(inbox, Reply(b"", TIMED_OUT))
 
     def _resolve(self, inbox: bytes, reply: Reply) -> None:
-        if (awaited := self._awaited.pop(inbox, None)) and not awaited[0].done():
-            awaited[0].set_result(reply)
+        if awaited := self._awaited.pop(inbox, None):
+            answered, time_out = awaited
+            self._alarms.cancel(time_out)
+            if not answered.done():
+                answered.set_result(reply)
 
     async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
         """A reply goes straight to its future, past the subscription's queue and the parsing of headers."""
