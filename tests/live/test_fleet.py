@@ -7,7 +7,7 @@ import yaml
 
 from tests.chaos.gateway import gateway_to
 from tests.support.herd import Herd, install, kubeconfig_text, tokenherd
-from tests.support.kube import Kube, claims, condition, name_of, versions
+from tests.support.kube import Kube, claims, condition, versions
 from tests.support.waiting import eventually
 from tokenherd.sandbox import Sandbox
 from tokenherd.sandbox.certificates import Authority
@@ -119,7 +119,7 @@ def test_what_came_and_went_there_while_its_watches_were_silent_is_healed(herd, 
             watch.silent = True
         first = herd.ready(f"{ns}/app", cluster=ns)
         herd.settle()
-        edge.delete("Secret", name_of(edge.anchors(ns)[claims(first)["jti"]]))
+        edge.delete_anchor(ns, first)
         edge.delete("ServiceAccount", f"{ns}/app")
 
         for watch in watches:
@@ -227,7 +227,7 @@ def test_it_keeps_its_own_credentials_fresh_and_falls_back_to_the_bootstrap(herd
 
     # Its own token dies while it cannot act, and stays dead past the API server's cache.
     herd.stop()
-    edge.delete("Secret", f"tokenherd/{edge.anchors('tokenherd')[claims(token)['jti']]['metadata']['name']}")
+    edge.delete_anchor("tokenherd", token)
     headers = {"Authorization": f"Bearer {token}"}
     eventually(lambda: not edge.call("GET", "/version", allow=(401,), headers=headers), "the cache to forget")
     herd.start()

@@ -75,7 +75,7 @@ def test_an_account_held_by_a_finalizer_is_waited_for(herd, kube, ns):
 def test_deleting_the_anchor_kills_that_token_and_brings_another(herd, kube, ns):
     first = herd.ready(f"{ns}/app")
 
-    kube.delete("Secret", name_of(kube.anchors(ns)[claims(first)["jti"]]))
+    kube.delete_anchor(ns, first)
 
     second = herd.token(f"{ns}/app", other_than=first)
     assert (kube.accepts(first), kube.accepts(second)) == (False, True)

@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 
 from tests.chaos.gateway import gateway_to
-from tests.support.kube import claims, name_of
 from tests.support.waiting import eventually
 from tokenherd.bus import view
 from tokenherd.bus.connection import all_stored, connect
@@ -30,7 +29,7 @@ def test_what_came_and_went_between_two_lists_is_missed_by_no_owner(own_herd, ku
         first = own_herd.ready(f"{ns}/app")
         own_herd.settle(unwatched=kind)
         if kind == "Secret":
-            kube.delete(kind, name_of(kube.anchors(ns)[claims(first)["jti"]]))
+            kube.delete_anchor(ns, first)
         kube.delete(kind, f"{ns}/app-token" if kind == "Secret" else f"{ns}/app")
 
         gateway.drop(watch)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.kube import claims, name_of
+from tests.support.kube import name_of
 from tests.support.waiting import eventually
 from tokenherd.planning.renewal import FREE_REPAIRS
 from tokenherd.reconciler import passes
@@ -88,7 +88,7 @@ def test_a_pruner_of_anchors_is_slowed(herd, kube, ns):
     token = herd.ready(f"{ns}/app")
 
     for _ in range(FREE_REPAIRS + 1):
-        kube.delete("Secret", name_of(kube.anchors(ns)[claims(token)["jti"]]))
+        kube.delete_anchor(ns, token)
         token = herd.token(f"{ns}/app", other_than=token)
 
     assert "or its anchors" in herd.told(ns, "reconcile.failed", reason="SecretDamaged")["message"]

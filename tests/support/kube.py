@@ -131,6 +131,9 @@ class Kube:
         found = self.list("Secret", namespace, "tokenherd.io/token-id")
         return {anchor["metadata"]["labels"]["tokenherd.io/token-id"]: anchor for anchor in found}
 
+    def delete_anchor(self, namespace, token):
+        self.delete("Secret", name_of(self.anchors(namespace)[claims(token)["jti"]]))
+
     def mint(self, account, **spec):
         body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
         return self.call("POST", self.path_of("ServiceAccount", account) + "/token", json=body)["status"][
