@@ -3,7 +3,7 @@
   resources: [namespaces, serviceaccounts]
   verbs: [list, watch]
 - apiGroups: [rbac.authorization.k8s.io]
-  resources: [roles, rolebindings, clusterrolebindings]
+  resources: [roles, clusterroles, rolebindings, clusterrolebindings]
   verbs: [list, watch]
 {{- if has "managedtoken" .Values.sources }}
 - apiGroups: [tokenherd.io]
@@ -99,6 +99,7 @@
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get]
+# For spec.preflight, and to tell whether a bound role exists.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, clusterroles, rolebindings, clusterrolebindings]
   verbs: [list]

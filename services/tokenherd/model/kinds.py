@@ -41,6 +41,8 @@ ACCOUNT = Kind(
 )
 SECRET = Kind("Secret", "", ("v1",), "secrets", ("type", "immutable"), annotations=(LEGACY_ACCOUNT_UID,))
 ROLE = Kind("Role", RBAC_GROUP, ("v1",), "roles", ("rules",))
+# Never written. Only whether one exists is read.
+CLUSTER_ROLE = Kind("ClusterRole", RBAC_GROUP, ("v1",), "clusterroles", namespaced=False)
 ROLE_BINDING = Kind("RoleBinding", RBAC_GROUP, ("v1",), "rolebindings", ("roleRef", "subjects"))
 CLUSTER_ROLE_BINDING = Kind(
     "ClusterRoleBinding",
@@ -93,6 +95,7 @@ KINDS = {
     for kind in (
         NAMESPACE,
         *MANAGED,
+        CLUSTER_ROLE,
         DEFINITION,
         MANAGED_TOKEN,
         ADDON,
