@@ -189,6 +189,7 @@ def _issue(draft: Draft, ledger: Ledger, token: Token, account: Snapshot, cause:
         owner_uid=draft.memory.owner_uid,
         previous=previous,
         requests=ledger.requests,
+        now=draft.now,
         repairs=repairs + 1 if cause in renewal.DAMAGE else 0,
     )
 

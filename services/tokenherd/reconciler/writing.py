@@ -1,6 +1,5 @@
 """Making the write that a step asks for."""
 
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Protocol, assert_never
@@ -74,7 +73,7 @@ class Writer:
     async def _issue(self, step: Issue) -> Snapshot:
         if step.legacy:
             minted = Minted(await self._token_in(step.legacy), legacy_id(step.legacy), 0, "", ())
-            record = _record(step, minted, step.legacy, time.time())
+            record = _record(step, minted, step.legacy)
         else:
             minted, record = await self._mint(step)
         body = secret_body(
@@ -85,13 +84,12 @@ class Writer:
     async def _mint(self, step: Issue) -> tuple[Minted, TokenRecord]:
         wanted = step.token
         anchor = await self._write(step.anchor, None, {"metadata": step.anchor_metadata, "immutable": True})
-        asked_at = time.time()
         await self._hold()
         with self._at(wanted.account.cluster) as cluster:
             minted = await cluster.mint(
                 wanted.account, step.account_uid, anchor, wanted.lifetime, wanted.audiences
             )
-        record = _record(step, minted, anchor, asked_at)
+        record = _record(step, minted, anchor)
         await self._write(anchor.ref, anchor, {"metadata": with_record(step.anchor_metadata, record)})
         return minted, record
 
@@ -111,7 +109,7 @@ class Writer:
         return token
 
 
-def _record(step: Issue, minted: Minted, anchor: Snapshot, asked_at: float) -> TokenRecord:
+def _record(step: Issue, minted: Minted, anchor: Snapshot) -> TokenRecord:
     return TokenRecord(
         v=stored.FORMAT,
         id=minted.id,
@@ -120,7 +118,7 @@ def _record(step: Issue, minted: Minted, anchor: Snapshot, asked_at: float) -> T
         account=step.token.account,
         account_uid=step.account_uid,
         owner_uid=step.owner_uid,
-        issued_at=int(asked_at),
+        issued_at=int(step.now),
         granted=minted.granted,
         expires_at=minted.expires_at,
         lifetime=step.token.lifetime,

@@ -1,0 +1,309 @@
+"""The real planner and writer on the dry run's in-memory cluster, with a clock of its own and no server.
+
+    cluster = Simulation("ci")
+    cluster.create("ManagedToken", "ci/app", spec={})
+    cluster.settle()
+    assert cluster.accepts(cluster.token("ci/app-token"))
+
+Objects are named `name`, `namespace/name` or `cluster:namespace/name`. Nothing happens between calls.
+"""
+
+import base64
+import copy
+from collections import Counter, defaultdict
+from contextlib import nullcontext, suppress
+
+from msgspec.structs import replace
+
+from tokenherd.kube.errors import ApiError
+from tokenherd.kube.minting import Minted
+from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.journal import Memory
+from tokenherd.model.kinds import KINDS
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.times import rfc3339
+from tokenherd.planning import retries, settling
+from tokenherd.planning.draft import Inputs
+from tokenherd.planning.plan import plan
+from tokenherd.planning.questions import WhoNames, WhyUnguarded
+from tokenherd.planning.world import EVERY_NAMESPACE, World
+from tokenherd.reconciler import refusals
+from tokenherd.reconciler.pretence import Pretence
+from tokenherd.reconciler.writing import Writer
+from tokenherd.sources import SOURCES, enabled, installation_of, owners_in
+
+RESTORE_GRACE = 600
+
+
+class Stopped(Exception):
+    """The worker died here."""
+
+
+def ref_of(kind, where):
+    cluster, _, rest = where.partition(":") if ":" in where.rpartition("/")[0] else (LOCAL, "", where)
+    namespace, _, name = rest.rpartition("/")
+    return Ref(cluster, kind, namespace, name)
+
+
+def run(coroutine):
+    """For one that never waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value
+    raise AssertionError("it waited")
+
+
+class Store(Pretence):
+    """Adds what a dry run can do without: UIDs, preconditions, finalizers, Secret data and tokens."""
+
+    def __init__(self):
+        super().__init__()
+        self.now = 1_800_000_000.0
+        self.data = defaultdict(dict)  # By a Secret's UID, encoded.
+        self.finalized = set()  # The UIDs of objects that a finalizer holds.
+        self.minted = {}  # By token, which is also its id: the account, its UID, the anchor and the expiry.
+        self.longest_lifetime = None
+        self._counts = Counter()
+
+    def count(self, key):
+        """Each key has its own numbers, so that other objects change no UID."""
+        self._counts[key] += 1
+        return self._counts[key]
+
+    async def create(self, ref, body):
+        if self.objects.get(ref):
+            raise ApiError(409, "AlreadyExists", f"{ref} already exists")
+        kind, fields = KINDS[ref.kind], {"type": "Opaque"} if ref.kind == "Secret" else {}
+        version = kind.api_version() if kind.custom else ""
+        blank = Snapshot(
+            ref, f"{ref.key}#{self.count(ref)}", "", self.now, api_version=version, fields=fields
+        )
+        return await self._merge(blank, body)
+
+    async def patch(self, seen, body, subresource=""):
+        return await self._merge(self._unchanged(seen), body)
+
+    async def delete(self, seen):
+        seen = self._unchanged(seen)
+        if seen.uid in self.finalized:
+            return await self._merge(replace(seen, terminating=True), {})
+        return await super().delete(seen)
+
+    async def token_in(self, secret):
+        return base64.b64decode(self.data[secret.uid].get("token", "")).decode()
+
+    async def mint(self, account, account_uid, anchor, lifetime, audiences):
+        granted = min(lifetime, self.longest_lifetime or lifetime)
+        token = f"token-{anchor.ref.name[-20:]}"
+        self.minted[token] = (account, account_uid, anchor, self.now + granted)
+        return Minted(token, token, granted, rfc3339(self.now + granted), audiences)
+
+    def _unchanged(self, seen):
+        stored = self.objects.get(seen.ref)
+        if not stored or (stored.uid, stored.version) != (seen.uid, seen.version):
+            raise ApiError(409, "Conflict", f"{seen.ref} has been modified")
+        return stored
+
+    async def _merge(self, seen, body):
+        if seen.ref.kind == "Secret":
+            data = self.data[seen.uid] | body.get("data", {})
+            self.data[seen.uid] = {key: value for key, value in data.items() if value is not None}
+            body = body | {"data": self.data[seen.uid]}
+        if KINDS[seen.ref.kind].custom and (body.keys() - {"metadata", "status"} or not seen.generation):
+            seen = replace(seen, generation=seen.generation + 1)
+        return await super().patch(seen, body)
+
+
+class Simulation:
+    def __init__(self, *namespaces, sources=tuple(SOURCES)):
+        self.store = Store()
+        self.sources = enabled(sources)
+        self.installation = installation_of("default", self.sources)
+        self.endpoints = defaultdict(lambda: Endpoint("https://k8s.example", "a CA"))
+        self.obstacles = {}  # A Problem for each cluster that cannot be read.
+        self.refused = {}  # An ApiError for each address that cannot be written.
+        # By the type of a question: a function that answers it. Any other question gets None.
+        self.answers = {WhoNames: self._who_names, WhyUnguarded: lambda _: ""}
+        self.skew = 0  # How far the worker's clock is ahead of the API server's.
+        self.stop_after = None  # The worker dies after this many more requests to the API server or to NATS.
+        self.steps, self.events = [], []  # Each step that was tried, and each event once.
+        self.plans = {}  # By owner: the last one, which has its problems and when it is due.
+        self.journal = {}  # By owner: its memory, and the findings and intents of an unfinished plan.
+        for source in self.sources.values():
+            if source.kind.custom:
+                self.create("CustomResourceDefinition", source.kind.definition)
+        for namespace in namespaces:
+            self.create("Namespace", namespace)
+
+    # What a user can do and see.
+
+    def get(self, kind, where):
+        return self.store.objects.get(ref_of(kind, where))
+
+    def all(self, kind=None):
+        return [
+            seen for _, seen in sorted(self.store.objects.items()) if seen and kind in (None, seen.ref.kind)
+        ]
+
+    def create(self, kind, where, metadata=None, **fields):
+        return run(self.store.create(ref_of(kind, where), {"metadata": metadata or {}, **fields}))
+
+    def patch(self, kind, where, metadata=None, **fields):
+        return run(self.store.patch(self.get(kind, where), {"metadata": metadata or {}, **fields}))
+
+    def delete(self, kind, where):
+        if seen := self.get(kind, where):
+            run(self.store.delete(seen))
+
+    def secret(self, where):
+        """Its data, decoded."""
+        seen = self.get("Secret", where)
+        data = self.store.data[seen.uid] if seen else {}
+        return {key: base64.b64decode(value).decode() for key, value in data.items()}
+
+    def token(self, secret):
+        return self.secret(secret).get("token")
+
+    def accepts(self, token):
+        account, account_uid, anchor, expires_at = self.store.minted[token]
+        bound = (
+            (self.store.objects.get(account), account_uid),
+            (self.store.objects.get(anchor.ref), anchor.uid),
+        )
+        return self.store.now < expires_at and all(seen and seen.uid == uid for seen, uid in bound)
+
+    def status(self, where, kind="ManagedToken"):
+        return self.get(kind, where).fields.get("status", {})
+
+    def condition(self, where, name="Ready", kind="ManagedToken"):
+        return next(
+            (found for found in self.status(where, kind).get("conditions", ()) if found["type"] == name), {}
+        )
+
+    def story(self, since=0):
+        return [(event.what, event.data.reason) for event in self.events[since:]]
+
+    def lose_nats(self):
+        self.journal.clear()
+
+    def wait(self, seconds):
+        """Moves the clock on. Only the owners whose timers fire are reconciled."""
+        until = self.store.now + seconds
+        while timers := [
+            (p.due - self.skew, o) for o, p in self.plans.items() if p.due and p.due - self.skew <= until
+        ]:
+            due, owner = min(timers)
+            self.store.now = max(due, self.store.now + 0.01)
+            self.reconcile(owner)
+        self.store.now = max(until, self.store.now)
+
+    def settle(self):
+        """Reconciles every owner until none writes, with a new worker if one dies. Returns the steps."""
+        first = len(self.steps)
+        for _ in range(20):
+            before = len(self.steps)
+            finished = [self.reconcile(owner) for owner in self.owners()]
+            if all(finished) and len(self.steps) == before:
+                return self.steps[first:]
+        raise AssertionError(f"it never comes to rest: {self.steps[-3:]}")
+
+    # What a worker does.
+
+    def owners(self):
+        return sorted({*self._marked(), *self.journal})
+
+    def reconcile(self, owner):
+        """Returns the last plan, or None if the worker died."""
+        with suppress(Stopped):
+            return self._reconcile(owner)
+
+    def _reconcile(self, owner):
+        world = World(self.installation, self.endpoints.__getitem__)
+        memory, findings, intents = self.journal.get(owner, (Memory(), (), ()))
+        memory = copy.copy(memory)
+        self._publish(memory, findings)
+        for intent in intents:
+            live = self.store.objects.get(intent.ref)
+            world.marked.update((intent.ref, *intent.also))
+            if intent.verb == "delete" and live and live.uid == intent.uid:
+                world.doomed.add(intent.ref)
+            self._publish(memory, settling.settle(intent, live) or ())
+        world.marked |= memory.objects | self._marked()[owner]
+        for _ in range(50):
+            planned, inputs = self._plan(owner, world, memory)
+            memory = copy.copy(planned.memory)
+            if not (planned.steps or planned.findings):
+                self.journal[owner], self.plans[owner] = (memory, (), ()), planned
+                return planned
+            self._carry_out(planned, inputs, memory)
+        raise AssertionError(f"{owner} is planned for ever: {planned.steps} {planned.findings}")
+
+    def _plan(self, owner, world, memory):
+        now, plan_id = self.store.now + self.skew, f"{self.store.count((owner, 'plans')):012}"
+        inputs = Inputs(owner, world, memory, now, now, plan_id, RESTORE_GRACE)
+        while True:
+            planned = plan(self.sources[owner.kind], inputs)
+            if not world.incomplete:
+                return planned, inputs
+            self._read(world)
+
+    def _read(self, world):
+        wanted = world.to_view | world.to_confirm | world.doubted
+        if EVERY_NAMESPACE in wanted:
+            wanted |= {seen.ref for seen in self.all("Namespace")}
+        for ref in wanted:
+            if ref.cluster in self.obstacles:
+                world.obstruct(ref.cluster, self.obstacles[ref.cluster])
+            else:
+                world.saw_live(ref, self.store.objects.get(ref))
+        if wanted:
+            world.to_ask.clear()
+        for question in list(world.to_ask):
+            world.answered(question, self.answers.get(type(question), lambda _: None)(question))
+
+    def _carry_out(self, planned, inputs, memory):
+        findings = [settling.event_for(notice, inputs, "") for notice in planned.findings]
+        intents = [settling.intent_for(step, inputs, "") for step in planned.steps]
+        run(self._request())
+        self.journal[inputs.owner] = (planned.memory, findings, [each for each in intents if each.events])
+        self._publish(memory, findings)
+        writer = Writer(lambda _: nullcontext(self.store), inputs.world, inputs.plan_id, self._request)
+        for step, intent in zip(planned.steps, intents, strict=True):
+            self.steps.append(step)
+            if error := self.refused.get(step.ref):
+                retries.record_failure(
+                    memory, step, planned.owner, refusals.problem_from(error, step), inputs.now
+                )
+            else:
+                self._publish(memory, settling.events_of_write(intent, run(writer.apply(step))))
+
+    def _publish(self, memory, events):
+        for event in events:
+            run(self._request())
+            if all(event.id != other.id for other in self.events):
+                self.events.append(event)
+            settling.remember(memory, event)
+
+    async def _request(self):
+        if self.stop_after == 0:
+            self.stop_after = None
+            raise Stopped
+        if self.stop_after:
+            self.stop_after -= 1
+
+    def _marked(self):
+        """As the watcher's index has it: by owner, the objects whose marks name it."""
+        marked = defaultdict(set)
+        for seen in self.all():
+            for owner in owners_in(seen, self.installation, self.sources):
+                if owner.kind in self.sources:
+                    marked[owner] |= {seen.ref} - {owner}
+        return marked
+
+    def _who_names(self, question):
+        owners = (seen for seen in self.all() if seen.ref.kind in self.sources)
+        return frozenset(
+            seen.ref for seen in owners if question.account in self.sources[seen.ref.kind].accounts(seen)
+        )
