@@ -113,10 +113,6 @@ class Cluster:
                 return
             params["continue"] = page.next_page
 
-    async def some(self, kind: Kind, namespace: str, at_most: int, timeout: float) -> list[Snapshot]:
-        items, _ = await self._page(kind, namespace, {"limit": str(at_most)}, timeout)
-        return items
-
     async def _page(
         self, kind: Kind, namespace: str, params: dict[str, str], timeout: float
     ) -> tuple[list[Snapshot], decoding.Metadata]:

@@ -16,7 +16,6 @@ from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.reconciler.neighbours import FEWEST_ASKING, Neighbours
 from tokenherd.reconciler.pace import Pace
 from tokenherd.reconciler.refusals import Obstructed, unreachable
 from tokenherd.runtime import Runtime
@@ -41,7 +40,6 @@ class Reach:
         self.stalled: Counter[str] = Counter()
         self._probe_now: dict[str, anyio.Event] = {}
         self.alarms = Alarms()
-        self.neighbours = Neighbours()
         self.pace = Pace()
         runtime.home.transport.on_throttled = self.pace.slow_down
 
@@ -75,10 +73,8 @@ class Reach:
 class Visit:
     """One pass's way to the clusters. It keeps to the connections that it began with."""
 
-    def __init__(self, reach: Reach, step_aside: Callable[[], None], *, urgent: bool, passes: int) -> None:
-        """`passes` is how many are running."""
+    def __init__(self, reach: Reach, step_aside: Callable[[], None], *, urgent: bool) -> None:
         self._reach, self._step_aside, self.urgent = reach, step_aside, urgent
-        self._alone = urgent or passes < FEWEST_ASKING
         self._clusters: dict[str, Cluster | None] = {}
         self._admitted: set[str] = set()
 
@@ -114,7 +110,7 @@ class Visit:
 
     async def read_owner(self, owner: Ref) -> Snapshot | None:
         with self.at(owner.cluster) as cluster:
-            return await (cluster.get(owner) if self._alone else self._reach.neighbours.get(cluster, owner))
+            return await cluster.get(owner)
 
     def _cluster(self, name: str) -> Cluster | None:
         return self._clusters.setdefault(name, self._reach.fleet.get(name))

@@ -60,7 +60,7 @@ class Worker:
                 return await again_in(message, STALL_SECONDS)
         self._passes[owner] = anyio.Event()
         urgent = message.subject.startswith(Lane.URGENT.prefix)
-        visit = Visit(self._reach, step_aside, urgent=urgent, passes=len(self._passes))
+        visit = Visit(self._reach, step_aside, urgent=urgent)
         try:
             delay = await self._traced(owner, message, visit)
         finally:
