@@ -92,7 +92,6 @@ class Bus:
     def __init__(self, client: RequestingClient, lost: anyio.Event) -> None:
         self.client = client
         self.read_directly: dict[str, bool] = {}  # By stream: a direct get is served, and never stale.
-        self.journal_seen = 0  # The highest sequence so far. Whatever has a lower one is in the past.
         self._lost = lost
 
     @property

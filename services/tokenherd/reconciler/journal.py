@@ -30,12 +30,6 @@ class Journal:
         self._owner, self._sequence = owner, 0
         self.entry = _BLANK
         self.claimed = False
-        self._seen_before = bus.journal_seen
-
-    @property
-    def was_at_rest_before(self) -> bool:
-        """Whether the entry owes nothing, and is sure to be older than this pass."""
-        return 0 < self._sequence <= self._seen_before and not self.entry.intents
 
     async def open(self) -> None:
         last = await records.read(self._bus, JOURNAL, self._subject, Entry)
@@ -89,4 +83,3 @@ class Journal:
 
     def _stand_at(self, sequence: int, entry: Entry) -> None:
         self._sequence, self.entry = sequence, entry
-        self._bus.journal_seen = max(self._bus.journal_seen, sequence)

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 import anyio
 import structlog
@@ -31,7 +30,6 @@ from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.world import World
 from tokenherd.reconciler import refusals
 from tokenherd.reconciler.census import Census
-from tokenherd.reconciler.early_read import Read, early
 from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.outbox import Outbox
@@ -76,19 +74,10 @@ class Pass:
         self._lost_races: defaultdict[str, int] = defaultdict(int)
         self._repeats: defaultdict[str, int] = defaultdict(int)
 
-    async def run(self, *, in_haste: bool) -> float | None:
+    async def run(self) -> float | None:
         """Returns when the owner is next due, if ever."""
-        if not in_haste:
-            return await self._run(None)
-        async with early(partial(self._visit.read_owner, self._owner)) as early_read:
-            return await self._run(early_read)
-
-    async def _run(self, early_read: Read | None) -> float | None:
         holdings = await view.ask_for_holdings(self._bus, self._owner)
         await self._journal.open()
-        # If another pass came between, the claim could be won with an older owner than that pass had.
-        if self._journal.was_at_rest_before:
-            self._reader.early_read = early_read
         self._memory = copy.copy(self._journal.entry.memory)
         needed = self._memory.needs
         if not is_dns_label(self._memory.cluster):  # It goes into a subject.

@@ -14,8 +14,7 @@ from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.reasons import Problem, Reason
-from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.refs import LOCAL
 from tokenherd.reconciler.pace import Pace
 from tokenherd.reconciler.refusals import Obstructed, unreachable
 from tokenherd.runtime import Runtime
@@ -107,10 +106,6 @@ class Visit:
             raise Crowded
         self._admitted.add(name)
         return _Request(self._reach, cluster, self._step_aside, urgent=self.urgent)
-
-    async def read_owner(self, owner: Ref) -> Snapshot | None:
-        with self.at(owner.cluster) as cluster:
-            return await cluster.get(owner)
 
     def _cluster(self, name: str) -> Cluster | None:
         return self._clusters.setdefault(name, self._reach.fleet.get(name))

@@ -18,7 +18,6 @@ from tokenherd.model.snapshot import Change, Snapshot
 from tokenherd.planning.questions import CouldInstall, IsRefused, Question, WhoNames, WhyUnguarded
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.census import Census
-from tokenherd.reconciler.early_read import Read
 from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
@@ -31,7 +30,6 @@ class Reader:
     ) -> None:
         self._bus, self._visit, self._census, self._world, self._owner = bus, visit, census, world, owner
         self._guard = guard
-        self.early_read: Read | None = None  # Stands for the first live read of the owner.
 
     async def complete(self) -> None:
         world = self._world
@@ -50,10 +48,7 @@ class Reader:
         """None too if the object's cluster turns out to be an obstacle."""
         seen = None
         try:
-            if ref == self._owner:
-                early_read, self.early_read = self.early_read, None
-                seen = await (early_read() if early_read else self._visit.read_owner(ref))
-            elif can_exist(ref):
+            if can_exist(ref):
                 with self._visit.at(ref.cluster) as cluster:
                     seen = await (
                         signing_keys(cluster) if ref.kind == SIGNING_KEYS.name else cluster.get(ref)

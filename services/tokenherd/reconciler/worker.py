@@ -93,8 +93,7 @@ class Worker:
         journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
         one_pass = Pass(self._runtime, self._bus, self._census, self._guard, visit, journal, owner)
         try:
-            # A timer or a retry often finds nothing to do.
-            due = await one_pass.run(in_haste=visit.urgent and message.metadata.num_delivered == 1)
+            due = await one_pass.run()
         except Busy as busy:
             return "busy", busy.retry_in
         except Crowded:
