@@ -172,7 +172,7 @@ async def test_healthz_names_a_queue_whose_workers_hang(nats_server, monkeypatch
 
             await ensure_streams(bus, Settings())
             await bus.publish("tokenherd.work.bulk.x", b"")
-            tasks.start_soon(lambda: serve(bus, Lane.BULK, hang, slots=Slots(lambda: 1, 0), ack_wait=60))
+            tasks.start_soon(lambda: serve(bus, Lane.BULK, hang, slots=Slots(lambda: 1), ack_wait=60))
             assert (await verdict(503)).startswith("the queue bulk: stuck for")
             released.set()
             assert await verdict(200) == "ok\n"

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from tokenherd.bus.work import Lane
 
 MOST_PASSES = {Lane.URGENT: 16, Lane.BULK: 64}  # More gained nothing that stood out in the benchmark.
-WAVE_SECONDS = {Lane.URGENT: 0.02, Lane.BULK: 0.4}  # The longest wait for a wave, while passes are many.
 LEAST_SHARE = 1 / 32
 RECOVERY_SECONDS = 30  # From nothing to full speed.
 BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.

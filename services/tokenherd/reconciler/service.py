@@ -12,7 +12,6 @@ from tokenherd.bus.sessions import in_sessions
 from tokenherd.bus.slots import Slots
 from tokenherd.bus.work import Lane
 from tokenherd.kube.errors import KubeError
-from tokenherd.reconciler.pace import WAVE_SECONDS
 from tokenherd.reconciler.reach import Reach
 from tokenherd.reconciler.rewiring import follow_clusters
 from tokenherd.reconciler.worker import Worker
@@ -58,7 +57,7 @@ async def _session(
     worker, claim = Worker(runtime, bus, server, reach), runtime.settings.claim
     async with anyio.create_task_group() as tasks:
         for lane in Lane:
-            slots = Slots(partial(reach.pace.limit, lane), WAVE_SECONDS[lane])
+            slots = Slots(partial(reach.pace.limit, lane))
             tasks.start_soon(partial(serve, bus, lane, worker.handle, slots=slots, ack_wait=claim))
         tasks.start_soon(follow_clusters, reach, bus)
         if runtime.settings.no_guard:
