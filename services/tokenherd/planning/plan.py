@@ -4,8 +4,7 @@ Phases run in order, and the first that has steps ends the round. The worker app
 a later phase sees what an earlier one made. Grants come before removals, so a rename never interrupts access.
 """
 
-import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -44,8 +43,6 @@ class Plan(Struct, frozen=True):
     due: float | None
     # All that it lacks is the API server's word for what the view said. If that agrees, it stands.
     only_unconfirmed: bool
-    # Once its steps are taken: the next plan, if that is known without working everything out again.
-    sequel: Callable[[], "Plan | None"]
 
 
 def plan(source: Source, inputs: Inputs) -> Plan:
@@ -61,7 +58,6 @@ class _Planner:
         self.restarted = True
         self.accepted = ""
         self.held_back: set[str] = set()
-        self.reported: Outcome | None = None
 
     def plan_of(self, steps: tuple[Step, ...]) -> Plan:
         draft, world = self.draft, self.draft.world
@@ -70,9 +66,7 @@ class _Planner:
             self._confirm_grounds(steps)
         findings, problems = tuple(draft.findings), tuple(draft.problems)
         only_unconfirmed = was_complete and not world.to_view
-        return Plan(
-            draft.owner, steps, findings, problems, draft.memory, draft.due, only_unconfirmed, self._sequel
-        )
+        return Plan(draft.owner, steps, findings, problems, draft.memory, draft.due, only_unconfirmed)
 
     def next_round(self) -> list[Step]:
         draft = self.draft
@@ -100,21 +94,6 @@ class _Planner:
             world.confirm_all(step.ref.its_namespace for step in steps if step.ref.namespace)
         if self.ledger:
             world.confirm_all(self.ledger.evidence)
-
-    def _sequel(self) -> Plan | None:
-        """After a status that all is well, only the conclusion is left. But tokens rest on the status."""
-        draft, world, outcome = self.draft, self.draft.world, self.reported
-        has_tokens = draft.wanted.token or draft.memory.tokens or draft.recalled.live_tokens
-        if not (outcome and draft.owner) or has_tokens or draft.findings or draft.problems or self.held_back:
-            return None
-        owner = world.written_over(draft.owner)
-        if owner is None or draft.source.status(owner, outcome) is not None:
-            return None
-        draft.owner, draft.before, draft.memory = owner, draft.memory, copy.copy(draft.memory)
-        self.reported = None
-        self._conclude(acted=outcome.wanted is not None)
-        last = self.plan_of(())
-        return None if world.incomplete or last.findings else last
 
     def _understand_owner(self) -> bool | None:
         """False if all that can be done is to say why nothing can. None if it is too early even for that."""
@@ -204,7 +183,6 @@ class _Planner:
         )
         if (status := draft.source.status(draft.owner, outcome)) is not None:
             draft.world.confirm_all(account.ref for account in draft.wanted.accounts)
-            self.reported = outcome
             yield Report(ref=draft.owner.ref, seen=draft.owner, status=status)
 
     def _admit(self, steps: Iterable[Step]) -> list[Step]:

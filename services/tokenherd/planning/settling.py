@@ -17,12 +17,10 @@ from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
 from tokenherd.model.tokens import delivery_in
 from tokenherd.planning.draft import Inputs
-from tokenherd.planning.plan import Plan
-from tokenherd.planning.steps import Delete, Issue, Notice, Report, Step
+from tokenherd.planning.steps import Delete, Issue, Notice, Step
 
 LATEST_LANDING = 90  # The API server gives up on a request after a minute.
 _MAX_DETAIL_BYTES = 256 * 1024
-_OF_AN_ACCOUNT = ("serviceaccount.replaced", "token.invalidated")
 _EVENT_ID = re.compile(r"[-0-9a-f]{36}")
 
 
@@ -60,21 +58,6 @@ def as_many_as_fit(intents: Iterable[Intent]) -> list[Intent]:
             break
         taken.append(intent)
     return taken
-
-
-def can_wait(planned: Plan, journaled: Memory) -> bool:
-    """Whether a status may go before these findings are journaled. A crash must find them again."""
-    known = journaled.account_uids.values()
-    return (
-        bool(planned.findings)
-        and all(isinstance(step, Report) for step in planned.steps)
-        and all(
-            notice.what in _OF_AN_ACCOUNT
-            and notice.data.token_id is None
-            and (notice.data.previous_uid or notice.data.object.uid) in known
-            for notice in planned.findings
-        )
-    )
 
 
 def is_well_formed(event: Event) -> bool:

@@ -112,10 +112,6 @@ class World:
         self.saw_live(ref, result)
         self._overwritten[ref] = overwritten
 
-    def written_over(self, seen: Snapshot) -> Snapshot | None:
-        """The object now, if one write of ours is all that has changed it since."""
-        return self._seen[seen.ref] if self._overwritten.get(seen.ref, ())[-1:] == (seen.version,) else None
-
     def wrote(self, ref: Ref, result: Snapshot | None) -> None:
         self.reported(ref, result)
         self.written.add(ref)

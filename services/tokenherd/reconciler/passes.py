@@ -138,8 +138,6 @@ class Pass:
             if not (planned.steps or planned.findings):
                 return planned
             await self._carry_out(planned, inputs)
-            if last := planned.sequel():
-                return last
 
     async def _plan(self) -> tuple[Plan, Inputs]:
         world, source = self._world, self._runtime.sources[self._owner.kind]
@@ -170,14 +168,10 @@ class Pass:
         )
         owing = tuple(intent for intent in intents if intent.events)
         self._memory = copy.copy(planned.memory)
-        status_first = self._journal.claimed and settling.can_wait(planned, self._journal.entry.memory)
-        if not status_first:
-            await self._record(planned.memory, findings, owing)
+        await self._record(planned.memory, findings, owing)
         writer = Writer(self._visit.at, self._world, inputs.plan_id, self._journal.hold)
         for step, intent in zip(planned.steps, intents, strict=False):
             await self._apply(writer, step, intent, planned.owner)
-        if status_first:
-            await self._record(planned.memory, findings, owing)
 
     async def _record(self, memory: Memory, findings: tuple[Event, ...], owing: tuple[Intent, ...]) -> None:
         if findings or owing or not self._journal.claimed:
