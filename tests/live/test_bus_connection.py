@@ -4,19 +4,16 @@ import asyncio
 
 import pytest
 
-from tokenherd.bus import client
+from tokenherd.bus import connection
 from tokenherd.bus.connection import BusError, connect
 
 
 @pytest.mark.anyio
 async def test_a_connection_that_dies_with_unsent_data_leaves_no_task(nats_server):
-    async def ignore(_message):
-        pass
-
     before = asyncio.all_tasks()
     async with connect(nats_server.url, "test") as bus:
-        await bus.client.subscribe("anything", cb=ignore)
-        await bus.client.flush()
+        with pytest.raises(BusError, match="nothing answered"):
+            await bus.publish("anything", b"")
         started = asyncio.all_tasks() - before
         bus.client._transport._io_writer.transport.abort()
         await bus.client.publish("anything", b"never sent")
@@ -40,22 +37,29 @@ async def test_a_request_arrives_as_it_was_sent(nats_server, headers):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(
-    ("subject", "value"), [("", "a"), ("a b", "a"), ("a\tb", "a"), ("a\r\nPING", "a"), ("a", "a\r\nOther: b")]
-)
-async def test_no_text_can_break_out_of_a_subject_or_a_header(nats_server, subject, value):
+@pytest.mark.parametrize("subject", ["", "a b", "a\tb", "a\r\nPING"])
+async def test_no_text_can_break_out_of_a_subject(nats_server, subject):
     async with connect(nats_server.url, "test") as bus:
         with pytest.raises(BusError, match="invalid"):
-            await bus.send(subject, b"", {"Name": value})
+            await bus.send(subject, b"")
+
+
+@pytest.mark.anyio
+async def test_no_text_can_break_out_of_a_header(nats_server):
+    async with connect(nats_server.url, "test") as bus:
+        requests = await bus.client.subscribe("echo")
+        await bus.send("echo", b"", {"Name": "a\r\nOther: b"})
+
+        assert list((await requests.next_msg(30)).headers) == ["Name"]
 
 
 @pytest.mark.anyio
 async def test_only_a_request_that_gets_no_answer_times_out(nats_server, monkeypatch):
     async with connect(nats_server.url, "test") as bus:
         requests = await bus.client.subscribe("slow")
-        monkeypatch.setattr(client, "REQUEST_SECONDS", 3600)
+        monkeypatch.setattr(connection, "REQUEST_SECONDS", 3600)
         patient = await bus.send("slow", b"")
-        monkeypatch.setattr(client, "REQUEST_SECONDS", 0)
+        monkeypatch.setattr(connection, "REQUEST_SECONDS", 0)
         unanswered = await bus.send("slow", b"")
 
         with pytest.raises(BusError, match="no answer in time"):

@@ -5,35 +5,39 @@ claim behind it may have lapsed. A service instead starts a new session, which a
 back empty.
 """
 
+import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
+from weakref import WeakSet
 
 import anyio
 import msgspec
 import nats.errors
 from msgspec import Struct
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.js.errors import APIError
 
-from tokenherd.bus.client import LOST, TIMED_OUT, Reply, RequestingClient
 from tokenherd.bus.credentials import connect_options
 from tokenherd.model.errors import TokenherdError
 
 T = TypeVar("T", bound="Answer")
 
+REQUEST_SECONDS = 5
 AT_ONCE = 256  # Requests to send before waiting for their replies.
 _HEADER_ROOM = 4096
-_SILENCES = {
-    "503": "nothing answered: JetStream is off (nats-server --jetstream), or a stream is gone",
-    TIMED_OUT: "no answer in time",
-    LOST: "the connection was lost",
-}
 _SCHEMES = ("nats", "tls", "ws", "wss")
+_LOST = "the connection was lost"
+_NO_RESPONDERS = "nothing answered: JetStream is off (nats-server --jetstream), or a stream is gone"
 
 
 class BusError(TokenherdError):
-    """NATS did not answer, or a stream is missing. A new session may mend it."""
+    """NATS did not answer, or a stream is missing. Connecting again may fix it."""
 
 
 class Refused(BusError):
@@ -63,13 +67,15 @@ class Ack(Answer):
 class Sent:
     """A request whose reply may be waited for later, or never."""
 
-    def __init__(self, replied: Awaitable[Reply]) -> None:
+    def __init__(self, replied: Awaitable[Msg | BusError]) -> None:
         self._replied = replied
 
-    async def reply(self) -> Reply:
+    async def reply(self) -> Msg:
         reply = await self._replied
-        if reply.status in _SILENCES:
-            raise BusError(_SILENCES[reply.status])
+        if isinstance(reply, BusError):
+            raise reply
+        if status_of(reply) == "503":
+            raise BusError(_NO_RESPONDERS)
         return reply
 
     async def answer(self, kind: type[T]) -> T:
@@ -83,16 +89,28 @@ class Sent:
         return answer
 
 
+def status_of(reply: Msg) -> str:
+    """The server's code. A direct get's reply keeps the stored message's, which its publisher chose."""
+    headers = reply.headers or {}
+    return "" if "Nats-Sequence" in headers else headers.get("Status", "")
+
+
 async def all_stored(publishes: Iterable[Sent]) -> list[int]:
     """Waits for each, and returns their sequences."""
     return [(await sent.answer(Ack)).seq for sent in publishes]
 
 
 class Bus:
-    def __init__(self, client: RequestingClient, lost: anyio.Event) -> None:
-        self.client = client
+    """nats-py's own `request` cannot send many requests and then wait for them all without a task each."""
+
+    def __init__(self) -> None:
+        self.client = Client()
+        self.jetstream = self.client.jsm(timeout=REQUEST_SECONDS)
         self.read_directly: dict[str, bool] = {}  # By stream: a direct get is served, and never stale.
-        self._lost = lost
+        self._lost = anyio.Event()
+        self._inbox, self._numbers = "", count()
+        self._awaited: dict[str, tuple[asyncio.Future[Msg | BusError], asyncio.TimerHandle]] = {}
+        self._subscribers: WeakSet[asyncio.Task[Any]] = WeakSet()
 
     @property
     def room(self) -> int:
@@ -103,11 +121,15 @@ class Bus:
         """Requests that are sent together cost far less than each after the answer to the last."""
         if len(body) > self.room:
             raise TooLarge(f"{len(body)} bytes for {subject} are over NATS's max_payload")
-        try:
-            return Sent(await self.client.send(subject, body, headers))
-        except Exception:
-            with failures_as_bus_errors():
-                raise
+        with failures_as_bus_errors():
+            if not self._inbox:
+                self._inbox = self.client.new_inbox()
+                await self.subscribe(f"{self._inbox}.*", lambda reply: self._resolve(reply.subject, reply))
+            inbox, loop = f"{self._inbox}.{next(self._numbers)}", asyncio.get_running_loop()
+            replied: asyncio.Future[Msg | BusError] = loop.create_future()
+            self._awaited[inbox] = replied, loop.call_later(REQUEST_SECONDS, self._time_out, inbox)
+            await self.client.publish(subject, body, inbox, headers)
+        return Sent(replied)
 
     async def publish(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> Ack:
         return await (await self.send(subject, body, headers)).answer(Ack)
@@ -116,19 +138,55 @@ class Bus:
         sent = await self.send(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"")
         return await sent.answer(answer)
 
+    async def subscribe(self, subject: str, receive: Callable[[Msg], object]) -> Subscription:
+        async def on_message(message: Msg) -> None:
+            if task := asyncio.current_task():
+                self._subscribers.add(task)
+            receive(message)
+
+        with failures_as_bus_errors():
+            return await self.client.subscribe(subject, cb=on_message)
+
     async def raise_when_lost(self) -> NoReturn:
         await self._lost.wait()
-        raise BusError("the connection was lost")
+        raise BusError(_LOST)
+
+    async def on_closed(self) -> None:
+        self._lost.set()
+        for inbox in list(self._awaited):
+            self._resolve(inbox, BusError(_LOST))
+        # nats-py flushes as it closes. On a dead socket that raises, and leaves its subscriptions running.
+        for task in self._subscribers:
+            task.cancel()
+
+    async def close(self) -> None:
+        with anyio.move_on_after(0.5, shield=True), suppress(BusError), failures_as_bus_errors():
+            await self.client.close()
+        await self.on_closed()
+
+    def _time_out(self, inbox: str) -> None:
+        self._resolve(inbox, BusError("no answer in time"))
+
+    def _resolve(self, inbox: str, reply: Msg | BusError) -> None:
+        if awaited := self._awaited.pop(inbox, None):
+            replied, timer = awaited
+            timer.cancel()
+            if not replied.done():
+                replied.set_result(reply)
 
 
 @contextmanager
 def failures_as_bus_errors() -> Iterator[None]:
     try:
         yield
+    except APIError as error:
+        if error.err_code is None:
+            raise BusError(_NO_RESPONDERS) from None
+        raise Refused(error.err_code, error.description or "") from None
     except (nats.errors.Error, OSError) as error:
         raise BusError(_why(error)) from None
     except RuntimeError as error:  # From uvloop, for a write to a socket that has just closed.
-        raise BusError("the connection was lost") from error
+        raise BusError(_LOST) from error
 
 
 def servers_in(url: str) -> list[str]:
@@ -157,33 +215,32 @@ def without_credentials(url: str) -> str:
 
 @asynccontextmanager
 async def connect(url: str, name: str) -> AsyncIterator[Bus]:
-    lost = anyio.Event()
-    client = await _first_to_answer(servers_in(url), name, lost)
+    bus = await _first_to_answer(servers_in(url), name)
     try:
-        yield Bus(client, lost)
+        yield bus
     finally:
-        await _close(client)
+        await bus.close()
 
 
-async def _first_to_answer(servers: list[str], name: str, lost: anyio.Event) -> RequestingClient:
+async def _first_to_answer(servers: list[str], name: str) -> Bus:
     troubles = []
     for server in random.sample(servers, len(servers)):
         try:
-            return await _dial(server, name, lost)
+            return await _dial(server, name)
         except BusError as error:
             troubles.append(str(error))
     raise BusError("; ".join(sorted(set(troubles))))
 
 
-async def _dial(server: str, name: str, lost: anyio.Event) -> RequestingClient:
-    client, causes = RequestingClient(), []
+async def _dial(server: str, name: str) -> Bus:
+    bus, causes = Bus(), []
 
     async def on_error(error: Exception) -> None:
         causes.append(error)
 
     try:
         with failures_as_bus_errors():
-            await client.connect(
+            await bus.client.connect(
                 server,
                 name=name,
                 allow_reconnect=False,
@@ -192,26 +249,23 @@ async def _dial(server: str, name: str, lost: anyio.Event) -> RequestingClient:
                 ping_interval=10,
                 **connect_options(server),
                 error_cb=on_error,
+                closed_cb=bus.on_closed,
             )
     except BaseException as error:
-        await _close(client)
+        await bus.close()
         if isinstance(error, BusError) and causes:
             if isinstance(causes[-1], ConnectionResetError):  # It can overtake the server's own words.
                 raise BusError("the server hung up, as it does when it refuses a login") from None
             raise BusError(_why(causes[-1])) from None
         raise
-    client.on_closed = lost.set
-    return client
-
-
-async def _close(client: RequestingClient) -> None:
-    with anyio.move_on_after(0.5, shield=True), suppress(nats.errors.Error, OSError):
-        await client.close()
+    return bus
 
 
 def _why(error: Exception) -> str:
     if isinstance(error, ConnectionRefusedError):
         return "connection refused"
+    if isinstance(error, nats.errors.ConnectionClosedError):
+        return _LOST
     if isinstance(error, TimeoutError):
         return "no answer in time"
     return str(error).removeprefix("nats: ").strip("'") or type(error).__name__

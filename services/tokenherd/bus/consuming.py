@@ -10,8 +10,7 @@ import anyio
 import msgspec
 from nats.aio.msg import Msg
 
-from tokenherd.bus.client import REQUEST_SECONDS
-from tokenherd.bus.connection import Answer, Bus, BusError, failures_as_bus_errors
+from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, failures_as_bus_errors
 from tokenherd.bus.slots import Slots
 from tokenherd.bus.streams import SECOND, WORK
 from tokenherd.bus.work import Lane
@@ -31,9 +30,6 @@ class _Puller:
         self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self.inbox = bus.client.new_inbox()
         self.arrive, self.arrived = anyio.create_memory_object_stream[Msg](math.inf)
-
-    async def on_message(self, message: Msg) -> None:
-        self.arrive.send_nowait(message)
 
     async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[Msg]:
         request = {"batch": count, **({"expires": PULL_SECONDS * SECOND} if wait else {"no_wait": True})}
@@ -61,8 +57,7 @@ class _Puller:
 async def _pulling(bus: Bus, stream: str, consumer: str) -> AsyncIterator[_Puller]:
     puller = _Puller(bus, stream, consumer)
     with puller.arrive, puller.arrived:
-        with failures_as_bus_errors():
-            subscription = await bus.client.subscribe(puller.inbox, cb=puller.on_message)
+        subscription = await bus.subscribe(puller.inbox, puller.arrive.send_nowait)
         try:
             yield puller
         finally:

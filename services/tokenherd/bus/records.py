@@ -1,6 +1,5 @@
 """Records on subjects that keep only their newest message."""
 
-import re
 import zlib
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -8,7 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tokenherd.bus.connection import Answer, Bus, BusError, Refused, Sent
+from tokenherd.bus.connection import Answer, Bus, BusError, Refused, Sent, status_of
 from tokenherd.model import stored
 
 T = TypeVar("T", bound=Struct)
@@ -17,7 +16,6 @@ _COMPRESS_FROM = 32 * 1024
 _LARGEST_RECORD = 64 * 2**20
 _NO_MESSAGE = (10037, 10043, 10057)
 _WRONG_SEQUENCE = (10071, 10158, 10164)
-_SEQUENCE = re.compile(rb"\r\nNats-Sequence: ([0-9]{1,20})(?=\r\n)")
 
 
 class Stored(Struct, Generic[T], frozen=True):
@@ -64,12 +62,13 @@ class Asked(Generic[T]):
 
     async def _from_any_server(self) -> _Message:
         reply = await self._sent.reply()
-        if reply.status == "404":
+        if (status := status_of(reply)) == "404":
             return _NOTHING
-        # The server's header comes after any that the message was published with.
-        if reply.status or not (sequences := _SEQUENCE.findall(reply.headers)):
-            raise BusError(f"reading a stream gave status {reply.status or 'none, and no sequence'}")
-        return _Message(int(sequences[-1]), reply.data)
+        # The server's header comes after any that the message was published with, and so replaces it.
+        sequence = (reply.headers or {}).get("Nats-Sequence", "")
+        if not sequence.isdecimal():
+            raise BusError(f"reading a stream gave status {status or 'none, and no sequence'}")
+        return _Message(int(sequence), reply.data)
 
     async def _from_the_leader(self) -> _Message:
         try:

@@ -10,8 +10,7 @@ from msgspec import Struct, field
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
-from tokenherd.bus.client import REQUEST_SECONDS
-from tokenherd.bus.connection import Answer, Bus, BusError, Refused, failures_as_bus_errors
+from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, Refused, failures_as_bus_errors
 from tokenherd.bus.streams import AUDIT, SECOND, STREAM_NOT_FOUND
 from tokenherd.model.events import instant_of
 

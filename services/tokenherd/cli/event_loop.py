@@ -18,10 +18,13 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
 
 
 def _is_a_late_write(context: dict[str, Any]) -> bool:
-    """uvloop's TLS may write to a socket that it has closed, as when a connect is cancelled.
+    """To a socket that is closed. Nothing is lost: whoever had the connection has given it up, or is told.
 
-    It calls that fatal, but nothing is lost: whoever had the connection has given it up, or is told.
+    uvloop's TLS makes one when a connect is cancelled, and nats-py when it finds its connection reset.
     """
     error = context.get("exception")
     is_closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if isinstance(task := context.get("future"), asyncio.Task):
+        is_nats = getattr(task.get_coro(), "__qualname__", "").startswith("Client.")
+        return is_nats and (is_closed or isinstance(error, OSError))
     return is_closed and context["message"] == "Fatal error on SSL protocol"

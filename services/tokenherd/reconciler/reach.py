@@ -9,7 +9,6 @@ from typing import NoReturn
 
 import anyio
 
-from tokenherd.alarms import Alarms
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.endpoint import Endpoint
@@ -38,7 +37,6 @@ class Reach:
         self.down: dict[str, Problem] = {}
         self.stalled: Counter[str] = Counter()
         self._probe_now: dict[str, anyio.Event] = {}
-        self.alarms = Alarms()
         self.pace = Pace()
         runtime.home.transport.on_throttled = self.pace.slow_down
 
@@ -120,11 +118,11 @@ class _Request(AbstractContextManager[Cluster]):
 
     def __enter__(self) -> Cluster:
         patience = STALL_SECONDS_AT_HOME if self._cluster.name == LOCAL else STALL_SECONDS
-        self._reach.alarms.set(self._stall, asyncio.get_running_loop().time() + patience)
+        self._timer = asyncio.get_running_loop().call_later(patience, self._stall)
         return self._cluster
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._reach.alarms.cancel(self._stall)
+        self._timer.cancel()
         if self._stalled:
             self._reach.stalled[self._cluster.name] -= 1
         if isinstance(error, Unreachable):
