@@ -5,24 +5,14 @@ from contextlib import suppress
 from typing import NoReturn
 
 import anyio
-from msgspec import Struct
+from nats.js.api import ConsumerInfo
 
-from tokenherd.bus.connection import Answer, Bus, Refused
+from tokenherd.bus.connection import Bus, Refused, failures_as_bus_errors
 from tokenherd.bus.streams import WORK
-from tokenherd.bus.trail import ConsumerInfo
 from tokenherd.bus.work import Lane
-from tokenherd.model.events import instant_of
 from tokenherd.telemetry import metrics
 
 MEASURE_SECONDS = 2
-
-
-class _Message(Struct, frozen=True):
-    time: str = ""
-
-
-class _Got(Answer):
-    message: _Message = _Message()
 
 
 async def measure_backlog(bus: Bus) -> NoReturn:
@@ -47,18 +37,20 @@ async def waiting_in(bus: Bus, lane: Lane) -> int | None:
 
 
 async def _read(bus: Bus, lane: Lane) -> ConsumerInfo:
-    return await bus.api(f"CONSUMER.INFO.{WORK}.{lane}", None, ConsumerInfo)
+    with failures_as_bus_errors():
+        info: ConsumerInfo = await bus.jetstream.consumer_info(WORK, lane.value)
+    return info
 
 
 async def _measure(bus: Bus, lane: Lane) -> None:
     consumer = await _read(bus, lane)
-    metrics.BACKLOG.labels(lane).set(consumer.num_pending)
+    metrics.BACKLOG.labels(lane).set(consumer.num_pending or 0)
     metrics.BACKLOG_AGE.labels(lane).set(await _age(bus, lane, consumer) if consumer.num_pending else 0)
 
 
 async def _age(bus: Bus, lane: Lane, consumer: ConsumerInfo) -> float:
-    first = {"seq": consumer.delivered.stream_seq + 1, "next_by_subj": lane.prefix + ">"}
-    with suppress(Refused):  # It has just been taken.
-        stored = (await bus.api(f"STREAM.MSG.GET.{WORK}", first, _Got)).message
-        return max(time.time() - instant_of(stored.time).timestamp(), 0)
+    first = consumer.delivered.stream_seq + 1 if consumer.delivered else 1
+    with suppress(Refused), failures_as_bus_errors():  # It may just have been taken.
+        if stored := (await bus.jetstream.get_msg(WORK, first, lane.prefix + ">", next=True)).time:
+            return max(time.time() - stored.timestamp(), 0)
     return 0

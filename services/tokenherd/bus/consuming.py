@@ -4,13 +4,13 @@ import math
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 import anyio
 import msgspec
 from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig
 
-from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, failures_as_bus_errors
+from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, failures_as_bus_errors
 from tokenherd.bus.slots import Slots
 from tokenherd.bus.streams import SECOND, WORK
 from tokenherd.bus.work import Lane
@@ -82,15 +82,15 @@ async def serve(
 
     It is also given a function with which to give up its slot early, if it has long to wait.
     """
-    config = {
-        "durable_name": lane.value,
-        "filter_subject": lane.prefix + ">",
-        "ack_policy": "explicit",
-        "ack_wait": int(ack_wait * SECOND),
-        "max_ack_pending": -1,  # A delayed nak is a timer, and counts as pending.
-        "max_deliver": -1,
-    }
-    await _create_consumer(bus, f"DURABLE.CREATE.{WORK}.{lane}", WORK, config)
+    config = ConsumerConfig(
+        durable_name=lane.value,
+        filter_subject=lane.prefix + ">",
+        ack_wait=ack_wait,
+        max_ack_pending=-1,  # A delayed nak is a timer, and counts as pending.
+        max_deliver=-1,
+    )
+    with failures_as_bus_errors():
+        await bus.jetstream.add_consumer(WORK, config)
     running: set[anyio.CancelScope] = set()
 
     async def run(message: Msg, scope: anyio.CancelScope, release: Callable[[], None]) -> None:
@@ -118,15 +118,16 @@ async def serve(
 async def scan(bus: Bus, stream: str, subjects: str, visit: Callable[[Msg], Awaitable[None]]) -> None:
     """Visits every message that is on these subjects now."""
     name = f"scan-{secrets.token_hex(8)}"
-    config = {
-        "name": name,
-        "filter_subject": subjects,
-        "ack_policy": "none",
-        "inactive_threshold": 30 * SECOND,
-        "mem_storage": True,
-        "num_replicas": 1,
-    }
-    await _create_consumer(bus, f"CREATE.{stream}.{name}", stream, config)
+    config = ConsumerConfig(
+        name,
+        filter_subject=subjects,
+        ack_policy=AckPolicy.NONE,
+        inactive_threshold=30,
+        mem_storage=True,
+        num_replicas=1,
+    )
+    with failures_as_bus_errors():
+        await bus.jetstream.add_consumer(stream, config)
     async with _pulling(bus, stream, name) as puller:
         count = _SCAN_BATCH
         while count == _SCAN_BATCH:
@@ -134,7 +135,8 @@ async def scan(bus: Bus, stream: str, subjects: str, visit: Callable[[Msg], Awai
             async for message in puller.pull(_SCAN_BATCH, wait=False):
                 count += 1
                 await visit(message)
-    await bus.api(f"CONSUMER.DELETE.{stream}.{name}", None, Answer)
+    with failures_as_bus_errors():
+        await bus.jetstream.delete_consumer(stream, name)
 
 
 async def finish(message: Msg) -> None:
@@ -151,7 +153,3 @@ async def again_in(message: Msg, seconds: float) -> None:
 async def still_working(message: Msg) -> None:
     with failures_as_bus_errors():
         await message.in_progress()
-
-
-async def _create_consumer(bus: Bus, operation: str, stream: str, config: dict[str, Any]) -> None:
-    await bus.api(f"CONSUMER.{operation}", {"stream_name": stream, "config": config}, Answer)

@@ -121,7 +121,7 @@ async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | N
 
 
 async def forget(bus: Bus, stream: str, sequence: int) -> None:
-    """Deletes one message. A newer one on its subject stays."""
+    """Deletes one message, and no newer one on its subject. nats-py would also overwrite it on disk."""
     try:
         await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True}, Answer)
     except Refused as refusal:

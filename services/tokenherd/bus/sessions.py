@@ -42,7 +42,7 @@ async def in_sessions(
 
 
 async def _raise_when_emptied(
-    bus: Bus, settings: Settings, created: dict[str, str], heartbeat: Heartbeat
+    bus: Bus, settings: Settings, created: dict[str, object], heartbeat: Heartbeat
 ) -> NoReturn:
     while await ensure_streams(bus, settings) == created:
         heartbeat.beat()

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import field
+from nats.js.api import RetentionPolicy, StorageType, StreamConfig, StreamInfo
 
-from tokenherd.bus.connection import Answer, Bus, BusError, Refused
+from tokenherd.bus.connection import Answer, Bus, BusError, Refused, failures_as_bus_errors
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import Settings
 
@@ -15,17 +16,17 @@ AUDIT = "TOKENHERD_AUDIT"
 
 SECOND = 10**9
 STREAM_NOT_FOUND = 10059
-_AUDIT_DUPLICATE_WINDOW = 120 * SECOND
+_AUDIT_DUPLICATE_WINDOW = 120
 _DESCRIPTION = "tokenherd installation "
 
-_NEWEST_WINS = {"max_msgs_per_subject": 1, "duplicate_window": 5 * SECOND}
+_NEWEST_WINS = {"max_msgs_per_subject": 1, "duplicate_window": 5}
 _CONFIGS: dict[str, dict[str, Any]] = {
     CHANGES: {"subjects": ["tokenherd.changes.>"], "allow_direct": True, **_NEWEST_WINS},
-    WORK: {"subjects": ["tokenherd.work.>"], "retention": "workqueue", **_NEWEST_WINS},
+    WORK: {"subjects": ["tokenherd.work.>"], "retention": RetentionPolicy.WORK_QUEUE, **_NEWEST_WINS},
     JOURNAL: {"subjects": ["tokenherd.journal.>"], "allow_direct": True, **_NEWEST_WINS},
     AUDIT: {
         "subjects": ["tokenherd.audit.>"],
-        "max_age": 400 * 86400 * SECOND,  # Longer than any token lives.
+        "max_age": 400 * 86400,  # Longer than any token lives.
         "max_bytes": 2**30,
         "duplicate_window": _AUDIT_DUPLICATE_WINDOW,
         "deny_delete": True,
@@ -34,60 +35,56 @@ _CONFIGS: dict[str, dict[str, Any]] = {
 }
 
 
-class _Config(Struct, frozen=True):
-    description: str = ""
-    num_replicas: int = 1
-    allow_direct: bool = False
-
-
-class _State(Struct, frozen=True):
-    messages: int = 0
-
-
-class _Info(Answer):
-    state: _State = _State()
-    config: _Config = _Config()
-    created: str = ""
-
-
 class _WholeInfo(Answer):
     config: dict[str, Any] = field(default_factory=dict)
 
 
-async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, str]:
-    """Returns when each was created: a later answer that differs means that its data was lost."""
-    created, installation = {}, settings.name
+async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, object]:
+    """Returns when each was created: if a later answer differs, its data may have been lost."""
+    created: dict[str, object] = {}
     for name, config in (_CONFIGS | {AUDIT: _CONFIGS[AUDIT] | _retention(settings)}).items():
         try:
-            info = await bus.api(f"STREAM.INFO.{name}", None, _Info)
+            info = await stream_info(bus, name)
         except Refused as refusal:
             if refusal.code != STREAM_NOT_FOUND:
                 raise
-            wanted = {"name": name, "description": _DESCRIPTION + installation, "storage": "file", **config}
-            await bus.api(f"STREAM.CREATE.{name}", wanted | _replication(settings), Answer)
-            info = await bus.api(f"STREAM.INFO.{name}", None, _Info)
-        _check_holder(info.config.description, installation)
+            wanted = StreamConfig(name, _DESCRIPTION + settings.name, storage=StorageType.FILE, **config)
+            with failures_as_bus_errors():
+                await bus.jetstream.add_stream(wanted, num_replicas=settings.stream_replicas)
+            info = await stream_info(bus, name)
+        _check_holder(info.config.description or "", settings.name)
         created[name] = info.created
-        bus.read_directly[name] = info.config.allow_direct and info.config.num_replicas == 1
+        bus.read_directly[name] = bool(info.config.allow_direct) and info.config.num_replicas == 1
     return created
 
 
+async def stream_info(bus: Bus, name: str) -> StreamInfo:
+    """From the stream's leader."""
+    with failures_as_bus_errors():
+        return await bus.jetstream.stream_info(name)
+
+
 async def count_messages(bus: Bus, stream: str) -> int:
-    """By the leader's word."""
-    return (await bus.api(f"STREAM.INFO.{stream}", None, _Info)).state.messages
+    return (await stream_info(bus, stream)).state.messages
 
 
 async def apply_retention(bus: Bus, settings: Settings) -> None:
     """Changes the audit stream's limits to those that were given, and nothing else about it."""
-    await _update(bus, AUDIT, _retention(settings), "--audit-retention and --audit-max-size")
+    limits = {
+        name: int(value if name == "max_bytes" else value * SECOND)
+        for name, value in _retention(settings).items()
+    }
+    await _update(bus, AUDIT, limits, "--audit-retention and --audit-max-size")
 
 
 async def apply_replication(bus: Bus, settings: Settings) -> None:
-    for name in _CONFIGS if settings.stream_replicas else ():
-        await _update(bus, name, _replication(settings), "--stream-replicas")
+    if settings.stream_replicas:
+        for name in _CONFIGS:
+            await _update(bus, name, {"num_replicas": settings.stream_replicas}, "--stream-replicas")
 
 
 async def _update(bus: Bus, name: str, changes: dict[str, int], flags: str) -> None:
+    """nats-py's update would reset the settings that it does not know."""
     config = (await bus.api(f"STREAM.INFO.{name}", None, _WholeInfo)).config
     if (wanted := config | changes) != config:
         try:
@@ -96,14 +93,10 @@ async def _update(bus: Bus, name: str, changes: dict[str, int], flags: str) -> N
             raise BusError(f"cannot apply {flags}: {refusal}") from None
 
 
-def _replication(settings: Settings) -> dict[str, int]:
-    return {"num_replicas": settings.stream_replicas} if settings.stream_replicas else {}
-
-
-def _retention(settings: Settings) -> dict[str, int]:
-    limits = {}
+def _retention(settings: Settings) -> dict[str, Any]:
+    limits: dict[str, Any] = {}
     if settings.audit_retention is not None:
-        limits["max_age"] = age = int(settings.audit_retention * SECOND)
+        limits["max_age"] = age = settings.audit_retention
         # NATS refuses a window that is longer than the age.
         limits["duplicate_window"] = min(age or _AUDIT_DUPLICATE_WINDOW, _AUDIT_DUPLICATE_WINDOW)
     if settings.audit_max_bytes is not None:
