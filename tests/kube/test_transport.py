@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import socket
 import subprocess
 import sys
 import traceback
@@ -12,7 +11,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import pytest
-import uvloop
 import yaml
 from aiohttp import web
 from opentelemetry.sdk.trace import TracerProvider
@@ -27,7 +25,6 @@ from tokenherd.kube import transport as transport_module
 from tokenherd.kube.access import Access
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.lingering import CALM_EVENTS, Lingering
 from tokenherd.kube.transport import Transport
 from tokenherd.sandbox import ReservedPort
 
@@ -286,19 +283,6 @@ async def test_a_watch_that_is_cut_yields_no_partial_line(proxy, proxied, abort)
             await anext(lines)
 
 
-async def test_a_busy_watch_still_delivers_its_last_event(direct, name):
-    await direct.request("POST", CONFIG_MAPS, body=config_map(name))
-    async with direct.stream(CONFIG_MAPS, params=watching(name), timeout=30) as lines:
-        await anext(lines)
-        for number in range(4 * CALM_EVENTS):
-            await direct.request("PUT", f"{CONFIG_MAPS}/{name}", body=config_map(name, turn=str(number)))
-        turns = [json.loads(await anext(lines))["object"]["data"]["turn"] for _ in range(4 * CALM_EVENTS)]
-        await direct.request("DELETE", f"{CONFIG_MAPS}/{name}")
-
-        assert turns == list(map(str, range(4 * CALM_EVENTS)))
-        assert json.loads(await anext(lines))["type"] == "DELETED"
-
-
 async def test_a_watch_whose_transport_has_closed_is_cut(sandbox, name):
     async with AsyncExitStack() as watching_on:
         async with Transport(load_access(str(sandbox.kubeconfig))) as transport:
@@ -307,19 +291,6 @@ async def test_a_watch_whose_transport_has_closed_is_cut(sandbox, name):
             )
         with pytest.raises(Unreachable, match="the connection was cut"):
             await anext(lines)
-
-
-def test_a_connection_that_closes_while_its_watch_lingers_is_no_error():
-    async def linger():
-        near, far = socket.socketpair()
-        with far:
-            _, writer = await asyncio.open_connection(sock=near)
-            lingering = Lingering(writer.get_extra_info("socket"))
-            writer.close()
-            await writer.wait_closed()
-            return await lingering.after(4 * CALM_EVENTS)
-
-    assert uvloop.run(linger()) is None
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ from tokenherd.alarms import Alarms
 from tokenherd.kube.access import Access, Credential
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable
-from tokenherd.kube.lingering import Lingering
 from tokenherd.kube.proxy import proxy_from_environment
 from tokenherd.kube.spans import RequestSpan
 from tokenherd.kube.tls import client_context
@@ -33,7 +32,6 @@ MAX_LINE_BYTES = 64 * 2**20
 OPEN_STREAM_SECONDS = 30.0
 
 _JSON = "application/json"
-_FULL_CHUNK_BYTES = 2**20  # The reader is behind, and must not linger.
 # A host or server name that cannot be encoded, or a header that cannot be sent, is a ValueError.
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
@@ -123,7 +121,7 @@ class Transport:
     async def _lines(
         self, response: Response, deadline: float, timeout: float
     ) -> AsyncGenerator[bytes, None]:
-        unfinished, lingering = bytearray(), Lingering(response.socket)
+        unfinished = bytearray()
         while True:
             # The deadline covers only the read: it must not cancel what the caller does with a line.
             async with self._until(deadline, timeout):
@@ -140,8 +138,6 @@ class Transport:
             unfinished += rest
             if len(unfinished) > MAX_LINE_BYTES:
                 raise self._unreachable(f"it sent a line of more than {MAX_LINE_BYTES >> 20} MiB")
-            if len(chunk) < _FULL_CHUNK_BYTES:
-                await lingering.after(len(ends))
         if unfinished:
             raise self._unreachable("the stream ended in the middle of a line")
 

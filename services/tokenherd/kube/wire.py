@@ -5,7 +5,6 @@ connection is cut. Here all that requests share is built once, and only a GET is
 """
 
 import asyncio
-import socket
 import ssl
 from collections.abc import Awaitable, Iterable, Sequence
 from functools import lru_cache
@@ -30,11 +29,6 @@ class Response:
         self.status, self.headers, self._content = head.code, head.headers, content
         self.close = connection.close
         self._connection = connection
-
-    @property
-    def socket(self) -> socket.socket | None:
-        transport = self._connection.transport
-        return transport.get_extra_info("socket") if transport else None
 
     async def read(self) -> bytes:
         try:
