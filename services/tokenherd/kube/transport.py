@@ -7,7 +7,6 @@ import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache
-from types import TracebackType
 from typing import Self
 from urllib.parse import urlencode
 
@@ -15,7 +14,6 @@ import aiohttp
 import anyio
 from yarl import URL
 
-from tokenherd.alarms import Alarms
 from tokenherd.kube.access import Access, Credential
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable
@@ -46,7 +44,6 @@ class Transport:
         self._proxy = access.proxy or proxy_from_environment(access.server)
         self._route = self._server + (f" through the proxy {_public(self._proxy)}" if self._proxy else "")
         self._headers = [("User-Agent", user_agent), *access.headers]
-        self._alarms = Alarms()
         self._tls_inputs: tuple[str, bytes] | None = None
         self._authorization: str | None = None
         self.count: Callable[[int], None] = lambda _: None  # Gets each answer's status, or 0 for none.
@@ -191,14 +188,18 @@ class Transport:
             self._authorization = credential.authorization
         return self._wire
 
-    def _until(self, deadline: float, timeout: float) -> "_Deadline":
-        return _Deadline(self._alarms, deadline, timeout, self._failure)
-
-    def _failure(self, error: Exception, missed: float | None) -> Unreachable:
-        if missed is None:
-            return self._unreachable(_why(error))
-        slow = self._credentials.waiting_for
-        return self._unreachable(f"no answer {f'from {slow} ' if slow else ''}within {missed:g} s")
+    @asynccontextmanager
+    async def _until(self, deadline: float, timeout: float) -> AsyncIterator[None]:
+        """Turns a missed deadline or a network failure into Unreachable."""
+        limit = asyncio.timeout_at(deadline)
+        try:
+            async with limit:
+                yield
+        except _NETWORK_ERRORS as error:
+            slow = self._credentials.waiting_for
+            late = f"no answer {f'from {slow} ' if slow else ''}within {timeout:g} s"
+            # Not chained: aiohttp's errors carry the request's headers and the proxy's password.
+            raise self._unreachable(late if limit.expired() else _why(error)) from None
 
     def _unreachable(self, why: str) -> Unreachable:
         self.count(0)
@@ -207,39 +208,6 @@ class Transport:
     async def _close_connections(self) -> None:
         with anyio.move_on_after(1, shield=True):
             await self._connector.close()
-
-
-class _Deadline:
-    """Turns a missed deadline or a network failure into Unreachable."""
-
-    def __init__(
-        self,
-        alarms: Alarms,
-        at: float,
-        timeout: float,
-        failure: Callable[[Exception, float | None], Unreachable],
-    ) -> None:
-        self._alarms, self._at, self._timeout, self._failure = alarms, at, timeout, failure
-        self._limit = asyncio.Timeout(None)  # anyio's costs several times as much.
-
-    async def __aenter__(self) -> None:
-        await self._limit.__aenter__()
-        self._alarms.set(self._expire, self._at)
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._alarms.cancel(self._expire)
-        # Neither is chained: aiohttp's errors carry the request's headers and the proxy's password.
-        try:
-            await self._limit.__aexit__(kind, error, trace)
-        except TimeoutError as late:
-            raise self._failure(late, self._timeout) from None
-        if isinstance(error, _NETWORK_ERRORS):
-            raise self._failure(error, self._timeout if self._limit.expired() else None) from None
-
-    def _expire(self) -> None:
-        self._limit.reschedule(self._at)
 
 
 def _now() -> float:
