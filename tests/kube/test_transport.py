@@ -13,6 +13,7 @@ import anyio
 import pytest
 import yaml
 from aiohttp import web
+from kubernetes_asyncio.client.rest import RESTClientObject
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -196,10 +197,48 @@ async def test_a_401_is_tried_once_more_and_the_proxys_page_is_not_quoted(proxy,
     assert sandbox.admin_token not in repr(refused.value)
 
 
-async def test_a_redirect_is_not_followed(proxy, proxied):
-    proxy.script = [answer(307, headers={"Location": f"{proxy.url}/version"})]
-    async with refusal(307):
-        await proxied.request("GET", "/version")
+@pytest.mark.parametrize(("method", "status"), [("GET", 302), ("GET", 307), ("POST", 303), ("POST", 308)])
+async def test_a_redirect_is_not_followed(proxy, proxied, method, status):
+    proxy.script = [answer(status, headers={"Location": f"{proxy.url}/version"})]
+    async with refusal(status):
+        await proxied.request(method, "/version")
+    assert len(proxy.seen) == 1
+
+
+async def test_requests_and_watches_go_through_the_library_which_logs_no_body(
+    direct, name, monkeypatch, caplog
+):
+    methods, request = [], RESTClientObject.request
+    monkeypatch.setattr(
+        RESTClientObject,
+        "request",
+        lambda *given, **more: methods.append(given[1]) or request(*given, **more),
+    )
+    caplog.set_level("DEBUG")
+
+    assert b"hunter2" in await direct.request("POST", CONFIG_MAPS, body=config_map(name, key="hunter2"))
+    async with direct.stream(CONFIG_MAPS, params=watching(name), timeout=20) as lines:
+        assert b"hunter2" in await anext(lines)
+
+    assert methods == ["POST", "GET"]
+    assert "hunter2" not in caplog.text
+
+
+def test_the_librarys_models_are_imported_only_on_demand():
+    check = """
+import sys, tokenherd.kube.transport
+assert "kubernetes_asyncio.client.models" not in sys.modules
+import kubernetes_asyncio
+from kubernetes_asyncio.client import V1Secret
+assert kubernetes_asyncio.client.V1Secret is V1Secret and kubernetes_asyncio.config.load_kube_config
+"""
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+async def test_dots_in_a_path_are_not_resolved(proxy, proxied):
+    proxy.script = [answer(200)]
+    await proxied.request("GET", f"{CONFIG_MAPS}/..")
+    assert proxy.seen[0].raw_path.endswith("/configmaps/..")
 
 
 async def test_a_get_is_repeated_once_on_a_cut_connection(proxy, proxied):

@@ -150,6 +150,16 @@ def test_a_write_whose_answer_is_lost_is_told_and_not_made_twice(herd, wire, kub
     assert [what for what in told if not what.startswith("reconcile.")] == CREATION
 
 
+def test_a_deletion_whose_connection_is_cut_is_told_as_unconfirmed(herd, wire, kube, ns):
+    herd.ready(f"{ns}/app", rules=RULES)
+    wire.arm(lambda request: f"/{ns}/roles/" in request.path, applied=True, then="cut")
+
+    kube.delete("ManagedToken", f"{ns}/app")
+
+    assert herd.told(ns, "role.deleted")["confirmed"] is False
+    herd.told(ns, "serviceaccount.deleted")
+
+
 def test_a_paused_worker_cannot_deliver_a_token_that_was_given_up(herd, wire, kube, ns):
     first = herd.ready(f"{ns}/app")
     herd.settle()

@@ -243,9 +243,9 @@ def test_a_caller_who_may_not_list_rbac_gets_the_same_answer_by_reviews(cluster)
 def test_it_imports_nothing_of_nats_or_opentelemetry(cluster):
     done = run_preflight("-f", EXAMPLES / "app.yaml", "--user=ada", env=cluster.env, python=["-Ximporttime"])
 
-    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
-    assert done.returncode == 1
-    assert imported & {"aiohttp", "nats", "opentelemetry", "kubernetes_asyncio", "structlog"} == {"aiohttp"}
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 1 and "aiohttp" in imported
+    assert not imported & {"nats", "opentelemetry", "kubernetes_asyncio.client.models", "structlog"}
 
 
 @pytest.mark.parametrize("metadata", ["{name: own, <<: *a}", "{<<: *a, name: own}", "{<<: [*a, *b]}"])

@@ -76,7 +76,7 @@ class Tripwire:
         self._chosen = None
 
     def arm(self, choose, *, applied, then="hang"):
-        """`choose(request)` picks the write. It is `applied` or not; `then` comes a hang or a 500."""
+        """`choose(request)` picks the write. It is `applied` or not; `then` comes a hang, a 500 or a cut."""
         self.tripped, self._released = threading.Event(), threading.Event()
         self._chosen, self._applied, self._then = choose, applied, then
 
@@ -102,6 +102,9 @@ class Tripwire:
         if self._then == "500":
             self.late = forward
             return web.Response(status=500)
+        if self._then == "cut":
+            request.transport.abort()
+            return web.Response()
         while not self._released.is_set():
             await asyncio.sleep(0.01)
         return answer or await forward()

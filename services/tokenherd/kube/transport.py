@@ -4,23 +4,25 @@ import asyncio
 import os
 import socket
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlencode
 
 import aiohttp
 import anyio
+import msgspec
+from aiohttp import ClientResponse
+from multidict import CIMultiDict
 from yarl import URL
 
 from tokenherd.kube.access import Access, Credential
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.proxy import proxy_from_environment
+from tokenherd.kube.rest_client import Redirected, RestClient
 from tokenherd.kube.spans import RequestSpan
 from tokenherd.kube.tls import client_context
-from tokenherd.kube.wire import Response, Wire
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.errors import TokenherdError
 
@@ -44,15 +46,14 @@ class Transport:
         self._proxy = access.proxy or proxy_from_environment(access.server)
         self._route = self._server + (f" through the proxy {_public(self._proxy)}" if self._proxy else "")
         self._headers = [("User-Agent", user_agent), *access.headers]
+        self._tls: ssl.SSLContext
         self._tls_inputs: tuple[str, bytes] | None = None
-        self._authorization: str | None = None
         self.count: Callable[[int], None] = lambda _: None  # Gets each answer's status, or 0 for none.
         self.on_throttled: Callable[[], None] = lambda: None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            # No limit on connections, so that watches never starve requests.
-            self._connector = aiohttp.TCPConnector(limit=0)
+            self._client = RestClient(lambda: self._tls, self._access.tls_server_name, self._proxy)
             stack.push_async_callback(self._close_connections)
             self._credentials: StoredCredentials | IssuedCredentials = StoredCredentials(self._access)
             if self._access.issuer:
@@ -95,7 +96,7 @@ class Transport:
             async with self._until(deadline, timeout):
                 response = await self._send(method, _target(path, params), headers, body, deadline)
                 span.answered(response.status)
-                return await response.read()
+                return await _unless_closed(response.read())
 
     @asynccontextmanager
     async def stream(
@@ -116,13 +117,13 @@ class Transport:
             await lines.aclose()
 
     async def _lines(
-        self, response: Response, deadline: float, timeout: float
+        self, response: ClientResponse, deadline: float, timeout: float
     ) -> AsyncGenerator[bytes, None]:
         unfinished = bytearray()
         while True:
             # The deadline covers only the read: it must not cancel what the caller does with a line.
             async with self._until(deadline, timeout):
-                chunk = await response.read_some()
+                chunk = await _unless_closed(response.content.readany())
             if not chunk:
                 break
             *ends, rest = chunk.split(b"\n")
@@ -140,16 +141,16 @@ class Transport:
 
     async def _send(
         self, method: str, target: str, headers: dict[str, str], body: bytes | None, deadline: float
-    ) -> Response:
+    ) -> ClientResponse:
         """A 2xx response, not yet read. Repeating after 401 or 429 is safe: the server did nothing."""
         refreshed = False
         while True:
             credential = await self._credential()
-            response = await self._wire_for(credential).send(method, target, headers, body)
+            response = await self._exchange(credential, method, target, headers, body)
             self.count(response.status)
             if 200 <= response.status < 300:
                 return response
-            refusal = await response.read()
+            refusal = await _unless_closed(response.read())
             if response.status == 429 and _is_overloaded(response, target):
                 self.on_throttled()
             if response.status == 401 and not refreshed:
@@ -169,24 +170,28 @@ class Transport:
     def _ca_pem(self) -> str:
         return self._access.ca.current() if self._access.ca else ""
 
-    def _wire_for(self, credential: Credential) -> Wire:
-        # aiohttp pools connections by context, so none made with an earlier certificate is used again.
-        access, inputs = self._access, (self._ca_pem(), credential.key_pair)
+    async def _exchange(
+        self, credential: Credential, method: str, target: str, headers: dict[str, str], body: bytes | None
+    ) -> ClientResponse:
+        inputs = (self._ca_pem(), credential.key_pair)
         if inputs != self._tls_inputs:
-            self._tls = client_context(inputs[0], insecure=access.insecure, key_pair=inputs[1])
-            self._tls_inputs, self._authorization = inputs, None
-        if credential.authorization != self._authorization:
-            login = [("Authorization", credential.authorization)] if credential.authorization else []
-            self._wire = Wire(
-                self._connector,
-                access.server,
-                [*self._headers, *login],
-                tls=self._tls,
-                tls_server_name=access.tls_server_name,
-                proxy=self._proxy,
+            self._tls = client_context(inputs[0], insecure=self._access.insecure, key_pair=inputs[1])
+            self._tls_inputs = inputs
+        login = [("Authorization", credential.authorization)] if credential.authorization else []
+        # Not the dict that the library declares, since Impersonate-Group is repeated.
+        every_header: Any = CIMultiDict([*self._headers, *login, *headers.items()])
+        try:
+            response: ClientResponse = await self._client.request(
+                method,
+                URL(self._server + target, encoded=True),  # From a string, aiohttp would resolve "..".
+                headers=every_header,
+                body=body and msgspec.json.decode(body),
+                _preload_content=False,  # Or the library logs the answer, which may hold a token.
             )
-            self._authorization = credential.authorization
-        return self._wire
+        except Redirected as redirect:
+            self.count(redirect.status)
+            raise ApiError.from_status(redirect.status, b"") from None
+        return response
 
     @asynccontextmanager
     async def _until(self, deadline: float, timeout: float) -> AsyncIterator[None]:
@@ -207,7 +212,14 @@ class Transport:
 
     async def _close_connections(self) -> None:
         with anyio.move_on_after(1, shield=True):
-            await self._connector.close()
+            await self._client.close()
+
+
+async def _unless_closed(reading: Awaitable[bytes]) -> bytes:
+    try:
+        return await reading
+    except RuntimeError:  # The connection was closed between two reads.
+        raise aiohttp.ServerDisconnectedError from None
 
 
 def _now() -> float:
@@ -215,18 +227,17 @@ def _now() -> float:
 
 
 def _target(path: str, params: Mapping[str, str] | None) -> str:
-    return f"{path}?{_query(tuple(params.items()))}" if params else path
+    if not (path.isascii() and path.isprintable()) or " " in path:
+        raise ValueError("the path is not percent-encoded")
+    return f"{path}?{urlencode(params)}" if params else path
 
 
-_query = lru_cache(maxsize=16)(urlencode)
-
-
-def _is_overloaded(response: Response, target: str) -> bool:
+def _is_overloaded(response: ClientResponse, target: str) -> bool:
     """A webhook's 429 names no wait, and Events have a limit of their own. Neither bears on the rest."""
     return "Retry-After" in response.headers and not target.partition("?")[0].endswith("/events")
 
 
-def _retry_after(response: Response) -> float:
+def _retry_after(response: ClientResponse) -> float:
     seconds = response.headers.get("Retry-After", "")
     return max(float(seconds), 0.1) if seconds.isdecimal() else 1
 
@@ -252,6 +263,8 @@ def _why(error: Exception) -> str:
             return _why(error.__cause__)
         case OSError(errno=int(number)):
             return os.strerror(number).lower()
+        case aiohttp.ClientConnectionError(__cause__=OSError() as cause):
+            return _why(cause)
         case aiohttp.ClientResponseError() | aiohttp.http.HttpProcessingError():
             return "its answer is not HTTP"
         case ValueError():
