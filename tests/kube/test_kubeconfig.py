@@ -580,7 +580,6 @@ class TestExecPlugins:
             eventually(lambda: held.read(1) == b"", "the plug-in's child to let go of the pipe", timeout=5)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:kubernetes_asyncio")
 class TestOidc:
     @pytest.fixture
     async def provider(self, account):
@@ -590,7 +589,11 @@ class TestOidc:
         async def handle(request):
             if request.method == "GET":
                 return web.json_response({"token_endpoint": f"{url}/token"})
-            if (await request.post())["refresh_token"] != "first":
+            form, login = dict(await request.post()), request.headers["Authorization"]
+            if (
+                form != {"grant_type": "refresh_token", "refresh_token": "first"}
+                or b64("kubectl:") not in login
+            ):
                 return web.Response(status=400)
             return web.json_response({"id_token": account[1], "refresh_token": "second"})
 

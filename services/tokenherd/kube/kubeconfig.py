@@ -240,7 +240,7 @@ def _issuer(access: Access, cluster: Cluster, user: User, file: Path, user_name:
             raise TokenherdError(
                 f"the auth-provider {provider.name!r} is not supported; use its exec plug-in"
             )
-        from tokenherd.kube.oidc import OidcProvider  # It imports kubernetes_asyncio.
+        from tokenherd.kube.oidc import OidcProvider  # It imports aiohttp and structlog.
 
         field = "idp-certificate-authority"
         data, name = (str(provider.config.get(key, "")) for key in (f"{field}-data", field))

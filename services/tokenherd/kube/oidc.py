@@ -11,23 +11,17 @@ import aiohttp
 import msgspec
 import structlog
 import yaml
-from kubernetes_asyncio.config import ConfigException
-from kubernetes_asyncio.config.openid import OpenIDRequestor
+from yarl import URL
 
 from tokenherd.kube.access import Credential, parse_bearer
 from tokenherd.kube.credentials import RENEW_EARLY_SECONDS
 from tokenherd.kube.kubeconfig_format import parse_yaml
 from tokenherd.kube.material import Material
+from tokenherd.kube.proxy import proxy_from_environment
 from tokenherd.kube.tls import client_context
 from tokenherd.model.errors import TokenherdError
 
 log = structlog.get_logger()
-
-
-class _VerifyingRequestor(OpenIDRequestor):
-    def _get_connector(self) -> aiohttp.TCPConnector:
-        # The original checks no certificate when it has no CA, and fails when it has one.
-        return aiohttp.TCPConnector(ssl=client_context(self._ssl_ca_cert or ""))
 
 
 class OidcProvider:
@@ -57,20 +51,35 @@ class OidcProvider:
         for key in ("refresh-token", "idp-issuer-url", "client-id"):
             if not config.get(key):
                 raise TokenherdError(f"the OIDC id-token is not valid and there is no {key}; log in again")
-        requestor = _VerifyingRequestor(
-            config["client-id"],
-            config.get("client-secret", ""),
-            config["idp-issuer-url"],
-            self._ca.current() if self._ca else None,
-        )
         try:
-            answer = await requestor.refresh_token(config["refresh-token"])
+            answer = await self._redeem(config)
             config["id-token"] = str(answer["id_token"])
             config["refresh-token"] = answer.get("refresh_token") or config["refresh-token"]
-        except ConfigException:
+        except aiohttp.ClientResponseError:
             raise TokenherdError(f"{self.description} refused to renew the token; log in again") from None
         except (aiohttp.ClientError, OSError, ValueError, KeyError, TypeError) as error:
             raise TokenherdError(f"{self.description} gave no token: {type(error).__name__}") from None
+
+    async def _redeem(self, config: dict[str, str]) -> Any:
+        issuer = URL(config["idp-issuer-url"].rstrip("/"))
+        login = base64.b64encode(f"{config['client-id']}:{config.get('client-secret', '')}".encode()).decode()
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=client_context(self._ca.current() if self._ca else "")),
+            headers={"Accept": "application/json"},
+            raise_for_status=True,
+        ) as session:
+            found = await session.get(
+                issuer / ".well-known/openid-configuration", proxy=proxy_from_environment(issuer)
+            )
+            endpoint = URL((await found.json())["token_endpoint"])
+            answer = await session.post(
+                endpoint,
+                data={"grant_type": "refresh_token", "refresh_token": config["refresh-token"]},
+                headers={"Authorization": f"Basic {login}"},
+                proxy=proxy_from_environment(endpoint),
+                allow_redirects=False,
+            )
+            return await answer.json()
 
     def _read_file(self) -> tuple[Any, dict[str, str]]:
         """The whole document, and this provider's settings within it."""
