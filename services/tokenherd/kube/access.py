@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from msgspec.structs import replace
 from yarl import URL
 
 from tokenherd.kube.kubeconfig_format import Opaque
@@ -35,6 +36,12 @@ class Access(Opaque, frozen=True):
     authorization: Material[str] | None = None
     key_pair: Material[bytes] | None = None
     issuer: Issuer | None = None
+
+    def with_token(self, token: bytes | None) -> "Access":
+        """With no other credential. As in kubectl, a server without TLS gets none at all."""
+        bearer = None if token is None else Material("the token", parse_bearer, token)
+        secure = self.server.scheme == "https"
+        return replace(self, authorization=bearer if secure else None, key_pair=None, issuer=None)
 
 
 def parse_bearer(content: bytes) -> str:

@@ -1,16 +1,13 @@
 """The two ways in which a request fails: the server said no, or it said nothing."""
 
-import re
 from http.client import responses
 from typing import Self
 
 import msgspec
 from msgspec import Struct
 
+from tokenherd.kube.redaction import redact
 from tokenherd.model.errors import TokenherdError
-
-# When a patch does not decode, the server quotes the whole patched object, a Secret's data included.
-_QUOTED_OBJECT = re.compile(r'(?<=patch: Invalid value: )"(?:[^"\\]|\\.)*"')
 
 
 class KubeError(TokenherdError):
@@ -19,6 +16,10 @@ class KubeError(TokenherdError):
 
 class Unreachable(KubeError):
     """No answer came. A write that raises this may or may not have been applied."""
+
+
+class Untrusted(Unreachable):
+    """The server answered with a certificate that the CA or the host name does not fit."""
 
 
 class ApiError(KubeError):
@@ -61,8 +62,8 @@ class ApiError(KubeError):
         details = status.details or _Details()
         return cls(
             http_status,
-            status.reason,
-            _QUOTED_OBJECT.sub("(not shown)", status.message),
+            redact(status.reason),  # A webhook chooses this too.
+            redact(status.message),
             causes=tuple(cause.reason for cause in details.causes or ()),
             details_kind=details.kind,
             details_name=details.name,

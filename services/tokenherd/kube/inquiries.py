@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tokenherd.kube.cluster import Cluster, decoded
 from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.redaction import redact
 from tokenherd.kube.transport import Transport
 from tokenherd.model.kinds import signing_keys_of
 from tokenherd.model.refs import Ref
@@ -67,7 +68,7 @@ async def review_token(transport: Transport, token: str, audiences: tuple[str, .
     answer = await transport.request("POST", "/apis/authentication.k8s.io/v1/tokenreviews", body=body)
     verdict = decoded(msgspec.json.Decoder(_Review).decode, answer).status
     # An authentication webhook chooses its own words.
-    return replace(verdict, error=verdict.error.replace(token, "(the token)"))
+    return replace(verdict, error=redact(verdict.error.replace(token, "(the token)")))
 
 
 async def refuses(cluster: Cluster, token: str, audiences: tuple[str, ...]) -> bool:

@@ -5,13 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from tokenherd.kube.access import Access, parse_bearer
+from tokenherd.kube.access import Access
 from tokenherd.kube.decoding import RawObject
 from tokenherd.kube.kubeconfig import inline_access, load_access
 from tokenherd.kube.kubeconfig_format import parse_kubeconfig
-from tokenherd.kube.material import Material
 from tokenherd.model import stored
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.marks import CLUSTER_LABEL
@@ -38,11 +36,11 @@ class Registration(Struct, frozen=True):
             else inline_access(parse_kubeconfig(self.kubeconfig, self.origin), self.origin)
         )
         try:
-            token = Material("the token", parse_bearer, self.own_token)
+            # The address and the CA stay the bootstrap's, or a new CA could never reach our own Secret.
+            own = given.with_token(self.own_token)
         except TokenherdError:
             return [given]  # There is none, or it is damaged and the bootstrap token must repair it.
-        # The address and the CA stay the bootstrap's, or a new CA could never reach our own Secret.
-        return [replace(given, authorization=token, key_pair=None), given]
+        return [own, given] if own.authorization else [given]
 
 
 def from_file(path: str) -> Registration:
