@@ -74,6 +74,7 @@ async def subscribe(
         handler: Async, or plain and then run in a thread. The event is acknowledged when it returns. If it
             raises, that is logged, and the event comes again after 1 s, doubling up to a minute.
         types: Such as "token.invalidated", "token.*" or "*.deleted". Default: all, unknown ones too.
+            A type of a later release is given whole, as "io.tokenherd.NOUN.VERB.v1".
         namespace: The owner's, as are `kind` and `name`.
         since: Where to begin. A durable name that NATS knows goes on where it stopped instead.
         durable: Replicas with one name share the events, so give them the same filters.
@@ -82,7 +83,7 @@ async def subscribe(
         task_status: With anyio's `TaskGroup.start`, which returns once no later event can be missed.
 
     Raises:
-        TokenherdError: An argument cannot be used.
+        TokenherdError: An argument cannot be used, such as a filter that no event can fit.
     """
     if durable is not None and not _DURABLE.fullmatch(durable):
         raise TokenherdError(f"durable must be 1 to 64 letters, digits, '-' and '_', not {durable!r}")

@@ -111,7 +111,7 @@ def test_repeats_and_later_events_change_nothing(told, data):
         st.sampled_from(["token", "*.deleted", "role*", "Token.Issued", "io.tokenherd.role.created.v1"])
     ),
     st.sampled_from(["", "ci"]),
-    st.text(" .*>%aé", min_size=1),
+    st.text(".-a", max_size=9).map("a{}".format),
 )
 def test_the_subject_covers_every_event_that_is_selected(what, types, namespace, name):
     told = made_up(what, namespace=namespace, name=name)

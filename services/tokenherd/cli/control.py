@@ -8,7 +8,7 @@ import typer
 from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
 
-_Name = Annotated[str | None, typer.Argument(metavar="NAME", help="The ManagedToken.", show_default=False)]
+_Name = Annotated[str | None, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, show_default=False)]
 _Selector = Annotated[
     str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels.")
 ]
@@ -45,9 +45,12 @@ def _command(verb: str, about: str) -> Callable[..., None]:
             raise TokenherdError("--token-id takes an id, and goes with `revoke NAME`")
         patience = options.seconds("--timeout", timeout)
         from tokenherd.cli.controlling import Choice, carry_out
+        from tokenherd.cli.names import parse_managed_token
         from tokenherd.cli.orders import order_for
         from tokenherd.kube.kubeconfig import load_access
 
+        if name:
+            namespace, name = parse_managed_token(name, namespace)
         access = load_access(kubeconfig, context)
         choice = Choice(
             "" if all_namespaces else namespace or access.namespace, name, selector or "", yes, own_namespace

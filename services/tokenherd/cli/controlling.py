@@ -80,14 +80,16 @@ async def _choose(access: Access, choice: Choice) -> list[Snapshot]:
     if not owners:
         named = f" named {choice.name}" if choice.name else ""
         labelled = f" with the labels {choice.selector}" if choice.selector else ""
-        where = choice.namespace or "any namespace"
-        raise TokenherdError(f"there is no ManagedToken{named}{labelled} in {where}")
+        where = f"namespace {choice.namespace}" if choice.namespace else "any namespace"
+        raise TokenherdError(
+            f"there is no ManagedToken{named}{labelled} in {where}; `tokenherd status -A` lists them"
+        )
     return owners
 
 
 async def _read(cluster: Cluster, choice: Choice) -> list[Snapshot]:
     if choice.name:
-        ref = Ref(LOCAL, MANAGED_TOKEN.name, choice.namespace, choice.name.removeprefix("managedtoken/"))
+        ref = Ref(LOCAL, MANAGED_TOKEN.name, choice.namespace, choice.name)
         return [found] if can_exist(ref) and (found := await cluster.get(ref)) else []
     return [
         owner

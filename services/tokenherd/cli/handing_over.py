@@ -19,9 +19,9 @@ from tokenherd.model.refs import LOCAL, Ref
 
 async def hand_over(access: Access, namespace: str, name: str, as_json: bool) -> bool:
     """Whether the owner is ready. One that is not may still have a live token, which is printed."""
-    ref = Ref(LOCAL, MANAGED_TOKEN.name, namespace, name.removeprefix("managedtoken/"))
+    ref = Ref(LOCAL, MANAGED_TOKEN.name, namespace, name)
     async with Transport(access) as transport:
-        owner = await read_managed_token(transport, namespace, ref.name) if ref.name else None
+        owner = await read_managed_token(transport, namespace, name)
         if owner is None:
             raise TokenherdError(f"there is no {ref}")
         status = owner.status

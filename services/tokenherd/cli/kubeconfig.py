@@ -8,7 +8,7 @@ from tokenherd.cli import options
 
 
 def kubeconfig(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The ManagedToken.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN)],
     namespace: options.Namespace = None,
     output: Annotated[
         options.Format,
@@ -26,8 +26,10 @@ def kubeconfig(
     import anyio
 
     from tokenherd.cli.handing_over import hand_over
+    from tokenherd.cli.names import parse_managed_token
     from tokenherd.kube.kubeconfig import load_access
 
+    namespace, name = parse_managed_token(name, namespace)
     access = load_access(kubeconfig, context)
     as_json = output is options.Format.JSON
     ready = anyio.run(hand_over, access, namespace or access.namespace, name, as_json)

@@ -19,6 +19,8 @@ class Format(StrEnum):
     JSON = "json"
 
 
+MANAGED_TOKEN = "The ManagedToken: NAME, NAMESPACE/NAME or mtok/NAME."
+
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
 Namespace = Annotated[
     str | None,

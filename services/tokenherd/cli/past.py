@@ -12,7 +12,6 @@ from tokenherd.model.quantities import parse_instant
 
 _TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
 _CREDENTIAL_ID = re.compile(r"JTI=([\w-]+)", re.IGNORECASE)
-_KIND_NAMES = {"mtok": "managedtoken", "sa": "serviceaccount", "addon": "managedclusteraddon"}
 
 
 def _complete_type(incomplete: str) -> list[str]:
@@ -64,15 +63,19 @@ def audit(
     Example: tokenherd audit JTI=0f8a6c1e-5b7d-4e0a-9c3f-2d1b8e7a6f50
     """
     from tokenherd.cli.listing import list_events
+    from tokenherd.cli.names import parse_owner
     from tokenherd.cli.reading import nats_url
     from tokenherd.model.selection import Selection
 
     if credential and token_id:
         raise TokenherdError("give the token id once: as the argument, or with --token-id")
-    kind, within, owner_name = _owner(owner, None if all_namespaces else namespace or None)
+    within = None if all_namespaces else namespace or None
+    named = Selection(namespace=within) if owner is None else parse_owner(owner, within)
     found = list_events(
         nats_url(nats, options.installation_name(name)),
-        Selection(types=_types(types), namespace=within, kind=kind, name=owner_name),
+        Selection(
+            types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
+        ),
         _token_id(token_id if credential is None else credential),
         _instant("--since", since),
         follow=follow,
@@ -100,54 +103,20 @@ def history(
 
     Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
     """
+    from tokenherd.cli.names import parse_owner
     from tokenherd.cli.reading import context_namespace, nats_url
     from tokenherd.cli.timeline import tell_history
     from tokenherd.model.selection import Selection
 
-    kind, within, owner_name = _owner(owner, None if all_namespaces else namespace)
+    named = parse_owner(owner, None if all_namespaces else namespace)
     found = tell_history(
         nats_url(nats, options.installation_name(name)),
-        Selection(kind=kind, name=owner_name),
-        within or (None if all_namespaces else context_namespace(kubeconfig, context)),
+        Selection(kind=named.kind, name=named.name),
+        named.namespace or (None if all_namespaces else context_namespace(kubeconfig, context)),
         _instant("--at", at),
         as_json=output is options.Format.JSON,
     )
     raise typer.Exit(0 if found else 1)
-
-
-def _owner(text: str | None, namespace: str | None) -> tuple[str | None, str | None, str | None]:
-    """The kind, namespace and name. It reads kubectl's KIND/NAME, and what `audit` prints."""
-    if text is None:
-        return None, namespace, None
-    parts = text.split("/")
-    if len(parts) > 3 or not all(parts):
-        raise TokenherdError(
-            f"an owner is NAME, KIND/NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME, not {text!r}"
-        )
-    *before, name = parts
-    kind = _kind(before[0]) if before else None
-    if len(before) == 2:
-        return kind or before[0], before[1], name
-    return kind, before[0] if before and not kind else namespace, name
-
-
-def _kind(word: str) -> str | None:
-    singular = word.lower().partition(".")[0].removesuffix("s")
-    return _KIND_NAMES.get(singular) or (
-        singular if singular in (*_KIND_NAMES.values(), "rbacdefinition") else None
-    )
-
-
-def _types(values: list[str] | None) -> tuple[str, ...]:
-    from tokenherd.model.events import EVENT_TYPES
-    from tokenherd.model.selection import is_of_type
-
-    patterns = options.comma_list(values)
-    for pattern in patterns:
-        # The whole type is how to ask for one of a later release.
-        if not (pattern.startswith("io.") or any(is_of_type(what, pattern) for what in EVENT_TYPES)):
-            raise TokenherdError(f"--type {pattern!r} fits no event; the types are {', '.join(EVENT_TYPES)}")
-    return patterns
 
 
 def _token_id(text: str | None) -> str | None:

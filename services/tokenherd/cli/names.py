@@ -1,0 +1,29 @@
+"""An owner's name as people type it: kubectl's KIND/NAME, and the NAMESPACE/NAME that tokenherd prints."""
+
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.selection import Selection, owner_kind
+
+FORMS = "NAME, NAMESPACE/NAME, KIND/NAME or KIND/NAMESPACE/NAME"
+
+
+def parse_owner(text: str, namespace: str | None) -> Selection:
+    """A first word that is a kind counts as one. `namespace` is for a text that names none."""
+    *before, name = parts = text.split("/")
+    if len(parts) > 3 or not all(parts):
+        raise TokenherdError(f"an owner is {FORMS}")
+    kind = before.pop(0) if len(before) == 2 or (before and owner_kind(before[0])) else None
+    return Selection(kind=kind, namespace=before[0] if before else namespace, name=name)
+
+
+def parse_managed_token(text: str, namespace: str | None) -> tuple[str | None, str]:
+    """Its namespace, if the text or `-n` gives one, and its name."""
+    owner = parse_owner(text, namespace)
+    if owner.kind and (kind := owner_kind(owner.kind)) != MANAGED_TOKEN.name:
+        raise TokenherdError(f"this takes a ManagedToken, not a {kind}; `tokenherd status -A` lists them")
+    if namespace and owner.namespace != namespace:
+        raise TokenherdError(
+            f"{text} names the namespace {owner.namespace}, but -n says {namespace}; "
+            "a ManagedToken is NAME, NAMESPACE/NAME or mtok/NAME"
+        )
+    return owner.namespace, owner.name or ""
