@@ -5,12 +5,11 @@ from itertools import count
 
 import pytest
 
-from tests.support.planner import Simulation
+from tests.support.planner import Simulation, forge, made_by_tokenherd, ref_of
 
 SEEDS = range(12)
 NAMESPACES = ("ci", "staging")
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
-MANAGED = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRoleBinding")
 
 
 def managed_token(pick):
@@ -118,17 +117,12 @@ def empty_cluster():
     return cluster
 
 
-def made_by_tokenherd(cluster):
-    ours = (seen for seen in cluster.all() if seen.labels.get("app.kubernetes.io/managed-by") == "tokenherd")
-    return [seen for seen in ours if seen.ref.kind in MANAGED and seen.ref.namespace != "tenant"]
-
-
 def outcome(cluster):
     """All that a user relies on, less UIDs and tokens, which differ from run to run."""
     return {
         seen.ref: (
             seen.fields,
-            seen.labels,
+            seen.labels.items() - {("rbac-manager", "reactiveops")},  # It stays on a shared ServiceAccount.
             seen.annotations["tokenherd.io/marks"],
             sorted(cluster.store.data[seen.uid]),
         )
@@ -198,3 +192,21 @@ def test_a_stop_after_any_request_loses_no_change_and_no_event(source, seed):
         assert_tokens_are_right(cluster)
         issued = {event.data.token_id for event in cluster.events if event.what == "token.issued"}
         assert set(filter(cluster.accepts, cluster.store.minted)) <= issued, stop_after
+
+
+@every_source
+@pytest.mark.parametrize("seed", SEEDS)
+def test_objects_in_another_namespace_change_no_step_and_no_event(source, seed):
+    def history(hostile):
+        scenario = Scenario(source, seed)
+        cluster, victim = scenario.cluster, ref_of(*next(iter(scenario.declared)))
+        for _ in range(8):
+            cluster.settle()
+            if hostile and cluster.get(victim.kind, victim.short):
+                forge(cluster, victim)
+            cluster.settle()
+            scenario.change()
+        cluster.settle()
+        return [*((type(step), step.ref, step.notices) for step in cluster.steps), *cluster.events]
+
+    assert history(hostile=True) == history(hostile=False)

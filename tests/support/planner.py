@@ -17,9 +17,11 @@ from msgspec.structs import replace
 
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.minting import Minted
+from tokenherd.model import stored
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.journal import Memory
 from tokenherd.model.kinds import KINDS
+from tokenherd.model.marks import MARKS
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
@@ -29,11 +31,12 @@ from tokenherd.planning.plan import plan
 from tokenherd.planning.questions import WhoNames, WhyUnguarded
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler import refusals
-from tokenherd.reconciler.pretence import Pretence
+from tokenherd.reconciler.pretence import Pretence, as_manifest
 from tokenherd.reconciler.writing import Writer
 from tokenherd.sources import SOURCES, enabled, installation_of, owners_in
 
 RESTORE_GRACE = 600
+MANAGED = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRoleBinding")
 
 
 class Stopped(Exception):
@@ -101,10 +104,10 @@ class Store(Pretence):
         return Minted(token, token, granted, rfc3339(self.now + granted), audiences)
 
     def _unchanged(self, seen):
-        stored = self.objects.get(seen.ref)
-        if not stored or (stored.uid, stored.version) != (seen.uid, seen.version):
+        kept = self.objects.get(seen.ref)
+        if not kept or (kept.uid, kept.version) != (seen.uid, seen.version):
             raise ApiError(409, "Conflict", f"{seen.ref} has been modified")
-        return stored
+        return kept
 
     async def _merge(self, seen, body):
         if seen.ref.kind == "Secret":
@@ -123,6 +126,7 @@ class Simulation:
         self.installation = installation_of("default", self.sources)
         self.endpoints = defaultdict(lambda: Endpoint("https://k8s.example", "a CA"))
         self.obstacles = {}  # A Problem for each cluster that cannot be read.
+        self.unlisted = set()  # The addresses of objects that the watcher has yet to list.
         self.refused = {}  # An ApiError for each address that cannot be written.
         # By the type of a question: a function that answers it. Any other question gets None.
         self.answers = {WhoNames: self._who_names, WhyUnguarded: lambda _: ""}
@@ -299,7 +303,7 @@ class Simulation:
         for seen in self.all():
             for owner in owners_in(seen, self.installation, self.sources):
                 if owner.kind in self.sources:
-                    marked[owner] |= {seen.ref} - {owner}
+                    marked[owner] |= {seen.ref} - {owner} - self.unlisted
         return marked
 
     def _who_names(self, question):
@@ -307,3 +311,28 @@ class Simulation:
         return frozenset(
             seen.ref for seen in owners if question.account in self.sources[seen.ref.kind].accounts(seen)
         )
+
+
+def made_by_tokenherd(cluster):
+    ours = (seen for seen in cluster.all() if seen.labels.get("app.kubernetes.io/managed-by") == "tokenherd")
+    return [seen for seen in ours if seen.ref.kind in MANAGED and seen.ref.namespace != "tenant"]
+
+
+def forge(cluster, victim):
+    """In the tenant's namespace: a copy of each of the victim's objects, and more, with marks that fit."""
+    things = [
+        (seen.ref.kind, seen.ref.name, as_manifest(seen), seen)
+        for seen in made_by_tokenherd(cluster)
+        if seen.ref.namespace and victim in cluster.installation.owners_of(seen)
+    ]
+    things += [(kind, "default", {"metadata": {}}, None) for kind in MANAGED[:-1]]
+    for kind, name, manifest, original in things:
+        ref = Ref("local", kind, "tenant", name)
+        theirs = cluster.get(kind, ref.short) or cluster.create(kind, ref.short)
+        annotations = {
+            key: text.replace(original.uid, theirs.uid).replace(f'"{original.ref.namespace}"', '"tenant"')
+            for key, text in (original.annotations if original else {}).items()
+        }
+        annotations[MARKS] = stored.dump(cluster.installation.mark(ref, victim))
+        metadata = {"labels": cluster.installation.labels(ref), "annotations": annotations}
+        cluster.patch(kind, ref.short, **manifest | {"metadata": metadata})

@@ -23,6 +23,15 @@ class Failure(Struct, frozen=True):
     retry_at: float
 
 
+class Asked(Struct, frozen=True, omit_defaults=True):
+    """What an owner has asked for outside its namespace, besides the objects that it has."""
+
+    addresses: tuple[Ref, ...] = ()
+    since: int = 0  # When this record began. It knows nothing of older objects.
+    unsure_until: int = 0  # Until then, such objects may yet be listed.
+    forged: bool = False  # Other objects bear its marks. While they do, this record outlives the owner.
+
+
 class Memory(Struct, omit_defaults=True):
     """What was true after the last pass."""
 
@@ -30,6 +39,7 @@ class Memory(Struct, omit_defaults=True):
     generation: int = 0  # The last one that was applied in full.
     cluster: str = LOCAL  # Where the owner's account lives.
     objects: frozenset[Ref] = frozenset()
+    asked: Asked | None = None
     needs: frozenset[Ref] = frozenset()
     account_uids: dict[str, str] = {}
     tokens: dict[str, TokenRecord] = {}  # Delivered and alive, by id.

@@ -72,6 +72,10 @@ def last_memory(draft: Draft) -> Memory:
     """For an owner with nothing left. If only an anchor told us of it, more of its objects may yet be listed,
     and must not be taken for a restore now that the anchor is gone."""
     before = draft.before
+    if not draft.gone and draft.memory.asked:
+        return draft.memory  # That it has nothing is worth knowing: no marks can then be its own.
+    if before.asked and before.asked.forged and draft.is_impersonated:
+        return Memory(asked=before.asked)
     forget_at = before.forget_at or draft.now + _LISTING_SECONDS
     if not draft.gone or not before.owner_uid or before.generation or draft.now >= forget_at:
         return Memory()

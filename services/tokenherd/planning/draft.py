@@ -15,6 +15,7 @@ from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning.footprint import Footprint, is_at_home
 from tokenherd.planning.questions import Judgement
 from tokenherd.planning.source import Source
 from tokenherd.planning.steps import Notice
@@ -56,6 +57,9 @@ class Draft:
         self.now = self.inputs.now
         self.before = self.inputs.memory
         self.memory = copy.copy(self.before)
+        # Both are worked out again once the source has said what is wanted.
+        self._owned: tuple[Wanted, dict[Ref, Snapshot]] | None = None
+        self._last_footprint: Footprint | None = None
 
     def wake_at(self, instant: float) -> None:
         self.due = instant if self.due is None else min(self.due, instant)
@@ -95,25 +99,64 @@ class Draft:
         return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)
 
     def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
-        installation, me, ref = self.world.installation, self.inputs.owner, seen.ref
-        if self.is_anchor(ref):
-            # Its name says whose it is, so that spoiling its marks does not save its token.
-            return installation.lost_its_marks(seen) or installation.marks_on(seen) is not None
-        if ref.kind == "Secret" and (ref.cluster, ref.namespace) != (me.cluster, me.namespace):
-            return False  # We deliver nowhere else, and anyone can write marks in a namespace of their own.
-        if marks := installation.marks_on(seen):
-            return me.key in marks.owners
-        return asked_for and installation.lost_its_marks(seen)
+        return self._is_marked(seen, asked_for) and (asked_for or self._can_have(seen.ref, seen.created))
 
-    @cached_property
+    @property
     def owned(self) -> dict[Ref, Snapshot]:
-        candidates = (self.world.get(ref) for ref in sorted(self.world.marked) if KINDS[ref.kind] in MANAGED)
-        return {seen.ref: seen for seen in candidates if seen and self.owns(seen)}
+        if self._owned is None or self._owned[0] is not self.wanted:
+            ours = {ref: seen for ref, seen in self._marked.items() if self._can_have(ref, seen.created)}
+            self._owned = self.wanted, ours
+        return self._owned[1]
 
     @property
     def stranded(self) -> set[Ref]:
         """What may be the owner's, on clusters that cannot be read."""
-        return {ref for ref in self.world.marked if ref.cluster in self.world.obstacles}
+        return {
+            ref for ref in self.world.marked if ref.cluster in self.world.obstacles and self._can_have(ref)
+        }
+
+    def remember_objects(self) -> None:
+        self.memory.objects |= self.owned.keys()
+        if self.source.reaches_out and not self.gone:
+            self.memory.asked = self._footprint.to_remember(self.memory.objects, forged=self.is_impersonated)
+
+    @property
+    def is_impersonated(self) -> bool:
+        return len(self._marked) > len(self.owned)
+
+    def _is_marked(self, seen: Snapshot, asked_for: bool = False) -> bool:
+        installation = self.world.installation
+        if self.is_anchor(seen.ref):
+            # Its name says whose it is, so that spoiling its marks does not save its token.
+            return installation.lost_its_marks(seen) or installation.marks_on(seen) is not None
+        if marks := installation.marks_on(seen):
+            return self.inputs.owner.key in marks.owners
+        return asked_for and installation.lost_its_marks(seen)
+
+    @cached_property
+    def _marked(self) -> dict[Ref, Snapshot]:
+        candidates = (self.world.get(ref) for ref in sorted(self.world.marked) if KINDS[ref.kind] in MANAGED)
+        return {seen.ref: seen for seen in candidates if seen and self._is_marked(seen)}
+
+    def _can_have(self, ref: Ref, created: float = 0) -> bool:
+        if is_at_home(self.inputs.owner, ref):
+            return True
+        is_delivered = ref.kind == "Secret" and not self.is_anchor(ref)  # That happens only at home.
+        return self.source.reaches_out and not is_delivered and self._footprint.includes(ref, created)
+
+    @property
+    def _footprint(self) -> Footprint:
+        if self._last_footprint is None or self._last_footprint.wanted is not self.wanted:
+            self._last_footprint = Footprint(
+                self.owner,
+                self._marked,
+                self.wanted,
+                self.recalled,
+                self.before,
+                self.anchor_prefix,
+                self.now,
+            )
+        return self._last_footprint
 
     def metadata(self, ref: Ref, seen: Snapshot | None = None, marks: Marks | None = None) -> Json:
         """Our labels and annotations, and the ownerReferences if they must change."""

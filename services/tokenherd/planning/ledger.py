@@ -149,9 +149,13 @@ class Ledger:
         return refs
 
     def _credible_record_on(self, anchor: Snapshot) -> TokenRecord | None:
-        """Anyone can make a Secret that looks like our anchor, in a namespace of their own."""
+        """A copy of an anchor, restored or forged, has another UID than the one that it records."""
         draft, record = self._draft, record_on(anchor)
-        if record is None or record.anchor_ref != anchor.ref or record.legacy:
+        if (
+            record is None
+            or (record.anchor_ref, record.anchor_uid) != (anchor.ref, anchor.uid)
+            or record.legacy
+        ):
             return None
         for_our_account = draft.wanted.token is not None and record.account == draft.wanted.token.account
         for_our_owner = record.owner_uid in (draft.memory.owner_uid, draft.before.owner_uid)

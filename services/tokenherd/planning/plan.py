@@ -137,7 +137,7 @@ class _Planner:
         return False
 
     def _grant(self) -> Iterator[Step]:
-        self.draft.memory.objects |= self.draft.owned.keys()
+        self.draft.remember_objects()
         yield from ensure_accounts(self.draft)
         yield from ensure_rbac(self.draft)
 

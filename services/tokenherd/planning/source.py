@@ -51,6 +51,7 @@ class Surroundings:
 class Source(ABC):
     name: ClassVar[str]
     kind: ClassVar[Kind]
+    reaches_out: ClassVar[bool] = False  # Whether an owner can have objects outside its own namespace.
     # An annotation in which the API lists an account's declared pull secrets.
     pull_secrets_annotation: ClassVar[str | None] = None
 

@@ -67,6 +67,7 @@ class Wanted(Struct, frozen=True):
     labels: dict[str, str] = {}
     controlled: bool = False
     spared: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
+    formerly: frozenset[Ref] = frozenset()  # What it asked for before its last edit, by its status.
     problems: tuple[Problem, ...] = ()
     accepted: str = ""  # What all this was made from, for the status to remember.
 
@@ -87,6 +88,7 @@ class Recalled(Struct, frozen=True):
     live_tokens: tuple[LiveToken, ...] = ()
     term: Term | None = None
     disabled: bool = False
+    settled: bool = False  # It was ready, with the spec that it has now.
     restarted_for: str | None = None
     verdict: str = ""
 

@@ -74,7 +74,7 @@ class Journal:
             sequence = await records.swap(self._bus, self._subject, self._sequence, entry)
         except TooLarge:
             # These are only hints, and anyone can add to them by marking objects of their own.
-            lean = replace(entry, memory=replace(entry.memory, objects=frozenset(), failures={}))
+            lean = replace(entry, memory=replace(entry.memory, objects=frozenset(), asked=None, failures={}))
             sequence = await records.swap(self._bus, self._subject, self._sequence, lean)
         if sequence is None:
             self.claimed = False

@@ -16,13 +16,19 @@ from tokenherd.planning.rbac import account_subject, binding, role_with_binding
 from tokenherd.planning.source import InvalidOwner, Source, Surroundings
 from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Account, Layout, Outcome, Rbac, Recalled, Token, Wanted
-from tokenherd.sources.managedtoken_acceptance import as_accepted, spec_in_force, while_never_accepted
+from tokenherd.sources.managedtoken_acceptance import (
+    as_accepted,
+    last_accepted,
+    spec_in_force,
+    while_never_accepted,
+)
 from tokenherd.sources.managedtoken_status import recall, request_on, standing_of, status_patch
 
 
 class ManagedTokenSource(Source):
     name = "managedtoken"
     kind = MANAGED_TOKEN
+    reaches_out = True
 
     def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
         in_force = spec_in_force(owner, around)
@@ -61,6 +67,7 @@ class ManagedTokenSource(Source):
             # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
             spared=self.accounts(owner),
             accepted=as_accepted(in_force),
+            formerly=_formerly(owner, around.installation, in_force),
         )
 
     def accounts(self, owner: Snapshot) -> frozenset[Ref]:
@@ -83,6 +90,18 @@ class ManagedTokenSource(Source):
 
     def standing(self, owner: Snapshot, now: float) -> Standing:
         return standing_of(owner, now)
+
+
+def _formerly(owner: Snapshot, installation: str, in_force: Json) -> frozenset[Ref]:
+    if (earlier := last_accepted(owner)) in (None, in_force):
+        return frozenset()
+    try:
+        spec = msgspec.convert(earlier, Spec)
+        account = _account(owner.ref, spec.cluster, spec.service_account)
+        rbac, _ = _rbac(_rbac_stem(installation, owner.ref), account, spec)
+    except (ValueError, InvalidOwner):
+        return frozenset()  # A status that was edited must not stop a spec that is valid.
+    return frozenset({account, *(each.ref for each in rbac)})
 
 
 def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:

@@ -15,7 +15,7 @@ _LARGEST_COPY = 256 * 1024
 
 
 def spec_in_force(owner: Snapshot, around: Surroundings) -> Json | None:
-    asked, accepted = _plain(owner.fields.get("spec") or {}), _accepted(owner)
+    asked, accepted = _plain(owner.fields.get("spec") or {}), last_accepted(owner)
     enabled = {name: value for name, value in asked.items() if name != "disabled"}
     if (owner.fields.get("status") or {}).get("acceptedSpec") in (as_accepted(asked), as_accepted(enabled)):
         return asked
@@ -36,7 +36,7 @@ def while_never_accepted(owner: Snapshot, around: Surroundings) -> Wanted | None
     return None if has_its_own_token else Wanted(spared=frozenset(around.held))
 
 
-def _accepted(owner: Snapshot) -> Json | None:
+def last_accepted(owner: Snapshot) -> Json | None:
     try:
         return msgspec.json.decode((owner.fields.get("status") or {}).get("acceptedSpec", ""), type=Json)
     except msgspec.DecodeError:

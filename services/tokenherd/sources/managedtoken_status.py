@@ -36,6 +36,7 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
         live_tokens=msgspec.convert(status.get("liveTokens") or (), tuple[LiveToken, ...]),
         term=Term(token_id, account, uid, *times) if same_account and token_id and len(times) == 2 else None,
         disabled=ready.get("reason") == Reason.DISABLED,
+        settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation),
         restarted_for=status.get("restartedFor"),
         verdict=(status.get("preflight") or {}).get("digest", ""),
     )

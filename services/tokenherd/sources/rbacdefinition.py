@@ -23,6 +23,7 @@ _KINDS = ("ServiceAccount", "RoleBinding", "ClusterRoleBinding")
 class RBACDefinitionSource(Source):
     name = "rbacdefinition"
     kind = RBAC_DEFINITION
+    reaches_out = True
     pull_secrets_annotation = MANAGED_PULL_SECRETS
 
     def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
