@@ -10,6 +10,7 @@ Objects are named `name`, `namespace/name` or `cluster:namespace/name`. Nothing 
 
 import base64
 import copy
+import math
 from collections import Counter, defaultdict
 from contextlib import nullcontext, suppress
 
@@ -25,6 +26,7 @@ from tokenherd.model.marks import MARKS
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
+from tokenherd.model.tokens import token_in
 from tokenherd.planning import retries, settling
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.plan import plan
@@ -91,11 +93,13 @@ class Store(Pretence):
     async def delete(self, seen):
         seen = self._unchanged(seen)
         if seen.uid in self.finalized:
-            return await self._merge(replace(seen, terminating=True), {})
+            return await self._merge(
+                replace(seen, terminating=True, deleted_at=seen.deleted_at or self.now), {}
+            )
         return await super().delete(seen)
 
     async def token_in(self, secret):
-        return base64.b64decode(self.data[secret.uid].get("token", "")).decode()
+        return token_in(self.data[secret.uid])
 
     async def mint(self, account, account_uid, anchor, lifetime, audiences):
         granted = min(lifetime, self.longest_lifetime or lifetime)
@@ -176,7 +180,12 @@ class Simulation:
             (self.store.objects.get(account), account_uid),
             (self.store.objects.get(anchor.ref), anchor.uid),
         )
-        return self.store.now < expires_at and all(seen and seen.uid == uid for seen, uid in bound)
+        deleted_at = min(
+            (seen.deleted_at for seen, _ in bound if seen and seen.terminating), default=math.inf
+        )
+        return self.store.now < min(expires_at, deleted_at + 60) and all(
+            seen and seen.uid == uid for seen, uid in bound
+        )
 
     def status(self, where, kind="ManagedToken"):
         return self.get(kind, where).fields.get("status", {})
@@ -261,6 +270,7 @@ class Simulation:
             if ref.cluster in self.obstacles:
                 world.obstruct(ref.cluster, self.obstacles[ref.cluster])
             else:
+                world.clock_offsets[ref.cluster] = -self.skew
                 world.saw_live(ref, self.store.objects.get(ref))
         if wanted:
             world.to_ask.clear()

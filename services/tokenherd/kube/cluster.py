@@ -1,6 +1,5 @@
 """Reading, writing and watching the objects of one cluster."""
 
-import base64
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -18,6 +17,7 @@ from tokenherd.model.kinds import KINDS, RBAC_GROUP, SECRET, Kind
 from tokenherd.model.marks import MANAGED_SELECTOR
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.tokens import token_in
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class Cluster:
         raw = await self._get(secret.ref)
         if raw is None or raw.metadata.resource_version != secret.version:
             return None
-        return base64.b64decode((raw.data or {}).get("token") or "").decode()
+        return token_in(raw.data or {})
 
     async def create(self, ref: Ref, body: Json) -> Snapshot:
         kind = KINDS[ref.kind]
@@ -95,7 +95,8 @@ class Cluster:
         """Fails with 409 if the account has another UID by now."""
         request = token_request(account_uid, anchor, lifetime, audiences)
         return decoded(
-            partial(read_minted, anchor=anchor), await self.post(self.path(account) + "/token", request)
+            partial(read_minted, account_uid=account_uid, anchor=anchor),
+            await self.post(self.path(account) + "/token", request),
         )
 
     async def post(self, path: str, body: Json) -> bytes:

@@ -11,7 +11,7 @@ from tokenherd.model.kinds import KINDS, SECRET, Kind
 from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, digest_of
+from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, delivered_digest, digest_of
 
 # Only known annotations are kept. Any other may hold a Secret's data, as kubectl's last-applied one does.
 _KEPT = {name: frozenset({MARKS, PLAN, TOKEN, DELIVERY, *kind.annotations}) for name, kind in KINDS.items()}
@@ -81,6 +81,7 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
         created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
         generation=meta.generation,
         terminating=meta.deletion_timestamp is not None,
+        deleted_at=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else 0,
         api_version=kind.api_version(version) if kind.custom else "",
         labels=meta.labels or {},
         annotations=annotations,
@@ -94,7 +95,7 @@ def _digest(raw: RawObject, delivery: Delivery | None) -> str:
     data = raw.data or {}
     if raw.type == LEGACY_TYPE:
         return digest_of(data, ["token"]) if data.get("token") else ""
-    return digest_of(data, delivery.keys) if delivery else ""
+    return delivered_digest(data, delivery) if delivery else ""
 
 
 def _plain(value: Any) -> Any:

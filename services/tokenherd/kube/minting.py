@@ -5,6 +5,7 @@ import base64
 import msgspec
 from msgspec import Struct
 
+from tokenherd.kube.errors import ApiError
 from tokenherd.model.snapshot import Json, Snapshot
 
 
@@ -24,9 +25,18 @@ class _Header(Struct):
     kid: str = ""
 
 
+class _Named(Struct):
+    uid: str
+
+
+class _Subject(Struct):
+    serviceaccount: _Named
+
+
 class _Claims(Struct):
     iat: int
     exp: int
+    subject: _Subject = msgspec.field(name="kubernetes.io")
     jti: str = ""
 
 
@@ -62,10 +72,13 @@ def token_request(account_uid: str, anchor: Snapshot, lifetime: int, audiences: 
     }
 
 
-def read_minted(answer: bytes, anchor: Snapshot) -> Minted:
+def read_minted(answer: bytes, account_uid: str, anchor: Snapshot) -> Minted:
     granted = msgspec.json.decode(answer, type=_TokenRequest)
     header, payload, _ = granted.status.token.split(".")
     claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=_Claims)
+    if claims.subject.serviceaccount.uid != account_uid:
+        # Before Kubernetes 1.34 the request's UID is ignored. The token dies with its undelivered anchor.
+        raise ApiError(409, "Conflict", "the ServiceAccount was replaced while its token was requested")
     return Minted(
         granted.status.token,
         claims.jti or anchor.uid,  # Before Kubernetes 1.32 the claim can be switched off.

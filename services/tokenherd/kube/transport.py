@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
@@ -13,12 +14,15 @@ import aiohttp
 import anyio
 import msgspec
 from aiohttp import ClientResponse
+from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
-from tokenherd.kube.access import Access, Credential
+from tokenherd.kube.access import Access, Credential, parse_bearer
+from tokenherd.kube.clock import ServerClock
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable
+from tokenherd.kube.material import Material
 from tokenherd.kube.proxy import proxy_from_environment
 from tokenherd.kube.rest_client import Redirected, RestClient
 from tokenherd.kube.spans import RequestSpan
@@ -48,6 +52,7 @@ class Transport:
         self._headers = [("User-Agent", user_agent), *access.headers]
         self._tls: ssl.SSLContext
         self._tls_inputs: tuple[str, bytes] | None = None
+        self.clock = ServerClock()
         self.count: Callable[[int], None] = lambda _: None  # Gets each answer's status, or 0 for none.
         self.on_throttled: Callable[[], None] = lambda: None
 
@@ -77,6 +82,11 @@ class Transport:
             insecure=access.insecure,
             proxy_url=_public(access.proxy) if access.proxy else "",
         )
+
+    def as_bearer_of(self, token: str) -> "Transport":
+        """The same way to the server, with no credential but this one."""
+        bearer = Material("the token", parse_bearer, token.encode())
+        return Transport(replace(self._access, authorization=bearer, key_pair=None, issuer=None, headers=()))
 
     async def request(
         self,
@@ -145,9 +155,10 @@ class Transport:
         """A 2xx response, not yet read. Repeating after 401 or 429 is safe: the server did nothing."""
         refreshed = False
         while True:
-            credential = await self._credential()
+            credential, sent_at = await self._credential(), time.time()
             response = await self._exchange(credential, method, target, headers, body)
             self.count(response.status)
+            self.clock.observe(response.headers.get("Date", ""), sent_at)
             if 200 <= response.status < 300:
                 return response
             refusal = await _unless_closed(response.read())

@@ -44,6 +44,7 @@ class Memory(Struct, omit_defaults=True):
     account_uids: dict[str, str] = {}
     tokens: dict[str, TokenRecord] = {}  # Delivered and alive, by id.
     ended: frozenset[str] = frozenset()  # Ids of tokens whose end was already told.
+    killed: dict[str, int] = {}  # When each token that died early would have expired, by id.
     failures: dict[str, Failure] = {}
     problems: frozenset[str] = frozenset()
     overdue: str = ""  # The id of the token that was told to be expiring.

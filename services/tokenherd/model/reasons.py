@@ -21,6 +21,7 @@ class Reason(StrEnum):
     SECRET_DAMAGED = "SecretDamaged"
     RENEWAL_DUE = "RenewalDue"
     LEGACY_TOKEN_CHANGED = "LegacyTokenChanged"
+    LEGACY_TOKEN_INVALIDATED = "LegacyTokenInvalidated"
     ROTATION_REQUESTED = "RotationRequested"
     REVOCATION_REQUESTED = "RevocationRequested"
     SIGNING_KEY_RETIRED = "SigningKeyRetired"
@@ -46,6 +47,8 @@ class Reason(StrEnum):
     GUARD_MISSING = "GuardMissing"
     FORBIDDEN = "Forbidden"
     INVALID = "Invalid"
+    TOKEN_REVIVED = "TokenRevived"
+    SERVER_REFUSES_TOKEN = "ServerRefusesToken"
     WRITE_FAILED = "WriteFailed"
 
 

@@ -25,6 +25,7 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     fields: Json = {}
     digest: str = ""
     owner_references: tuple[Json, ...] = ()
+    deleted_at: float = 0
 
     def controller(self, kind: Kind) -> str | None:
         """The name in its controlling ownerReference, if that is of this kind."""

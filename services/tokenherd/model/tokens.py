@@ -1,13 +1,17 @@
 """The facts about a token that are kept on the cluster. None of them is the token."""
 
+import base64
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
 
 from tokenherd.model import stored
+from tokenherd.model.events import instant_of
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.names import MAX_NAME
@@ -18,6 +22,7 @@ TOKEN_ID = PREFIX + "token-id"  # A label on the anchor.
 TOKEN = PREFIX + "token"  # An annotation on the anchor.
 DELIVERY = PREFIX + "delivery"  # An annotation on the delivered Secret.
 LEGACY_TYPE = "kubernetes.io/service-account-token"
+LEGACY_INVALID = "kubernetes.io/legacy-token-invalid-since"  # A label. The API server then answers 401.
 
 
 # Whoever can write a Secret can write these records, so every field is bounded.
@@ -42,7 +47,7 @@ class TokenRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
     account: Ref
     account_uid: _Text
     owner_uid: _Text
-    # By tokenherd's clock, while `granted` is by the server's, so that skew cannot make a new token due.
+    # Read from the same clock that times the renewal, so that no skew can make a new token due.
     issued_at: _Seconds
     granted: _Seconds
     expires_at: _Text
@@ -53,6 +58,7 @@ class TokenRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
     legacy: bool = False  # Copied from the account's own Secret, which `anchor` then names. It never expires.
     key_id: _Text = ""  # Of the key that signed it.
     requests: Requests = Requests()  # Those that had been made by the time it was issued.
+    by_server: bool = False  # That clock is the API server's. Older records have the worker's.
 
     def __post_init__(self) -> None:
         account = self.account
@@ -60,8 +66,15 @@ class TokenRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
             raise ValueError("not an account")
 
     @property
+    def starts_at(self) -> int:
+        if not self.by_server:
+            with suppress(ValueError):
+                return min(self.issued_at, int(instant_of(self.expires_at).timestamp()) - self.granted)
+        return self.issued_at
+
+    @property
     def ends_at(self) -> float:
-        return math.inf if self.legacy else self.issued_at + self.granted
+        return math.inf if self.legacy else self.starts_at + self.granted
 
     @property
     def anchor_ref(self) -> Ref:
@@ -80,6 +93,11 @@ class Delivery(Struct, frozen=True, omit_defaults=True, rename="camel"):
     previous: _Id | None = None  # The id of the token that this one replaced.
     labels: tuple[str, ...] = ()  # The keys that the spec asked for, to take them out when it no longer does.
     annotations: tuple[str, ...] = ()
+    token_digest: str = ""  # For Argo CD, which drops our other keys: of the token alone.
+
+
+class _ArgoConfig(Struct, rename="camel"):
+    bearer_token: str
 
 
 def delivery_in(secret: Snapshot) -> Delivery | None:
@@ -93,6 +111,28 @@ def record_on(anchor: Snapshot) -> TokenRecord | None:
 def legacy_id(secret: Snapshot) -> str:
     """Such a token has no jti claim."""
     return f"legacy-{secret.digest[:16]}"
+
+
+def token_in(encoded_data: Mapping[str, str | None]) -> str:
+    """Argo CD writes a cluster's whole `data` anew, and keeps the token only in `config`."""
+    try:
+        if "token" in encoded_data:
+            return base64.b64decode(encoded_data["token"] or "").decode()
+        return msgspec.json.decode(
+            base64.b64decode(encoded_data.get("config") or ""), type=_ArgoConfig
+        ).bearer_token
+    except (ValueError, RecursionError):
+        return ""
+
+
+def delivered_digest(encoded_data: Mapping[str, str | None], delivery: Delivery) -> str:
+    if delivery.token_digest and "token" not in encoded_data and (token := token_in(encoded_data)):
+        return token_digest(token)
+    return digest_of(encoded_data, delivery.keys)
+
+
+def token_digest(token: str) -> str:
+    return digest_of({"bearerToken": token}, ["bearerToken"])
 
 
 def digest_of(encoded_data: Mapping[str, str | None], keys: Iterable[str]) -> str:

@@ -35,10 +35,10 @@ def tend_anchors(draft: Draft, ledger: Ledger) -> Iterator[Step]:
         elif reason := _why_unwanted(draft, ledger, record):
             yield _revoke(draft, anchor, record, reason)
         elif ledger.current and record.id == ledger.current.id:
-            draft.wake_at(record.ends_at)
+            draft.wake_at_server_time(record.ends_at)
             yield from _keep(draft, anchor, record)
         elif record.id in ledger.delivered:
-            since = int(draft.now) if record.replaced_at is None else record.replaced_at
+            since = int(draft.server_now) if record.replaced_at is None else record.replaced_at
             replaced.append((replace(record, replaced_at=since), anchor))
         else:
             undelivered.append(anchor)
@@ -65,12 +65,12 @@ def _retire(draft: Draft, replaced: list[tuple[TokenRecord, Snapshot]]) -> Itera
     for rank, (record, anchor) in enumerate(replaced, start=2):
         assert record.replaced_at is not None
         until = record.ends_at if overlap is None else min(record.ends_at, record.replaced_at + overlap)
-        if draft.now >= until:
+        if draft.server_now >= until:
             yield _revoke(draft, anchor, record, Reason.OVERLAP_ENDED)
         elif rank > MAX_LIVE_TOKENS:
             yield _revoke(draft, anchor, record, Reason.TOO_MANY_TOKENS)
         else:
-            draft.wake_at(until)
+            draft.wake_at_server_time(until)
             yield from _keep(draft, anchor, record)
 
 
@@ -92,7 +92,9 @@ def _keep(draft: Draft, anchor: Snapshot, record: TokenRecord) -> Iterator[Step]
 
 
 def _revoke(draft: Draft, anchor: Snapshot, record: TokenRecord, reason: Reason) -> Step:
+    # A second death is not a repeat of the first.
+    identity = f"{record.id} {draft.inputs.plan_id}" if record.id in draft.before.killed else record.id
     notice = draft.notice(
-        "token.revoked", record.account, record.account_uid, reason, record.id, token_id=record.id
+        "token.revoked", record.account, record.account_uid, reason, identity, token_id=record.id
     )
     return Delete(ref=anchor.ref, seen=anchor, notices=(notice,))

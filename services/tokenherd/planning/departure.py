@@ -49,8 +49,9 @@ def _is_certain(draft: Draft) -> bool:
         if not draft.owner and definition.created > min(seen.created for seen in draft.owned.values()):
             # The CRD was made again, and its objects may be about to follow.
             restored_at = max(restored_at, definition.created)
-    if restored_at and draft.now < restored_at + draft.inputs.restore_grace:
-        draft.wake_at(restored_at + draft.inputs.restore_grace)
+    grace_ends = restored_at + draft.inputs.restore_grace - draft.clock_offset(LOCAL)
+    if restored_at and draft.now < grace_ends:
+        draft.wake_at(grace_ends)
         return False
     return True
 

@@ -13,7 +13,7 @@ from tokenherd.model.kinds import KINDS, MANAGED
 from tokenherd.model.marks import ANCHOR_PREFIX, MARKS, SEAL, Marks
 from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.planning.footprint import Footprint, is_at_home
 from tokenherd.planning.questions import Judgement
@@ -63,6 +63,17 @@ class Draft:
 
     def wake_at(self, instant: float) -> None:
         self.due = instant if self.due is None else min(self.due, instant)
+
+    def clock_offset(self, cluster: str | None = None) -> float:
+        return self.world.clock_offsets.get(cluster or self.memory.cluster, 0)
+
+    @property
+    def server_now(self) -> float:
+        """By the clock of the cluster that issues the owner's tokens."""
+        return self.now + self.clock_offset()
+
+    def wake_at_server_time(self, instant: float) -> None:
+        self.wake_at(instant - self.clock_offset())
 
     def blocked(self, reason: Reason, by: Ref, message: str) -> None:
         """Records an obstacle, and asks to be woken when the object behind it changes."""
@@ -154,7 +165,7 @@ class Draft:
                 self.recalled,
                 self.before,
                 self.anchor_prefix,
-                self.now,
+                self.now + self.clock_offset(LOCAL),
             )
         return self._last_footprint
 

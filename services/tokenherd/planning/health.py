@@ -27,13 +27,13 @@ def notice_problems(draft: Draft) -> None:
 def notice_overdue(draft: Draft, ledger: Ledger | None) -> Term | None:
     """Renewal comes earlier in a pass, so a token that is still due by now could not be renewed."""
     term = _term_of(draft, ledger)
-    if term is None or draft.inputs.began < term.renew_at:
+    if term is None or draft.inputs.began + draft.clock_offset() < term.renew_at:
         draft.memory.overdue = ""
         if term:
-            draft.wake_at(term.renew_at)
+            draft.wake_at_server_time(term.renew_at)
         return None
-    if draft.now < term.ends_at:
-        draft.wake_at(term.ends_at)
+    if draft.server_now < term.ends_at:
+        draft.wake_at_server_time(term.ends_at)
         if draft.before.overdue != term.token_id:
             draft.findings.append(
                 draft.notice(
@@ -56,6 +56,6 @@ def _term_of(draft: Draft, ledger: Ledger | None) -> Term | None:
     record, token = ledger.current, draft.wanted.token
     if record is None or record.legacy or token is None or token.disabled:
         return None
-    if draft.now < record.ends_at and not ledger.is_alive(record):
+    if draft.server_now < record.ends_at and not ledger.is_alive(record):
         return None
     return Term(record.id, record.account, record.account_uid, renew_at(record), record.ends_at)

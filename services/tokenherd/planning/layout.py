@@ -7,7 +7,7 @@ import msgspec
 from tokenherd.model import stored
 from tokenherd.model.names import fingerprint
 from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.model.tokens import DELIVERY, Delivery, TokenRecord, delivery_in, digest_of
+from tokenherd.model.tokens import DELIVERY, Delivery, TokenRecord, delivery_in, digest_of, token_digest
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.planning.wanted import Layout
 
@@ -26,6 +26,13 @@ def asked_metadata(layout: Layout) -> Json:
         "labels": layout.labels | _FORMAT_LABELS.get(layout.format, {}),
         "annotations": layout.annotations,
     }
+
+
+def replaces_argocds_own(layout: Layout) -> bool:
+    """Argo CD's built-in destination `in-cluster` gives way to any cluster Secret with its address."""
+    return (
+        layout.format == "argocd" and layout.endpoint.server.rstrip("/") == "https://kubernetes.default.svc"
+    )
 
 
 def secret_body(
@@ -49,6 +56,7 @@ def secret_body(
         previous=previous,
         labels=tuple(labels),
         annotations=tuple(annotations),
+        token_digest=token_digest(token) if layout.format == "argocd" else "",
     )
     annotations = annotations | {DELIVERY: stored.dump(delivery)}
     if seen is None:
@@ -77,7 +85,8 @@ def _values(layout: Layout, token: str, record: TokenRecord) -> dict[str, str]:
         values["value"] = _kubeconfig(layout, token, None)
     if layout.format == "argocd":
         values |= {"server": layout.endpoint.server.rstrip("/"), "config": _argocd_config(layout, token)}
-        return {"name": layout.account.cluster} | layout.data | values
+        name = "in-cluster" if replaces_argocds_own(layout) else layout.account.cluster
+        return {"name": name} | layout.data | values
     return layout.data | values
 
 

@@ -8,16 +8,21 @@ from tokenherd.model.managedtoken import LiveToken
 from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.model.tokens import Requests, TokenRecord, delivery_in, legacy_id, record_on
+from tokenherd.model.tokens import LEGACY_INVALID, Requests, TokenRecord, delivery_in, legacy_id, record_on
 from tokenherd.planning.draft import Draft
 from tokenherd.planning.questions import IsRefused
 from tokenherd.planning.renewal import holds
+
+# The API server accepts a token for a minute after its anchor's deletionTimestamp, which is rounded down.
+FINALIZER_GRACE = 61
 
 
 class Ledger:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         token = draft.wanted.token
+        if token and token.account.cluster not in draft.world.clock_offsets:
+            draft.world.confirm(token.account)  # Any answer tells the server's time.
         at_name = draft.world.get(token.secret) if token else None
         is_ours = at_name and draft.owns(at_name, asked_for=True) and at_name.fields.get("type") == "Opaque"
         self.secret = at_name if is_ours else None
@@ -74,14 +79,15 @@ class Ledger:
             return Reason.ACCOUNT_DELETED
         if record.legacy:
             source = world.confirm(record.anchor_ref)
-            is_there = source and holds(source, record) and legacy_id(source) == record.id
-            return None if is_there else Reason.ANCHOR_DELETED
+            if not (source and holds(source, record) and legacy_id(source) == record.id):
+                return Reason.ANCHOR_DELETED
+            return Reason.LEGACY_TOKEN_INVALIDATED if source.labels.get(LEGACY_INVALID) else None
         if not holds(self.anchor_of(record), record):
             return Reason.ANCHOR_DELETED
         return Reason.SIGNING_KEY_RETIRED if record.key_id in self.retired_keys else None
 
     def is_alive(self, record: TokenRecord) -> bool:
-        return self._draft.now < record.ends_at and self.killed_by(record) is None
+        return self._draft.server_now < record.ends_at and self.killed_by(record) is None
 
     @cached_property
     def retired_keys(self) -> set[str]:
@@ -104,8 +110,20 @@ class Ledger:
         return self.current if self.current and self.is_alive(self.current) else None
 
     @property
+    def dying(self) -> list[tuple[TokenRecord, float]]:
+        """Those whose anchor is deleted, but held by a finalizer. Each still works until the time given."""
+        held = ((record, self.anchors.get(record.anchor_ref)) for record in self.delivered.values())
+        return [
+            (record, until)
+            for record, anchor in held
+            if anchor and anchor.terminating and anchor.uid == record.anchor_uid
+            if self._draft.server_now < (until := min(anchor.deleted_at + FINALIZER_GRACE, record.ends_at))
+            if (account := self._draft.world.get(record.account)) and account.uid == record.account_uid
+        ]
+
+    @property
     def live_tokens(self) -> tuple[LiveToken, ...]:
-        alive = (record for record in self.delivered.values() if self.is_alive(record))
+        alive = (*filter(self.is_alive, self.delivered.values()), *(record for record, _ in self.dying))
         known = [LiveToken(record.id, record.anchor_ref.key, record.expires_at or None) for record in alive]
         return tuple(sorted((*known, *self.beyond_reach), key=lambda token: token.id))
 
@@ -116,10 +134,11 @@ class Ledger:
         for token in draft.recalled.live_tokens:
             if token.id in self.delivered or (anchor := token.anchor_ref) is None:
                 continue
-            if token.expires_at and instant_of(token.expires_at).timestamp() <= draft.now:
+            if token.expires_at and instant_of(token.expires_at).timestamp() <= draft.server_now:
                 continue
             source = None if token.expires_at else draft.world.confirm(anchor)
-            if anchor.cluster in draft.world.obstacles or (source and legacy_id(source) == token.id):
+            works = source and legacy_id(source) == token.id and not source.labels.get(LEGACY_INVALID)
+            if works or anchor.cluster in draft.world.obstacles:
                 found.append(token)
         return found
 

@@ -24,7 +24,7 @@ from tokenherd.planning.removal import note_stranded, remove_unwanted
 from tokenherd.planning.restarts import restart_workloads
 from tokenherd.planning.source import InvalidOwner, Source, Surroundings
 from tokenherd.planning.steps import Issue, Notice, Report, Step
-from tokenherd.planning.tokens import ensure_token, handled_requests, notice_dead_tokens
+from tokenherd.planning.tokens import check_address, ensure_token, handled_requests, notice_dead_tokens
 from tokenherd.planning.wanted import Outcome
 from tokenherd.planning.world import EVERY_NAMESPACE
 
@@ -159,6 +159,7 @@ class _Planner:
         for step in restart_workloads(draft, ledger):
             self.restarted = False
             yield step
+        check_address(draft, ledger)
         if token and token.preflight and ledger.current:
             review_verdict(draft, token)
 
@@ -173,7 +174,7 @@ class _Planner:
             ledger.live_token if ledger else None,
             tuple(dict.fromkeys(draft.problems)),
             (*draft.notes, *(warning.message for warning in draft.warnings)),
-            draft.now,
+            draft.server_now,
             ledger.live_tokens if ledger else (),
             notice_overdue(draft, ledger),
             handled_requests(draft, ledger) if ledger else {},

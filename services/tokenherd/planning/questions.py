@@ -30,6 +30,15 @@ class IsRefused(Question[bool], frozen=True):
     audiences: tuple[str, ...]
 
 
+class AddressRefusesTokens(Question[bool], frozen=True):
+    """Whether tokenherd's own address for the cluster refuses valid tokens, such as this Secret's."""
+
+    cluster: str
+    secret: Ref
+    version: str
+    audiences: tuple[str, ...]
+
+
 class WhyUnguarded(Question[str], frozen=True):
     """What is wrong with the guard for this kind of owner, now that this version of one was read."""
 

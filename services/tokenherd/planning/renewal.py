@@ -34,7 +34,7 @@ class Seen(Struct, frozen=True):
 def renew_at(record: TokenRecord) -> int:
     """The jitter comes from the token's id, so every worker agrees and a fleet spreads out."""
     jitter = int(fingerprint(record.id, length=8), 16) / 16**8
-    return record.issued_at + int(record.granted * (RENEW_FROM + jitter * (RENEW_BY - RENEW_FROM)))
+    return record.starts_at + int(record.granted * (RENEW_FROM + jitter * (RENEW_BY - RENEW_FROM)))
 
 
 def why_replace(seen: Seen) -> Reason | None:
@@ -50,7 +50,7 @@ def why_replace(seen: Seen) -> Reason | None:
         (None, record.legacy),
         (Reason.REVOCATION_REQUESTED, seen.revoked),
         (Reason.ROTATION_REQUESTED, wanted.requests.rotate not in ("", record.requests.rotate)),
-        (Reason.RENEWAL_DUE, not record.issued_at - MOST_CLOCK_SKEW <= seen.now < record.ends_at),
+        (Reason.RENEWAL_DUE, not record.starts_at - MOST_CLOCK_SKEW <= seen.now < record.ends_at),
         (Reason.ANCHOR_DELETED, not holds(seen.anchor, record)),
         (Reason.SIGNING_KEY_RETIRED, seen.key_retired),
         (Reason.SPEC_CHANGED, (record.lifetime, record.audiences) != (wanted.lifetime, wanted.audiences)),
@@ -64,20 +64,20 @@ def holds(anchor: Snapshot | None, record: TokenRecord) -> bool:
 
 
 def repairs_in_a_row(record: TokenRecord, now: float) -> int:
-    return record.repairs if abs(now - record.issued_at) < QUIET_SPELL else 0
+    return record.repairs if abs(now - record.starts_at) < QUIET_SPELL else 0
 
 
 def next_repair_at(record: TokenRecord, now: float) -> float:
     """Something that fights over the Secret or its anchor must not get a token a millisecond."""
     excess = repairs_in_a_row(record, now) - FREE_REPAIRS
-    return record.issued_at + min(2 << min(excess, 10), LONGEST_REPAIR_WAIT) if excess >= 0 else now
+    return record.starts_at + min(2 << min(excess, 10), LONGEST_REPAIR_WAIT) if excess >= 0 else now
 
 
 def _secret_is_damaged(seen: Seen) -> bool:
     if seen.secret is None:
         return False
     delivery = delivery_in(seen.secret)
-    if delivery is None or delivery.digest != seen.secret.digest:
+    if delivery is None or seen.secret.digest not in (delivery.digest, delivery.token_digest or None):
         return True
     # The two records differ when one was edited, or when an older copy of the Secret was put back.
     on_anchor = record_on(seen.anchor) if seen.anchor else None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Reason
+from tokenherd.model.refs import LOCAL
 from tokenherd.planning.draft import Draft
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.steps import Step, Write
@@ -21,9 +22,10 @@ def restart_workloads(draft: Draft, ledger: Ledger) -> Iterator[Step]:
         return
     # One key for each owner, since a workload may use several tokens.
     key = f"{PREFIX}token-{fingerprint(draft.inputs.owner.key, length=10)}"
+    issued_at = record.starts_at - draft.clock_offset() + draft.clock_offset(LOCAL)
     for ref in token.restart:
         workload = draft.world.confirm(ref)
-        if workload is None or workload.terminating or workload.created > record.issued_at + 1:
+        if workload is None or workload.terminating or workload.created > issued_at + 1:
             continue  # Whatever starts later reads the new token anyway.
         template = workload.fields.get("spec", {}).get("template", {}).get("metadata", {})
         if (template.get("annotations") or {}).get(key) != record.id:

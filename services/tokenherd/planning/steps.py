@@ -46,7 +46,7 @@ class Issue(_Step, frozen=True, kw_only=True):
     previous: str | None
     repairs: int
     requests: Requests
-    now: float
+    now: float  # By the API server's clock.
     legacy: Snapshot | None = None  # Its token is copied instead, and no anchor is made.
 
 

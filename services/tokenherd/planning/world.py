@@ -27,6 +27,7 @@ class World:
         self.written: set[Ref] = set()
         self.doomed: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
         self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
+        self.clock_offsets: dict[str, float] = {}  # By cluster: how far its clock is ahead of ours.
         self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
         self.deleted_uids: set[str] = set()  # By the word of the view.
         self.found_right: dict[Ref, object] = {}  # With all that the finding rests on.

@@ -1,5 +1,6 @@
 """Reading what a planner has asked for."""
 
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,12 +11,21 @@ from tokenherd.bus.connection import AT_ONCE, Bus
 from tokenherd.bus.consuming import scan
 from tokenherd.bus.streams import CHANGES
 from tokenherd.concurrency import for_each
+from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import KubeError
+from tokenherd.kube.front_proxy import address_refuses_tokens
 from tokenherd.kube.inquiries import refuses, signing_keys
 from tokenherd.model.kinds import SIGNING_KEYS, can_exist
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Change, Snapshot
-from tokenherd.planning.questions import CouldInstall, IsRefused, Question, WhoNames, WhyUnguarded
+from tokenherd.planning.questions import (
+    AddressRefusesTokens,
+    CouldInstall,
+    IsRefused,
+    Question,
+    WhoNames,
+    WhyUnguarded,
+)
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.census import Census
 from tokenherd.reconciler.guard_check import GuardCheck
@@ -53,6 +63,7 @@ class Reader:
                     seen = await (
                         signing_keys(cluster) if ref.kind == SIGNING_KEYS.name else cluster.get(ref)
                     )
+                self._note_clock(cluster)
         except KubeError as error:
             obstacle = obstacle_from(error, ref.cluster)
             if obstacle is None or ref == self._owner:
@@ -62,11 +73,15 @@ class Reader:
             self._world.saw_live(ref, seen)
         return seen
 
+    def _note_clock(self, cluster: Cluster) -> None:
+        if (offset := cluster.transport.clock.offset) is not None:
+            self._world.clock_offsets[cluster.name] = offset
+
     async def _view(self) -> None:
         world = self._world
         for cluster in {ref.cluster for ref in world.to_view}:
             try:
-                self._visit.check(cluster)
+                self._note_clock(self._visit.check(cluster))
             except Obstructed as error:
                 world.obstruct(cluster, error.problem)
         if EVERY_NAMESPACE in world.to_view:
@@ -96,14 +111,18 @@ class Reader:
             return self._world.answered(question, await self._census.owners_naming(question.account))
         if isinstance(question, WhyUnguarded):
             return self._world.answered(question, await self._guard.why_unguarded(question.kind))
-        assert isinstance(question, IsRefused | CouldInstall)
-        name = question.cluster if isinstance(question, IsRefused) else question.account.cluster
+        assert isinstance(question, IsRefused | AddressRefusesTokens | CouldInstall)
+        name = question.account.cluster if isinstance(question, CouldInstall) else question.cluster
         home = self._visit.check(LOCAL)
         try:
             with self._visit.at(name) as there:
                 if isinstance(question, CouldInstall):
                     return self._world.answered(question, await judge(question, home, there))
-                token = await home.token_in(Snapshot(question.secret, "", question.version))
+                read_token = partial(home.token_in, Snapshot(question.secret, "", question.version))
+                if isinstance(question, AddressRefusesTokens):
+                    refused = await address_refuses_tokens(there, read_token, question.audiences)
+                    return self._world.answered(question, refused)
+                token = await read_token()
                 if token is None:
                     self._world.doubt([question.secret])
                 return self._world.answered(

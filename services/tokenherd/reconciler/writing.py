@@ -127,6 +127,7 @@ def _record(step: Issue, minted: Minted, anchor: Snapshot) -> TokenRecord:
         legacy=step.legacy is not None,
         key_id=minted.key_id,
         requests=step.requests,
+        by_server=True,
     )
 
 
