@@ -7,10 +7,13 @@ and to loopback.
 import base64
 import os
 import re
+import shutil
+import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
@@ -46,7 +49,7 @@ class Containers(ExitStack):
 
         def here(text):
             for theirs, port in addresses.items():
-                text = text.replace(theirs, f"{LOOPBACK}:{port}")
+                text = re.sub(rf"{re.escape(theirs)}(?!\d)", f"{LOOPBACK}:{port}", text)
             assert "0.0.0.0" not in text
             return _MOUNTED.sub(lambda path: f"{root}{path[0]}", text)
 
@@ -60,6 +63,9 @@ class Containers(ExitStack):
         env = {key: here(value) for key, value in environment.items()} | {"PATH": search, "HOME": str(root)}
         self.started.append(Service(list(map(here, command)), log=root / "log", env=env, name=name))
         self.callback(self.started[-1].kill)
+        self.started[-1].execute = lambda command: subprocess.run(
+            list(map(here, command)), env=env, capture_output=True, timeout=30
+        )
         return self.started[-1]
 
 
@@ -72,19 +78,30 @@ class Pods(Containers):
         self.nats_ports = []
 
     def start_nats(self):
-        workload = pick(self.manifests, "StatefulSet")
-        domain = f"{workload['spec']['serviceName']}.{workload['metadata']['namespace']}.svc"
-        routes = {f"tokenherd-nats-{i}": self.port() for i in range(workload["spec"]["replicas"])}
-        peers = {f"{name}.{domain}:6222": port for name, port in routes.items()}
-        servers = []
-        for name, route in routes.items():
-            clients, monitor = self.port(), self.port()
-            own = {"0.0.0.0:4222": clients, "0.0.0.0:6222": route, "0.0.0.0:8222": monitor}
-            servers.append(self._start(name, workload, peers | own, monitor))
-            self.nats_ports.append(clients)
+        spec = pick(self.manifests, "StatefulSet")["spec"]
+        if spec["replicas"] > 1 and not shutil.which("wget", path=os.defpath):
+            pytest.skip("the startup probe of three NATS servers needs wget")
+        self._ports = {
+            f"tokenherd-nats-{i}": {port: self.port() for port in (4222, 6222, 8222)}
+            for i in range(spec["replicas"])
+        }
+        self.nats_ports = [ports[4222] for ports in self._ports.values()]
+        servers = list(map(self.start_nats_pod, self._ports))
         for server in servers:
             server.wait_until(server.probes_pass, 60)
         return servers
+
+    def start_nats_pod(self, name):
+        """From the manifests as they are now, on the pod's earlier ports and data."""
+        workload = pick(self.manifests, "StatefulSet")
+        domain = f"{workload['spec']['serviceName']}.{workload['metadata']['namespace']}.svc"
+        hosts = {f"{pod}.{domain}": pod for pod in self._ports} | {"0.0.0.0": name, LOOPBACK: name}
+        addresses = {
+            f"{host}:{theirs}": port
+            for host, pod in hosts.items()
+            for theirs, port in self._ports[pod].items()
+        }
+        return self._start(name, workload, addresses, self._ports[name][8222])
 
     def start(self, service, kubeconfig):
         workload, port = pick(self.manifests, "Deployment", service), self.port()
@@ -112,13 +129,15 @@ class Pods(Containers):
         command = [*container.get("command", ["tokenherd"]), *container.get("args", ())]
         started = self.run(name, command, environment | (more or {}), files, addresses)
         started.port = probed
-        paths = [
-            container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
-        ]
+
+        def passes(probe):
+            if "exec" in probe:
+                return started.execute(probe["exec"]["command"]).returncode == 0
+            return started.fetch(probe["httpGet"]["path"]).ok
 
         def probes_pass():
             try:
-                return all(started.fetch(path).ok for path in paths)
+                return all(passes(container[f"{kind}Probe"]) for kind in ("startup", "liveness", "readiness"))
             except OSError:
                 return False
 

@@ -4,7 +4,7 @@
 {{- $nats := .Values.nats }}
 {{- $clustered := gt (int $nats.replicas) 1 }}
 {{- $config := dict "nats.conf" (include "tokenherd.nats.config" .) }}
-{{- range list "accounts.conf" "start-nats.sh" }}
+{{- range list "accounts.conf" "start-nats.sh" (ternary "nats-has-started.sh" "" $clustered) | compact }}
 {{- $_ := set $config . ($.Files.Get (printf "files/%s" .)) }}
 {{- end }}
 {{- if not $nats.passwordSecret }}
@@ -80,16 +80,28 @@ spec:
             - {name: monitor, containerPort: 8222}
           # Only the start waits for the streams to catch up, which paces a rolling update.
           startupProbe:
+            {{- if $clustered }}
+            exec:
+              command:
+                - sh
+                - /etc/nats/nats-has-started.sh
+                - 127.0.0.1:8222
+                {{- range until (int $nats.replicas) }}
+                - {{ $name }}-{{ . }}.{{ $name }}-peers.{{ $.Release.Namespace }}.svc:8222
+                {{- end }}
+            timeoutSeconds: 20
+            {{- else }}
             httpGet: {path: /healthz, port: monitor}
-            periodSeconds: 3
             timeoutSeconds: 5
+            {{- end }}
+            periodSeconds: 3
             failureThreshold: 200
           livenessProbe:
             httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: "/healthz?js-server-only=true", port: monitor}
+            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
             timeoutSeconds: 5
           resources: {{- toYaml $nats.resources | nindent 12 }}
           securityContext: {{- include "tokenherd.containerSecurity" . | nindent 12 }}

@@ -37,10 +37,10 @@ spec:
         {{- end }}
       ports: [{port: 4222}]
     - from: [{{ $nats }}]
-      ports: [{port: 6222}]
+      ports: [{port: 6222}, {port: 8222}]
   egress:
     - {{ $dns }}
     - to: [{{ $nats }}]
-      ports: [{port: 6222}]
+      ports: [{port: 6222}, {port: 8222}]
 {{- end }}
 {{- end }}

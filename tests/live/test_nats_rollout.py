@@ -1,0 +1,70 @@
+"""The chart's three NATS servers, replaced as a StatefulSet does: the last first, each once it is ready."""
+
+import ssl
+
+import nats
+import pytest
+from anyio import run
+
+from tests.support.chart import render
+from tests.support.containers import Pods, secret, tls_files
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+TLS = tls_files()
+
+
+def release(routes="r" * 16, tls=None):
+    values = {"replicas": 3, "passwordSecret": "tokenherd-nats", "tlsSecret": "tls" if tls else ""}
+    passwords = {"services": "s" * 16, "audit": "a" * 16, "routes": routes}
+    return [*render(nats=values), secret("tokenherd-nats", passwords), secret("tls", tls or {})]
+
+
+def ask(pods, action, tls=None):
+    async def once():
+        trusting = tls and ssl.create_default_context(cadata=tls["ca.crt"])
+        async with await nats.connect(pods.nats_url("tokenherd", "services"), tls=trusting) as client:
+            try:
+                return await action(client.jetstream(timeout=2))
+            except nats.errors.Error as error:
+                raise AssertionError(repr(error)) from None
+
+    return eventually(lambda: run(once), "JetStream to answer", 60)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [({}, {"routes": "q" * 16}), ({}, {"tls": TLS}), ({"tls": TLS}, {"tls": tls_files()})],
+    ids=["password", "tls", "ca"],
+)
+def test_a_change_that_parts_old_servers_from_new_rolls_out_and_loses_nothing(before, after):
+    with Pods(release(**before)) as pods:
+        servers = pods.start_nats()
+        ask(pods, lambda js: js.add_stream(name="KEPT", subjects=["kept"], num_replicas=3), before.get("tls"))
+        pods.manifests = release(**after)
+
+        for old in reversed(servers):
+            old.stop()
+            new = pods.start_nats_pod(old.name)
+            new.wait_until(new.probes_pass, 60)
+            if old is servers[-1]:  # The two old servers still take messages, which the new one lacks.
+                written = ask(pods, lambda js: js.publish("kept", b"meanwhile"), before.get("tls"))
+
+        assert ask(pods, lambda js: js.get_msg("KEPT", written.seq), after.get("tls")).data == b"meanwhile"
+        eventually(
+            lambda: all(server.fetch("/healthz").ok for server in pods.started[3:]), "all to be healthy"
+        )
+
+
+def test_a_server_that_cannot_reach_two_healthy_ones_holds_the_update_back():
+    with Pods(release()) as pods:
+        _, second, third = pods.start_nats()
+        second.stop()
+        third.stop()
+        pods.manifests = release(routes="q" * 16)
+
+        new = pods.start_nats_pod(third.name)
+
+        new.wait_until(lambda: "Authorization Violation" in new.log.read_text())
+        assert not new.probes_pass()
