@@ -6,12 +6,13 @@ INSTALLED := $(VENV)/.installed
 PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
-.PHONY: help bench bench-clusters bench-preflight chaos demo test lint schemas picture sandbox lock tools
+.PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
+.PHONY: tools platform
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
-demo: $(INSTALLED) ## Watch a token heal itself, on a local control plane
+demo: platform $(INSTALLED) ## Watch a token heal itself, on a local control plane
 	@$(BIN)/tokenherd demo
 
 test: tools ## Run the tests on real servers; ARGS='-k name' picks some
@@ -42,7 +43,7 @@ schemas: $(INSTALLED) ## Generate schemas/ and the chart's copies from the model
 picture: $(INSTALLED) ## Draw the README's picture from real output
 	$(BIN)/python -m tokenherd.demo.picture docs/picture.svg
 
-sandbox: $(INSTALLED) ## Run a local control plane and NATS until Ctrl-C
+sandbox: platform $(INSTALLED) ## Run a local control plane and NATS until Ctrl-C
 	@$(BIN)/tokenherd sandbox
 
 lock: | $(BIN)/uv ## Bring requirements.lock in line with pyproject.toml; ARGS=--upgrade moves the pins
@@ -50,8 +51,14 @@ lock: | $(BIN)/uv ## Bring requirements.lock in line with pyproject.toml; ARGS=-
 		--generate-hashes --custom-compile-command 'make lock' --quiet --output-file requirements.lock $(ARGS)
 
 # Before pytest starts, which would hide the progress and count the download against a test's time limit.
-tools: $(INSTALLED) ## Install the programs that the tests run
+tools: platform $(INSTALLED) ## Install the programs that the tests run
 	@$(BIN)/python -m tokenherd.sandbox
+
+# The sandbox would say the same, but only after a minute of installing Python packages.
+platform:
+	@case "$$(uname -sm)" in 'Linux x86_64' | 'Darwin arm64') ;; *) \
+		echo "error: the sandbox runs only on x86-64 Linux and Apple silicon Macs, not on $$(uname -sm);" \
+		"to use a cluster of your own, see the README" >&2; exit 1 ;; esac
 
 # For compose.yaml.
 .env:

@@ -171,3 +171,14 @@ def test_a_missing_extra_is_named(channel, monkeypatch):
 
     with pytest.raises(TokenherdError, match="`sandbox` extra"):
         ensure_tools()
+
+
+@pytest.mark.parametrize(("system", "machine"), [("linux", "aarch64"), ("darwin", "x86_64")])
+def test_a_platform_without_the_packages_is_told_before_any_download(channel, monkeypatch, system, machine):
+    monkeypatch.setattr(sys, "platform", system)
+    monkeypatch.setattr("platform.machine", lambda: machine)
+
+    with pytest.raises(
+        TokenherdError, match=f"only on x86-64 Linux and Apple silicon .* {system} {machine};"
+    ):
+        ensure_tools(progress=pytest.fail)

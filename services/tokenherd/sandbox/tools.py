@@ -14,6 +14,7 @@ from tokenherd.sandbox.installing import Progress, locked_cache, print_progress,
 from tokenherd.sandbox.nats_binary import ensure_nats_server
 
 CHANNEL = "conda-forge"
+PLATFORMS = (("linux", "x86_64"), ("darwin", "arm64"))  # Where it has these packages.
 PACKAGES = ("etcd", "kubernetes-client 1.34.*", "kubernetes-server 1.34.*")
 TEST_PACKAGES = ("actionlint", "docker-compose", "kubernetes-helm", "kustomize", "prometheus")
 
@@ -48,6 +49,11 @@ def _ensure_packages(what: str, packages: tuple[str, ...], progress: Progress) -
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
+    if (sys.platform, platform.machine()) not in PLATFORMS:
+        raise TokenherdError(
+            f"the sandbox runs only on x86-64 Linux and Apple silicon Macs, since {CHANNEL} has no Kubernetes "
+            f"1.34 server for {sys.platform} {platform.machine()}; `tokenherd run` works with any cluster"
+        )
     require_extra("rattler")
     with locked_cache(progress) as cache:
         if not complete.exists():
