@@ -16,7 +16,10 @@ demo: platform $(INSTALLED) ## Watch a token heal itself, on a local control pla
 	@$(BIN)/tokenherd demo
 
 test: tools ## Run the tests on real servers; ARGS='-k name' picks some
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: tools ## Run the slow tests, which `make test` leaves out
+	$(BIN)/pytest -n 3 --dist loadfile -m slow $(ARGS)
 
 chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
 	$(BIN)/python -m tests.chaos $(ARGS)

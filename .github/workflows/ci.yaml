@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # The upgrade test starts an earlier release from git.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -30,6 +31,7 @@ jobs:
           path: ~/.cache/tokenherd
           key: tools-${{ hashFiles('services/tokenherd/sandbox/*.py') }}
       - run: .ci/run
+      - run: make test-slow
 
   image:
     runs-on: ubuntu-24.04
