@@ -12,8 +12,8 @@ from opentelemetry import trace
 from tests.consumers.events import TRACE_ID, made_up, subject_of
 from tokenherd import audit
 from tokenherd.bus import following
-from tokenherd.bus.connection import Answer, connect
-from tokenherd.bus.streams import _WholeInfo, ensure_streams
+from tokenherd.bus.connection import connect
+from tokenherd.bus.streams import ensure_streams
 from tokenherd.model.settings import Settings
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
@@ -32,8 +32,8 @@ class Stream:
 
     async def keep_only(self, count):
         async with connect(self.server.url, "test") as bus:
-            config = (await bus.api("STREAM.INFO.TOKENHERD_AUDIT", None, _WholeInfo)).config
-            await bus.api("STREAM.UPDATE.TOKENHERD_AUDIT", config | {"max_msgs": count}, Answer)
+            config = (await bus.jetstream.stream_info("TOKENHERD_AUDIT")).config
+            await bus.jetstream.update_stream(config, max_msgs=count)
 
     @asynccontextmanager
     async def subscriber(self, then=None, **options):

@@ -2,21 +2,22 @@
 
 The consumer has no subject filter. So its stream sequence can outrun its count of deliveries only where
 retention dropped events, and a reader may change what it looks for and keep its durable name.
+A stream that was lost, or put back to an older copy, is known by no longer holding the last event seen.
 """
 
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import datetime
-from typing import Any, NoReturn
+from datetime import UTC, datetime
+from typing import NoReturn
 
 import anyio
 from msgspec import Struct
 from nats.aio.msg import Msg
+from nats.js.api import ConsumerInfo
 
 from tokenherd.bus import trail
 from tokenherd.bus.connection import Bus, BusError, Refused, connect, failures_as_bus_errors
-from tokenherd.bus.streams import SECOND
 from tokenherd.concurrency import task_group
 from tokenherd.model.times import rfc3339
 
@@ -40,6 +41,16 @@ class Gap(Struct, frozen=True):
         return f"retention dropped {self.count:,} unread audit event{'s' * (self.count > 1)} before {since}"
 
 
+class _Position(Struct, frozen=True):
+    stream_seq: int
+    consumer_seq: int  # Counts deliveries, repeated ones too.
+
+    @classmethod
+    def of(cls, consumer: ConsumerInfo) -> "_Position":
+        assert consumer.delivered
+        return cls(consumer.delivered.stream_seq, consumer.delivered.consumer_seq)
+
+
 class Follower:
     def __init__(
         self,
@@ -53,8 +64,9 @@ class Follower:
         self._start, self._durable = start, durable
         self._name = durable or f"follow-{secrets.token_hex(8)}"
         self._handle, self._on_gap, self._on_connection = handle, on_gap, on_connection
-        self._stream_created: str | None = None
-        self._seen: trail.Position | None = None
+        self._stream_created: datetime | None = None
+        self._seen: _Position | None = None
+        self._last: trail.Stored | None = None
 
     async def run(self, url: str) -> NoReturn:
         """Ends only when it is cancelled, or with what a callback raises."""
@@ -77,30 +89,43 @@ class Follower:
             await anyio.sleep(_RECONNECT_SECONDS)
 
     async def _attach(self, bus: Bus) -> None:
-        extent = await trail.read_extent(bus)
-        if self._stream_created not in (None, extent.created):
-            await self._on_gap(Gap(None, extent.whole_since))
-            self._start, self._seen = extent.dropped + 1, None
+        extent, has_consumer = await trail.read_extent(bus), await self._has_consumer(bus)
+        if await self._has_lost_events(bus, extent, has_consumer):
+            # Sequences were used again, so only the time tells which events are new.
+            self._start = self._last.at if self._last else extent.dropped + 1
+            resumed = await trail.first_from(bus, self._start)
+            await self._on_gap(Gap(None, resumed.at if resumed else datetime.now(UTC)))
+            if has_consumer and not self._durable:
+                await trail.delete_consumer(bus, self._name)
+                has_consumer = False
+            self._seen = self._last = None
         self._stream_created = extent.created
-        if await self._has_consumer(bus):
-            await self._look_for_gap(bus)
-            return
-        start = self._seen.stream_seq + 1 if self._seen else self._start
-        self._seen = (await trail.create_consumer(bus, self._name, start, self._config())).delivered
-        if isinstance(start, int) and extent.dropped >= start:
-            await self._on_gap(Gap(extent.dropped + 1 - start, extent.whole_since))
-        elif isinstance(start, datetime) and extent.dropped and start < extent.whole_since:
-            await self._on_gap(Gap(None, extent.whole_since))
+        await (self._look_for_gap(bus) if has_consumer else self._create_consumer(bus, extent))
+        assert self._seen
+        if self._seen.stream_seq > max(extent.dropped, self._last.seq if self._last else 0):
+            self._last = await trail.first_from(bus, self._seen.stream_seq)
 
-    def _config(self) -> dict[str, Any]:
-        life = {"durable_name": self._name} if self._durable else {"inactive_threshold": 3600 * SECOND}
+    async def _has_lost_events(self, bus: Bus, extent: trail.Extent, has_consumer: bool) -> bool:
+        if self._last and self._last.seq > extent.last_seq:
+            return True
+        if self._last and self._last.seq > extent.dropped:
+            return await trail.first_from(bus, self._last.seq) != self._last
+        # With no event to go by. Either sign alone also comes with no loss.
+        return self._stream_created not in (None, extent.created) and not has_consumer
+
+    async def _create_consumer(self, bus: Bus, extent: trail.Extent) -> None:
+        start = self._seen.stream_seq + 1 if self._seen else self._start
+        life = {"durable_name": self._name} if self._durable else {"inactive_threshold": trail.IDLE_SECONDS}
         # An event that waits for a retry counts as pending, and must hold up no other.
-        return {
-            "ack_policy": "explicit",
-            "ack_wait": int(ACK_WAIT_SECONDS * SECOND),
-            "max_ack_pending": -1,
-            **life,
-        }
+        self._seen = _Position.of(
+            await trail.create_consumer(
+                bus, self._name, start, ack_wait=ACK_WAIT_SECONDS, max_ack_pending=-1, **life
+            )
+        )
+        if isinstance(start, int):
+            await self._report(bus, extent.dropped + 1 - start, extent)
+        elif start and extent.dropped and start < (since := await trail.whole_since(bus, extent)):
+            await self._on_gap(Gap(None, since))
 
     async def _has_consumer(self, bus: Bus) -> bool:
         try:
@@ -116,7 +141,10 @@ class Follower:
         try:
             while True:
                 messages = await trail.fetch(subscription, 1, _PULL_SECONDS)
-                await (self._deliver(bus, messages[0]) if messages else self._look_for_gap(bus))
+                if messages:
+                    await self._deliver(bus, messages[0])
+                else:
+                    await self._look_for_gap(bus, attached=True)
         except BusError:
             raise
         except BaseException:
@@ -143,29 +171,37 @@ class Follower:
     async def _mind_the_step(self, bus: Bus, message: Msg) -> None:
         assert self._seen
         sequence = message.metadata.sequence
-        before = trail.Position(sequence.stream - 1, sequence.consumer - 1)
+        before = _Position(sequence.stream - 1, sequence.consumer - 1)
+        self._raise_if_behind(before)
         if before.stream_seq > (accounted := self._accounted_for(before)):
             extent = await trail.read_extent(bus)
-            await self._report(min(extent.dropped, before.stream_seq) - accounted, extent)
-        self._seen = trail.Position(max(sequence.stream, self._seen.stream_seq), sequence.consumer)
+            await self._report(bus, min(extent.dropped, before.stream_seq) - accounted, extent)
+        if sequence.stream >= self._seen.stream_seq:
+            self._last = trail.Stored.of(message)
+        self._seen = _Position(max(sequence.stream, self._seen.stream_seq), sequence.consumer)
 
-    async def _look_for_gap(self, bus: Bus) -> None:
+    async def _look_for_gap(self, bus: Bus, *, attached: bool = False) -> None:
         # In this order, an event that another replica takes in between cannot count as dropped.
         extent = await trail.read_extent(bus)
-        now = (await trail.read_consumer(bus, self._name)).delivered
-        if extent.created != self._stream_created:
-            raise BusError("the audit stream was made again")
-        await self._report(extent.dropped - self._accounted_for(now), extent)
-        self._seen = trail.Position(max(now.stream_seq, extent.dropped), now.consumer_seq)
+        now = _Position.of(await trail.read_consumer(bus, self._name))
+        if attached:
+            self._raise_if_behind(now)
+        await self._report(bus, extent.dropped - self._accounted_for(now), extent)
+        self._seen = _Position(max(now.stream_seq, extent.dropped), now.consumer_seq)
 
-    def _accounted_for(self, position: trail.Position) -> int:
+    def _raise_if_behind(self, position: _Position) -> None:
+        """A stream can be restored under a connection that stays up. Attaching again finds what was lost."""
+        if self._seen and position.consumer_seq < self._seen.consumer_seq:
+            raise BusError("the consumer went back to an earlier state")
+
+    def _accounted_for(self, position: _Position) -> int:
         """The furthest stream sequence that the deliveries up to there, to any replica, can have covered."""
         seen = self._seen or position
-        return seen.stream_seq + position.consumer_seq - seen.consumer_seq
+        return seen.stream_seq + max(position.consumer_seq - seen.consumer_seq, 0)
 
-    async def _report(self, dropped: int, extent: trail.Extent) -> None:
+    async def _report(self, bus: Bus, dropped: int, extent: trail.Extent) -> None:
         if dropped > 0:
-            await self._on_gap(Gap(dropped, extent.whole_since))
+            await self._on_gap(Gap(dropped, await trail.whole_since(bus, extent)))
 
 
 async def _keep_in_hand(message: Msg) -> None:

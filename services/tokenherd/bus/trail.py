@@ -1,112 +1,125 @@
-"""Reading what TOKENHERD_AUDIT holds now."""
+"""Reading what TOKENHERD_AUDIT holds now. Audit readers may only ask for stream info and use consumers."""
 
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 
-from tokenherd.bus.connection import REQUEST_SECONDS, Answer, Bus, BusError, Refused, failures_as_bus_errors
-from tokenherd.bus.streams import AUDIT, SECOND, STREAM_NOT_FOUND
-from tokenherd.model.events import instant_of
+from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, Refused, failures_as_bus_errors
+from tokenherd.bus.streams import AUDIT, STREAM_NOT_FOUND
 
+IDLE_SECONDS = 3600  # Until the server removes a consumer. Its reader may be a pager that is left open.
 _BATCH = 256
 _EPOCH = datetime.fromtimestamp(0, UTC)  # The server counts nanoseconds, which overflow for early years.
 
 Start = datetime | int | None  # A time, a stream sequence, or now.
 
 
-class _State(Struct):
-    messages: int = 0
-    first_seq: int = 0
-    last_seq: int = 0
-    first_ts: str = ""
-    last_ts: str = ""
+class Extent(Struct, frozen=True):
+    """How far the stream reaches. Sequences start at 1 and have no holes, since deletes are denied."""
+
+    dropped: int
+    last_seq: int
+    created: datetime  # A restart can make it later, with nothing lost.
 
 
-class Extent(Answer):
-    """How far the stream reaches."""
+class Stored(Struct, frozen=True):
+    """Where and when the server stored an event. No other history of the stream has the same pair."""
 
-    created: str = ""
-    state: _State = field(default_factory=_State)
+    seq: int
+    at: datetime
 
-    @property
-    def dropped(self) -> int:
-        """Sequences start at 1 and have no holes, since deletes are denied."""
-        return max(self.state.first_seq - 1, 0)
-
-    @property
-    def whole_since(self) -> datetime:
-        """No later event has been dropped."""
-        if not self.dropped:
-            return instant_of(self.created)
-        return instant_of(self.state.first_ts if self.state.messages else self.state.last_ts)
-
-
-class Position(Struct, frozen=True):
-    stream_seq: int = 0
-    consumer_seq: int = 0  # Counts deliveries, repeated ones too.
-
-
-class ConsumerInfo(Answer):
-    delivered: Position = Position()
-    num_pending: int = 0
+    @classmethod
+    def of(cls, message: Msg) -> "Stored":
+        return cls(message.metadata.sequence.stream, message.metadata.timestamp)
 
 
 async def read_extent(bus: Bus) -> Extent:
     try:
-        return await bus.api(f"STREAM.INFO.{AUDIT}", None, Extent)
+        with failures_as_bus_errors():
+            info = await bus.jetstream.stream_info(AUDIT)
     except Refused as refusal:
         if refusal.code != STREAM_NOT_FOUND:
             raise
         raise BusError(f"it has no stream {AUDIT}: no tokenherd has run on this NATS account") from None
+    return Extent(max(info.state.first_seq - 1, 0), info.state.last_seq, info.created or _EPOCH)
+
+
+async def whole_since(bus: Bus, extent: Extent) -> datetime:
+    """No later event has been dropped."""
+    first = await first_from(bus, 1)
+    oldest = first.at if first else datetime.now(UTC)
+    return oldest if extent.dropped else min(oldest, extent.created)
+
+
+async def first_from(bus: Bus, start: datetime | int) -> Stored | None:
+    async with _reading(bus, start, headers_only=True) as (consumer, subscription):
+        if not consumer.num_pending:
+            return None
+        if not (messages := await fetch(subscription, 1, REQUEST_SECONDS)):
+            raise BusError("it stopped sending events")
+        return Stored.of(messages[0])
 
 
 async def replay(bus: Bus, subject: str, start: datetime | int, visit: Callable[[bytes], object]) -> Extent:
     """Visits the events on `subject`, oldest first, as far as the extent that it returns."""
-    extent, name = await read_extent(bus), f"replay-{secrets.token_hex(8)}"
-    config = {"filter_subject": subject, "ack_policy": "none", "mem_storage": True, "num_replicas": 1}
-    # The reader may be a pager that is left open.
-    created = await create_consumer(bus, name, start, config | {"inactive_threshold": 3600 * SECOND})
-    try:
-        subscription, left = await bind(bus, name), created.num_pending
+    extent = await read_extent(bus)
+    async with _reading(bus, start, filter_subject=subject) as (consumer, subscription):
+        left = consumer.num_pending
         while left and (messages := await fetch(subscription, min(left, _BATCH), REQUEST_SECONDS)):
             for message in messages:
-                if message.metadata.sequence.stream > extent.state.last_seq:
+                if message.metadata.sequence.stream > extent.last_seq:
                     return extent
                 visit(message.data)
                 left = message.metadata.num_pending
-        if left and (await read_consumer(bus, name)).num_pending:
+        if left and (await read_consumer(bus, consumer.name)).num_pending:
             raise BusError("it stopped sending events")
         return extent
+
+
+@asynccontextmanager
+async def _reading(
+    bus: Bus, start: Start, **config: Any
+) -> AsyncIterator[tuple[ConsumerInfo, JetStreamContext.PullSubscription]]:
+    name = f"replay-{secrets.token_hex(8)}"
+    config |= {"mem_storage": True, "num_replicas": 1, "inactive_threshold": IDLE_SECONDS}
+    consumer = await create_consumer(bus, name, start, ack_policy=AckPolicy.NONE, **config)
+    try:
+        subscription = await bind(bus, name)
+        yield consumer, subscription
+        with failures_as_bus_errors():
+            await subscription.unsubscribe()
     finally:
         await delete_consumer(bus, name)
 
 
-async def create_consumer(bus: Bus, name: str, start: Start, config: dict[str, Any]) -> ConsumerInfo:
+async def create_consumer(bus: Bus, name: str, start: Start, **config: Any) -> ConsumerInfo:
     match start:
         case None:
-            policy: dict[str, Any] = {"deliver_policy": "new"}
+            config |= {"deliver_policy": DeliverPolicy.NEW}
         case int():
-            policy = {"deliver_policy": "by_start_sequence", "opt_start_seq": start}
+            config |= {"deliver_policy": DeliverPolicy.BY_START_SEQUENCE, "opt_start_seq": start}
         case datetime():
-            policy = {"deliver_policy": "by_start_time", "opt_start_time": max(start, _EPOCH)}
-    request = {"stream_name": AUDIT, "config": {"name": name, **config, **policy}}
-    return await bus.api(f"CONSUMER.CREATE.{AUDIT}.{name}", request, ConsumerInfo)
+            config |= {"deliver_policy": DeliverPolicy.BY_START_TIME, "opt_start_time": max(start, _EPOCH)}
+    with failures_as_bus_errors():
+        return await bus.jetstream.add_consumer(AUDIT, ConsumerConfig(name=name, **config))
 
 
 async def read_consumer(bus: Bus, name: str) -> ConsumerInfo:
-    return await bus.api(f"CONSUMER.INFO.{AUDIT}.{name}", None, ConsumerInfo)
+    with failures_as_bus_errors():
+        return await bus.jetstream.consumer_info(AUDIT, name)
 
 
 async def delete_consumer(bus: Bus, name: str) -> None:
     """Best effort: the server removes an idle one by itself."""
-    with suppress(BusError):
-        await bus.api(f"CONSUMER.DELETE.{AUDIT}.{name}", None, Answer)
+    with suppress(BusError), failures_as_bus_errors():
+        await bus.jetstream.delete_consumer(AUDIT, name)
 
 
 async def bind(bus: Bus, consumer: str) -> JetStreamContext.PullSubscription:

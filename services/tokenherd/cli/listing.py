@@ -8,7 +8,6 @@ import msgspec
 import typer
 
 from tokenherd.bus.following import Follower, Gap
-from tokenherd.bus.trail import Extent
 from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table, warn
 from tokenherd.cli.reading import read_stream, what_and_why
 from tokenherd.concurrency import task_group
@@ -48,16 +47,18 @@ class _Listing:
         self._shown = 0
 
     async def run(self, url: str) -> None:
-        if self._token_id:
-            # Its fate takes all of its events, also those that are not to be shown.
-            extent = await read_stream(url, Selection(types=("token",)).subject, None, self._visit)
-        else:
-            extent = await read_stream(url, self._selection.subject, self._since, self._visit)
+        # A token's fate takes all of its events, also those that are not to be shown.
+        wanted, since = (
+            (Selection(types=("token",)), None) if self._token_id else (self._selection, self._since)
+        )
+        extent, whole_since = await read_stream(url, wanted.subject, since, self._visit)
         if self._rows:
             print_table(_HEADERS, self._rows)
-        self._conclude(extent)
+        if extent.dropped and not (self._since and self._since >= whole_since):
+            warn(f"retention has dropped the events from before {rfc3339(whole_since.timestamp())}")
+        self._conclude()
         if self._follow:
-            await Follower(extent.state.last_seq + 1, None, self._on_new, _on_gap, _on_connection).run(url)
+            await Follower(extent.last_seq + 1, None, self._on_new, _on_gap, _on_connection).run(url)
 
     async def run_until_stopped(self, url: str) -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
@@ -111,9 +112,7 @@ class _Listing:
             print_row([Styled(header, "bold") for header in _HEADERS], _WIDTHS)
         print_row(row, _WIDTHS)
 
-    def _conclude(self, extent: Extent) -> None:
-        if extent.dropped and not (self._since and self._since >= extent.whole_since):
-            warn(f"retention has dropped the events from before {rfc3339(extent.whole_since.timestamp())}")
+    def _conclude(self) -> None:
         if fate := self.fate():
             if not self._as_json:
                 _print_fate(fate)
@@ -133,6 +132,10 @@ def _print_fate(fate: Fate) -> None:
         ("Issued at", fate.issued_at or "not in the record"),
         ("Replaced by", fate.replaced_by or ""),
         ("State", Styled(fate_words(fate), "green" if fate.state == "alive" else "red")),
+        (
+            "Note",
+            f"By the events alone. `tokenherd history {owner_name(fate.owner)}` asks the cluster.",
+        ),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from tokenherd.bus.connection import BusError, connect, without_credentials
-from tokenherd.bus.trail import Extent, replay
+from tokenherd.bus.trail import Extent, replay, whole_since
 from tokenherd.cli.output import Styled
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events import Event
@@ -41,10 +41,12 @@ def context_namespace(kubeconfig: str | None, context: str | None) -> str:
 
 async def read_stream(
     url: str, subject: str, since: datetime | None, visit: Callable[[bytes], object]
-) -> Extent:
+) -> tuple[Extent, datetime]:
+    """Also returns the time since which no event has been dropped."""
     try:
         async with connect(url, "tokenherd-cli") as bus:
-            return await replay(bus, subject, since or 1, visit)
+            extent = await replay(bus, subject, since or 1, visit)
+            return extent, await whole_since(bus, extent)
     except BusError as error:
         raise TokenherdError(f"cannot read from NATS at {without_credentials(url)}: {error}") from None
 

@@ -34,14 +34,16 @@ def tell_history(
 ) -> bool:
     """False if there is none. As in kubectl, an owner without a namespace is found from any."""
     read: list[Event | None] = []
-    extent = anyio.run(read_stream, url, named.subject, None, lambda body: read.append(parse_event(body)))
+    extent, since = anyio.run(
+        read_stream, url, named.subject, None, lambda body: read.append(parse_event(body))
+    )
     of_that_name = [event for event in read if event and named.matches(event)]
     events = [
         each for each in of_that_name if namespace is None or each.data.owner.namespace in (namespace, "")
     ]
     if len(owners := _owners(events)) > 1:
         raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
-    record = Record(extent.whole_since, extent.dropped > 0, read.count(None))
+    record = Record(since, extent.dropped > 0, read.count(None))
     # The reconciler's clock may be ahead of this one.
     history = fold(events, at or max([datetime.now(UTC), *(event.at for event in events)]), record)
     if history is None:
