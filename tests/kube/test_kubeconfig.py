@@ -186,10 +186,10 @@ class TestBadInput:
     @pytest.mark.parametrize(
         ("text", "cause"),
         [
-            ("users:\n- user: {token: hunter2 ]", "line 2, column 25"),
-            ("users:\n- user: {token: !hunter2 x}", "not valid YAML"),
+            ("users:\n- user: {token: hunter2 ]", "line 2: invalid YAML"),
+            ("users:\n- user: {token: !!int hunter2}", "not a !!int"),
             ("users:\n- user: {token: [hunter2]}", "$.users[0].user.token"),
-            ("hunter2\0", "not UTF-8"),
+            ("hunter2\0", "control characters"),
             ("hunter2", "not a valid kubeconfig"),
             ("kind: Secret", "its kind is not Config"),
             ("users: [{name: a}, {name: a}]", "two users named 'a'"),

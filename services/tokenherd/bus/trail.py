@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
-from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
+from nats.js.api import AckPolicy, ConsumerInfo, DeliverPolicy
 
 from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, Refused, failures_as_bus_errors
 from tokenherd.bus.streams import AUDIT, STREAM_NOT_FOUND
@@ -108,12 +108,13 @@ async def create_consumer(bus: Bus, name: str, start: Start, **config: Any) -> C
         case datetime():
             config |= {"deliver_policy": DeliverPolicy.BY_START_TIME, "opt_start_time": max(start, _EPOCH)}
     with failures_as_bus_errors():
-        return await bus.jetstream.add_consumer(AUDIT, ConsumerConfig(name=name, **config))
+        return await bus.jetstream.add_consumer(AUDIT, name=name, **config)
 
 
 async def read_consumer(bus: Bus, name: str) -> ConsumerInfo:
     with failures_as_bus_errors():
-        return await bus.jetstream.consumer_info(AUDIT, name)
+        found: ConsumerInfo = await bus.jetstream.consumer_info(AUDIT, name)
+    return found
 
 
 async def delete_consumer(bus: Bus, name: str) -> None:

@@ -13,7 +13,7 @@ def check(
         list[str] | None,
         typer.Argument(
             metavar="FILE | SECRET",
-            help="A file with a token or a kubeconfig, or else a Secret's name. Default: standard input.",
+            help="A token's or kubeconfig's file, a Secret's name or mtok/NAME. Default: standard input.",
         ),
     ] = None,
     audience: Annotated[
@@ -26,6 +26,9 @@ def check(
             metavar="NAME", help="The context to check in that kubeconfig. Default: its current one."
         ),
     ] = None,
+    present: Annotated[
+        bool, typer.Option("--present", help="Try a legacy token too, though that marks it as used today.")
+    ] = False,
     namespace: options.Namespace = None,
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
@@ -42,6 +45,6 @@ def check(
     from tokenherd.cli.checking import examine, print_diagnosis
     from tokenherd.cli.output import print_json
 
-    diagnosis = examine(what or [], audience, its_context, namespace, kubeconfig, context)
+    diagnosis = examine(what or [], audience, its_context, namespace, kubeconfig, context, present=present)
     (print_json if output is options.Format.JSON else print_diagnosis)(diagnosis)
     raise typer.Exit(0 if diagnosis.works else 1)

@@ -6,7 +6,7 @@ import typer
 
 from tokenherd.cli.output import Styled, print_json, print_line
 from tokenherd.kube.access import Access
-from tokenherd.kube.kubeconfig_format import parse_kubeconfig, parse_yaml
+from tokenherd.kube.kubeconfig_format import parse_kubeconfig
 from tokenherd.kube.objects import Secret, read_managed_token, read_secret
 from tokenherd.kube.transport import Transport
 from tokenherd.model import stored
@@ -15,6 +15,7 @@ from tokenherd.model.events import instant_of
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.marks import MARKS, Marks
 from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.yamltext import from_yaml
 
 
 async def hand_over(access: Access, namespace: str, name: str, as_json: bool) -> bool:
@@ -55,7 +56,7 @@ def _print(content: bytes, origin: str, as_json: bool) -> None:
         if each.user.token_file:
             _warn(f"With secret.mountPath, it works only where the token is in {each.user.token_file}.")
     if as_json:
-        print_json(parse_yaml(content, origin))
+        print_json(from_yaml(content, origin))
     else:
         typer.echo(content, nl=False)
 

@@ -17,7 +17,7 @@ from yarl import URL
 
 from tokenherd.kube.access import Access, Issuer, parse_bearer
 from tokenherd.kube.exec_plugin import ExecPlugin
-from tokenherd.kube.kubeconfig_format import Cluster, Kubeconfig, User, parse_kubeconfig
+from tokenherd.kube.kubeconfig_format import Cluster, Data, Kubeconfig, User, parse_kubeconfig
 from tokenherd.kube.material import Material
 from tokenherd.kube.proxy import parse_proxy
 from tokenherd.kube.tls import parse_ca, parse_key_pair
@@ -124,7 +124,11 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> A
             raise TokenherdError(f"no current-context is set and none was asked for; {_choices(contexts)}")
         context, context_file = _named("context", name, contexts)
         cluster, cluster_file = _named("cluster", context.cluster, clusters)
-        user, user_file = _named("user", context.user, users) if context.user else (User(), context_file)
+        user, user_file = users.get(context.user, (User(), context_file))
+        if "://" not in cluster.server and (cluster, user) == (Cluster(cluster.server), User()):
+            cluster = Cluster(f"http://{cluster.server}")  # As for `kubectl proxy`.
+        if context.user and not cluster.server.startswith("http://"):
+            _named("user", context.user, users)
     with _blaming(f"{cluster_file}: cluster {context.cluster!r}"):
         access = _reach(cluster, cluster_file.parent, context.namespace or "default")
     with _blaming(f"{user_file}: user {context.user!r}"):
@@ -188,11 +192,15 @@ def _server_url(text: str) -> URL:
     return url.with_query(None).with_fragment(None)
 
 
-def _input(field: str, data: str, file: str, folder: Path) -> Path | bytes | None:
+def _input(field: str, data: Data, file: str, folder: Path) -> Path | bytes | None:
     """The value of `<field>-data`, or else the file that `<field>` names."""
     if data:
         try:
-            return base64.b64decode("".join(data.split()), validate=True)
+            return (
+                base64.b64decode("".join(data.split()), validate=True)
+                if isinstance(data, str)
+                else bytes(data)
+            )
         except ValueError:
             raise TokenherdError(f"{field}-data is not base64") from None
     if _is_content(file):
@@ -217,7 +225,8 @@ def _with_stored_credentials(access: Access, user: User, folder: Path) -> Access
     if _is_content(user.token_file):
         raise TokenherdError("tokenFile must name a file; put the token itself in token")
     if user.token_file or user.token:
-        token = folder / user.token_file if user.token_file else user.token.encode()
+        file = folder / user.token_file
+        token = file if not user.token or os.path.isfile(file) else user.token.encode()  # noqa: PTH113
         return replace(access, authorization=Material("the token", parse_bearer, token))
     if user.username or user.password:
         login = f"{user.username}:{user.password}".encode()

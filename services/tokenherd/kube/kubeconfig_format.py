@@ -1,15 +1,14 @@
 """The kubeconfig file format. Nothing here touches the disk."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-import yaml
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.yamltext import from_yaml
 
-# libyaml, like kubectl, also reads JSON that is indented with tabs.
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Data = str | tuple[Annotated[int, Meta(ge=0, le=255)], ...]  # Go reads bytes from base64, or from a list.
 
 
 class Opaque(Struct, frozen=True):
@@ -30,7 +29,7 @@ class Extension(Opaque, frozen=True):
 class Cluster(Opaque, frozen=True, rename="kebab"):
     server: str = ""
     certificate_authority: str = ""
-    certificate_authority_data: str = ""
+    certificate_authority_data: Data = ""
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
     proxy_url: str = ""
@@ -39,7 +38,7 @@ class Cluster(Opaque, frozen=True, rename="kebab"):
 
 
 class Variable(Opaque, frozen=True):
-    name: str
+    name: str = ""
     value: str = ""
 
 
@@ -62,9 +61,9 @@ class User(Opaque, frozen=True, rename="kebab"):
     token: str = ""
     token_file: str = field(default="", name="tokenFile")
     client_certificate: str = ""
-    client_certificate_data: str = ""
+    client_certificate_data: Data = ""
     client_key: str = ""
-    client_key_data: str = ""
+    client_key_data: Data = ""
     username: str = ""
     password: str = ""
     exec: Exec | None = None
@@ -107,12 +106,10 @@ class Kubeconfig(Struct, frozen=True, rename="kebab"):
 def parse_kubeconfig(content: bytes, origin: str) -> Kubeconfig:
     """`origin` names the content in errors."""
     try:
-        config = msgspec.convert(_without_nulls(parse_yaml(content, origin) or {}), Kubeconfig)
+        config = msgspec.convert(without_nulls(from_yaml(content, origin) or {}), Kubeconfig)
     except msgspec.ValidationError as error:
         raise TokenherdError(f"{origin} is not a valid kubeconfig: {error}") from None
-    except RecursionError:
-        raise TokenherdError(f"{origin} is not a valid kubeconfig: it is nested too deeply") from None
-    if config.kind != "Config":
+    if config.kind not in ("Config", ""):
         raise TokenherdError(f"{origin} is not a kubeconfig: its kind is not Config")
     for plural in ("clusters", "users", "contexts"):
         seen: set[str] = set()
@@ -123,25 +120,10 @@ def parse_kubeconfig(content: bytes, origin: str) -> Kubeconfig:
     return config
 
 
-def parse_yaml(content: bytes, origin: str) -> Any:
-    """The first document, which is all that kubectl reads."""
-    try:
-        return next(yaml.load_all(content, _Loader), None)
-    except yaml.MarkedYAMLError as error:
-        # Only the position: the parser's own text can quote the line, and the line can hold a credential.
-        mark = error.problem_mark
-        problem = f"see line {mark.line + 1}, column {mark.column + 1}" if mark else "it does not parse"
-    except yaml.YAMLError:
-        problem = "it is not UTF-8 text, nor UTF-16 with a byte order mark"
-    except ValueError:
-        problem = "a value that looks like a date or number is not one; put it in quotes"
-    raise TokenherdError(f"{origin} is not valid YAML: {problem}")
-
-
-def _without_nulls(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
     """kubectl writes `null` for what is unset."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value if item is not None]
+        return [without_nulls(item) for item in value if item is not None]
     return value

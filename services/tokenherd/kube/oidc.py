@@ -10,16 +10,15 @@ from typing import Any
 import aiohttp
 import msgspec
 import structlog
-import yaml
 from yarl import URL
 
 from tokenherd.kube.access import Credential, parse_bearer
 from tokenherd.kube.credentials import RENEW_EARLY_SECONDS
-from tokenherd.kube.kubeconfig_format import parse_yaml
 from tokenherd.kube.material import Material
 from tokenherd.kube.proxy import proxy_from_environment
 from tokenherd.kube.tls import client_context
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.yamltext import from_yaml, to_yaml
 
 log = structlog.get_logger()
 
@@ -83,7 +82,7 @@ class OidcProvider:
 
     def _read_file(self) -> tuple[Any, dict[str, str]]:
         """The whole document, and this provider's settings within it."""
-        document = parse_yaml(self._file.read_bytes(), str(self._file))
+        document = from_yaml(self._file.read_bytes(), str(self._file))
         users = {entry["name"]: entry for entry in document["users"]}
         return document, users[self._user]["user"]["auth-provider"]["config"]
 
@@ -102,7 +101,7 @@ class OidcProvider:
             target = self._file.resolve()
             with tempfile.TemporaryDirectory(dir=target.parent) as private_folder:
                 draft = Path(private_folder, target.name)
-                draft.write_text(yaml.safe_dump(document, sort_keys=False))
+                draft.write_text(to_yaml(document))
                 shutil.copymode(target, draft)
                 draft.replace(target)
         except (OSError, TokenherdError, KeyError, TypeError, AttributeError):

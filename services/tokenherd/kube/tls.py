@@ -17,12 +17,19 @@ def parse_ca(content: bytes) -> str:
     blocks = _CERTIFICATE.findall(content)
     if not blocks:
         raise ValueError("holds no PEM certificate")
-    pem = "".join(f"{line.strip().decode()}\n" for block in blocks for line in block.splitlines())
+    pems = ("".join(f"{line.strip().decode()}\n" for line in block.splitlines()) for block in blocks)
+    # Go skips a damaged certificate, and trusts the rest.
+    if not (pem := "".join(filter(_is_certificate, pems))):
+        raise ValueError("holds a damaged certificate")
+    return pem
+
+
+def _is_certificate(pem: str) -> bool:
     try:
         client_context(pem)
     except ssl.SSLError:
-        raise ValueError("holds a damaged certificate") from None
-    return pem
+        return False
+    return True
 
 
 def parse_key_pair(certificate: bytes, key: bytes) -> bytes:

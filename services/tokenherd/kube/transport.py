@@ -21,7 +21,7 @@ from yarl import URL
 from tokenherd.kube.access import Access, Credential, parse_bearer
 from tokenherd.kube.clock import ServerClock
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
-from tokenherd.kube.errors import ApiError, Unreachable
+from tokenherd.kube.errors import ApiError, Unreachable, Untrusted
 from tokenherd.kube.material import Material
 from tokenherd.kube.proxy import proxy_from_environment
 from tokenherd.kube.rest_client import Redirected, RestClient
@@ -215,7 +215,9 @@ class Transport:
             slow = self._credentials.waiting_for
             late = f"no answer {f'from {slow} ' if slow else ''}within {timeout:g} s"
             # Not chained: aiohttp's errors carry the request's headers and the proxy's password.
-            raise self._unreachable(late if limit.expired() else _why(error)) from None
+            failure = self._unreachable(late if limit.expired() else _why(error))
+            untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
+            raise (Untrusted(*failure.args) if untrusted else failure) from None
 
     def _unreachable(self, why: str) -> Unreachable:
         self.count(0)
