@@ -5,8 +5,9 @@ import pytest
 from tests.consumers.test_check import encoded
 from tests.support.herd import kubeconfig_text
 from tests.support.waiting import eventually
-from tokenherd.forensics.validity import INVALID_SINCE, LAST_USED
+from tokenherd.forensics.validity import LAST_USED
 from tokenherd.kube import inquest
+from tokenherd.model.tokens import LEGACY_INVALID
 from tokenherd.sandbox import ReservedPort
 from tokenherd.sandbox.certificates import Authority
 
@@ -59,7 +60,7 @@ def test_a_legacy_token_is_judged_without_being_used(kube, ns, legacy, tokenherd
     config = kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, legacy)
     assert (reason(), reason(config), reason(legacy[:-4])) == ("Accepted", "Accepted", "BoundObjectReplaced")
     assert "never seen in use" in tokenherd("check", f"secret/{ns}/old").out
-    kube.patch("Secret", f"{ns}/old", {"metadata": {"labels": {INVALID_SINCE: "2026-01-01"}}})
+    kube.patch("Secret", f"{ns}/old", {"metadata": {"labels": {LEGACY_INVALID: "2026-01-01"}}})
     assert reason() == "MarkedInvalid"
     assert last_used(kube, ns) is None
 

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from tokenherd.cli.exposure import exposure_of
 from tokenherd.cli.orders import Order
+from tokenherd.cli.other_tokens import other_tokens
 from tokenherd.cli.output import Styled, print_json, print_line, warn
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access import Access
@@ -166,6 +167,11 @@ async def _give(
                     del waiting[ref]
             await anyio.sleep((POLL_SECONDS if choice.name else 5 * POLL_SECONDS) if waiting else 0)
         await for_each(owners, look_for_exposure)
+        if order.verb in ("revoke", "disable") and (
+            revoked := [each for each in owners if results[each.ref].done]
+        ):
+            for ref, warnings in (await other_tokens(cluster, revoked)).items():
+                results[ref].warnings += warnings
     return list(results.values())
 
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tokenherd.cli.other_tokens import account_of
 from tokenherd.kube.access import Access
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.kubeconfig import inline_access
@@ -10,16 +11,14 @@ from tokenherd.kube.objects import read_secret
 from tokenherd.kube.reviews import review
 from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.managedtoken import Status
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.sources import enabled
 
 
 async def exposure_of(home: Transport, owner: Snapshot, status: Status) -> list[str]:
-    (account,) = enabled(["managedtoken"])[MANAGED_TOKEN.name].accounts(owner)
+    account = account_of(owner)
     namespace, secret = owner.ref.namespace, status.secret_name or ""
     risks = {
         Permission(account.namespace, "", "serviceaccounts/token", account.name, "create"): "mint tokens"

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -99,6 +100,8 @@ def history(
 ) -> None:
     """Tell one owner's life from the audit events, and its account, grants and tokens at the end of it.
 
+    If the kubeconfig leads to the cluster, it says where the cluster differs from the events.
+
     Exit status: 0 fine, 1 there is no record of it, 2 could not answer.
 
     Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
@@ -106,6 +109,7 @@ def history(
     from tokenherd.cli.names import parse_owner
     from tokenherd.cli.reading import context_namespace, nats_url
     from tokenherd.cli.timeline import tell_history
+    from tokenherd.kube.kubeconfig import load_access
     from tokenherd.model.selection import Selection
 
     named = parse_owner(owner, None if all_namespaces else namespace)
@@ -114,6 +118,7 @@ def history(
         Selection(kind=named.kind, name=named.name),
         named.namespace or (None if all_namespaces else context_namespace(kubeconfig, context)),
         _instant("--at", at),
+        partial(load_access, kubeconfig, context),
         as_json=output is options.Format.JSON,
     )
     raise typer.Exit(0 if found else 1)

@@ -1,7 +1,8 @@
 """Printing one owner's history."""
 
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import groupby
 
@@ -18,21 +19,55 @@ from tokenherd.cli.output import (
     print_table,
 )
 from tokenherd.cli.reading import read_stream, what_and_why
+from tokenherd.forensics.comparison import Observed, corrected, differences
 from tokenherd.forensics.history import History, Record, fold
 from tokenherd.forensics.wording import about, account_name, fate_words, grant_name, rule_words
+from tokenherd.kube.access import Access
+from tokenherd.kube.owner_state import observe
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events import Event, parse_event
 from tokenherd.model.phrases import some_of
 from tokenherd.model.selection import Selection
 from tokenherd.model.times import rfc3339
 
+_EVENT_LAG_SECONDS = 1  # An event follows its change, so a difference gets a second look.
 _MOST_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
 
 
 def tell_history(
-    url: str, named: Selection, namespace: str | None, at: datetime | None, *, as_json: bool
+    url: str,
+    named: Selection,
+    namespace: str | None,
+    at: datetime | None,
+    access: Callable[[], Access],
+    *,
+    as_json: bool,
 ) -> bool:
     """False if there is none. As in kubectl, an owner without a namespace is found from any."""
+    for is_last_look in (False, True):
+        events, of_that_name, record = _read(url, named, namespace)
+        # The reconciler's clock may be ahead of this one.
+        latest = fold(events, max([datetime.now(UTC), *(event.at for event in events)]), record)
+        history = fold(events, at, record) if at else latest
+        if history is None or latest is None:
+            print_line(_why_nothing(events, of_that_name, named, namespace, record), err=True)
+            return False
+        seen = anyio.run(_observe, access, latest)
+        if is_last_look or not any(differences(latest, seen)):
+            break
+        time.sleep(_EVENT_LAG_SECONDS)
+    assert history and latest
+    history = corrected(history, latest, seen, is_present=at is None)
+    if as_json:
+        print_json(history)
+    else:
+        _print_timeline(history.events)
+        _print_state(history, now=at is None)
+    return True
+
+
+def _read(url: str, named: Selection, namespace: str | None) -> tuple[list[Event], list[Event], Record]:
+    """The owner's events, and those of its namesakes too."""
     read: list[Event | None] = []
     extent, since = anyio.run(
         read_stream, url, named.subject, None, lambda body: read.append(parse_event(body))
@@ -43,17 +78,14 @@ def tell_history(
     ]
     if len(owners := _owners(events)) > 1:
         raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
-    record = Record(since, extent.dropped > 0, read.count(None))
-    # The reconciler's clock may be ahead of this one.
-    history = fold(events, at or max([datetime.now(UTC), *(event.at for event in events)]), record)
-    if history is None:
-        print_line(_why_nothing(events, of_that_name, named, namespace, record), err=True)
-    elif as_json:
-        print_json(history)
-    else:
-        _print_timeline(history.events)
-        _print_state(history, now=at is None)
-    return history is not None
+    return events, of_that_name, Record(since, extent.dropped > 0, read.count(None))
+
+
+async def _observe(access: Callable[[], Access], latest: History) -> Observed:
+    try:
+        return await observe(access(), latest)
+    except TokenherdError as error:
+        return Observed(unchecked=(f"Whether the cluster agrees with these events: {error}",))
 
 
 def _owners(events: list[Event]) -> list[str]:
@@ -95,6 +127,8 @@ def _print_state(history: History, *, now: bool) -> None:
         *_section("Tokens", list(_tokens(history))),
         *_section("Failing", [Styled(problem, "red") for problem in history.problems]),
         *_section("Incomplete", [Styled(caveat, "yellow") for caveat in history.caveats]),
+        ("Checked", history.checked_against and f"against {history.checked_against}"),
+        *_section("Not checked", [Styled(what, "yellow") for what in history.unchecked]),
     )
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tokenherd.model.events import Event, Object, Owner, instant_of
 from tokenherd.model.reasons import Reason
 
-State = Literal["alive", "expired", "revoked", "invalidated"]
+State = Literal["alive", "expired", "revoked", "invalidated", "unknown"]
 
 _ENDS: dict[str, State] = {
     "token.revoked": "revoked",

@@ -40,6 +40,8 @@ class History(Struct, frozen=True, rename="camel"):
     complete: bool
     caveats: tuple[str, ...]  # Why it is not complete.
     events: tuple[Event, ...]
+    checked_against: str = ""  # The API server's URL, if one answered.
+    unchecked: tuple[str, ...] = ()
 
 
 def fold(events: Iterable[Event], at: datetime, record: Record) -> History | None:

@@ -5,8 +5,8 @@ from msgspec import Struct
 from tokenherd.forensics.claims import Claims, Named
 from tokenherd.model.marks import ANCHOR_PREFIX
 from tokenherd.model.times import rfc3339
+from tokenherd.model.tokens import LEGACY_INVALID
 
-INVALID_SINCE = "kubernetes.io/legacy-token-invalid-since"
 LAST_USED = "kubernetes.io/legacy-token-last-used"
 
 
@@ -69,7 +69,7 @@ def lost_object(claims: Claims, found: Dependencies, *, spare_terminating: bool 
     if secret and secret.invalid_since:
         return Cause(
             "MarkedInvalid",
-            f"Its {bound} has the label {INVALID_SINCE}={secret.invalid_since}. Removing that revives it.",
+            f"Its {bound} has the label {LEGACY_INVALID}={secret.invalid_since}. Removing that revives it.",
         )
     return None
 

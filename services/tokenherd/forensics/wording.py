@@ -51,4 +51,5 @@ def rule_words(rule: Json) -> str:
 def fate_words(fate: Fate) -> str:
     if fate.state == "alive":
         return f"alive until {fate.expires_at}" if fate.expires_at else "alive, with no expiry"
-    return f"{fate.state} at {fate.ended_at}" + (f" ({fate.end_reason})" if fate.end_reason else "")
+    when = f" at {fate.ended_at}" if fate.ended_at else ""
+    return fate.state + when + (f" ({fate.end_reason})" if fate.end_reason else "")

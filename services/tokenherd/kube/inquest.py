@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from tokenherd.forensics.claims import Claims, Named, read_claims
 from tokenherd.forensics.diagnosis import Evidence
 from tokenherd.forensics.validity import (
-    INVALID_SINCE,
     LAST_USED,
     Dependencies,
     Present,
@@ -28,6 +27,7 @@ from tokenherd.kube.suspects import Suspect
 from tokenherd.kube.transport import IN_CLUSTER_SERVER, Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.tokens import LEGACY_INVALID
 
 T = TypeVar("T")
 
@@ -164,7 +164,7 @@ class _Inquest:
             if not (secret := await read_secret(self._transport, it.namespace, it.name)):
                 return Present("")
             meta, holds = secret.metadata, secret.data.get("token") == self._suspect.token.encode()
-            since, used = ((meta.labels or {}).get(key, "") for key in (INVALID_SINCE, LAST_USED))
+            since, used = ((meta.labels or {}).get(key, "") for key in (LEGACY_INVALID, LAST_USED))
             return Present(meta.uid, meta.deletion_timestamp is not None, holds, since, used)
 
         named = self._claims.bound_to

@@ -13,6 +13,7 @@ from tokenherd.kube.kubeconfig_format import Opaque
 from tokenherd.kube.transport import Transport
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.managedtoken import Status
+from tokenherd.model.tokens import LEGACY_TYPE
 
 T = TypeVar("T")
 
@@ -33,6 +34,10 @@ class _Any(Struct):
     metadata: Metadata
 
 
+class _AnyList(Struct):
+    items: list[_Any] | None = None
+
+
 async def read_secret(transport: Transport, namespace: str, name: str) -> Secret | None:
     return await _read(transport, _path("/api/v1", namespace, "secrets", name), Secret)
 
@@ -47,6 +52,17 @@ async def read_metadata(transport: Transport, kind: str, namespace: str, name: s
     path = _path("/api/v1", namespace, f"{kind.lower()}s", name)
     found = await _read(transport, path, _Any, _ONLY_METADATA)
     return found.metadata if found else None
+
+
+async def list_legacy_secrets(transport: Transport, namespace: str) -> list[Metadata]:
+    """Their tokens are not fetched."""
+    answer = await transport.request(
+        "GET",
+        _path("/api/v1", namespace, "secrets", "").rstrip("/"),
+        params={"fieldSelector": f"type={LEGACY_TYPE}"},
+        accept=_ONLY_METADATA.replace("Metadata", "MetadataList"),
+    )
+    return [each.metadata for each in decoded(msgspec.json.Decoder(_AnyList).decode, answer).items or ()]
 
 
 def _path(root: str, namespace: str, plural: str, name: str) -> str:

@@ -18,11 +18,10 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
-from tokenherd.kube.access import Access, Credential, parse_bearer
+from tokenherd.kube.access import Access, Credential
 from tokenherd.kube.clock import ServerClock
 from tokenherd.kube.credentials import IssuedCredentials, StoredCredentials
 from tokenherd.kube.errors import ApiError, Unreachable, Untrusted
-from tokenherd.kube.material import Material
 from tokenherd.kube.proxy import proxy_from_environment
 from tokenherd.kube.rest_client import Redirected, RestClient
 from tokenherd.kube.spans import RequestSpan
@@ -85,8 +84,7 @@ class Transport:
 
     def as_bearer_of(self, token: str) -> "Transport":
         """The same way to the server, with no credential but this one."""
-        bearer = Material("the token", parse_bearer, token.encode())
-        return Transport(replace(self._access, authorization=bearer, key_pair=None, issuer=None, headers=()))
+        return Transport(replace(self._access.with_token(token.encode()), headers=()))
 
     async def request(
         self,

@@ -5,6 +5,7 @@ from msgspec import Struct
 from tokenherd.model.refs import Ref, is_dns_label
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
+LEGACY_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 LEGACY_ACCOUNT_UID = "kubernetes.io/service-account.uid"
 ROTATE, REVOKE, REVOKE_TOKEN = "tokenherd.io/rotate", "tokenherd.io/revoke", "tokenherd.io/revoke-token"
 KUBESPHERE_ROLE = "iam.kubesphere.io/role"
