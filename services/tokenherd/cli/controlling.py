@@ -182,7 +182,7 @@ def _conclude(result: _Result, order: Order, before: Status, after: Status | Non
     ready = after.ready
     trouble = f"It is not ready: {ready.reason}: {ready.message}" if ready and ready.status != "True" else ""
     survivors = [
-        f"Token {token.id} still works. Deleting {anchor} on the cluster {anchor.cluster} kills it."
+        f"Token {token.id} still works. Deleting {anchor} kills it."
         for token in order.survivors(before, after)
         if (anchor := token.anchor_ref)
     ]

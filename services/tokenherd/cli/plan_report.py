@@ -10,7 +10,7 @@ import msgspec
 from tokenherd.cli.connecting import open_fleet
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.phrases import printable
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.tokens import delivery_in
@@ -63,8 +63,7 @@ def as_diff(foreseen: Forecast) -> str:
 
 
 def _named(change: Foreseen) -> str:
-    where = "" if change.ref.cluster == LOCAL else f" on {change.ref.cluster}"
-    return f"{'the status of ' if change.ref == change.owner else ''}{change.ref}{where}"
+    return f"{'the status of ' if change.ref == change.owner else ''}{change.ref}"
 
 
 def _diff(change: Foreseen) -> list[str]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tokenherd.model import stored
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.names import fingerprint
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.snapshot import Snapshot
 
 PREFIX = "tokenherd.io/"
@@ -61,6 +61,12 @@ class Installation(Struct, frozen=True):
         marks = self.marks_on(seen)
         named = map(Ref.from_key, marks.owners if marks else ())
         return frozenset(ref for ref in named if ref and ref.cluster == LOCAL and can_exist(ref))
+
+    def other_on(self, seen: Snapshot) -> str:
+        """The name of the other installation that made the object, if one did."""
+        marks = stored.load(seen.annotations.get(MARKS, ""), Marks)
+        name = marks.installation if marks and marks.object == seen.ref.key else ""
+        return name if name != self.name and is_dns_label(name) else ""
 
     def lost_its_marks(self, seen: Snapshot) -> bool:
         """Ours by its seal, with marks that were wiped or spoilt. Those of a later format are neither."""

@@ -27,7 +27,8 @@ class Ref(Struct, frozen=True, order=True, array_like=True, gc=False):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.short}"
+        where = "" if self.cluster == LOCAL else f" on the cluster {self.cluster}"
+        return f"{self.kind} {self.short}{where}"
 
     @property
     def short(self) -> str:

@@ -84,6 +84,9 @@ class Draft:
     def conflict(self, seen: Snapshot, way_out: str) -> None:
         others = ", ".join(sorted(map(str, self.world.installation.owners_of(seen))))
         whose = f"belongs to {others}" if others else "was not made by this tokenherd, which leaves it alone"
+        if theirs := self.world.installation.other_on(seen):
+            whose = f"belongs to the tokenherd installation {theirs}, not to {self.world.installation.name}"
+            way_out = f"Leave it as it is, and use --name {theirs}. Only one installation can serve an owner."
         self.blocked(Reason.CONFLICT, seen.ref, f"{seen.ref} {whose}. {way_out}")
         self.wake_at(self.now + UNWATCHED_RECHECK)
 
@@ -98,7 +101,7 @@ class Draft:
         if namespace and not namespace.terminating:
             return True
         state = "is being deleted" if namespace else "does not exist"
-        message = f"Namespace {ref.namespace} {state}. Create it, or name another."
+        message = f"{ref.its_namespace} {state}. Create it, or name another."
         self.blocked(Reason.NAMESPACE_NOT_FOUND, ref.its_namespace, message)
         return False
 

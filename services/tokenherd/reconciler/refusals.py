@@ -35,9 +35,9 @@ def obstacle_from(error: KubeError, cluster: str) -> Problem | None:
     if isinstance(error, Obstructed):
         return error.problem
     if isinstance(error, ApiError) and error.status == 403:
-        return Problem(
-            Reason.FORBIDDEN, cluster, f"Cannot read: {error}. Give tokenherd's account that right."
-        )
+        where = "" if cluster == LOCAL else f" on the cluster {cluster}"
+        message = f"Cannot read{where}: {error}. Give tokenherd's account that right."
+        return Problem(Reason.FORBIDDEN, cluster, message)
     return None if cluster == LOCAL else unreachable(cluster, error)
 
 

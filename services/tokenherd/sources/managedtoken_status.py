@@ -4,9 +4,10 @@ from datetime import datetime
 
 import msgspec
 
-from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN
+from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.managedtoken import LiveToken, Status
 from tokenherd.model.names import fit
+from tokenherd.model.phrases import some_of
 from tokenherd.model.reasons import Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
@@ -18,6 +19,7 @@ from tokenherd.planning.renewal import renew_at
 from tokenherd.planning.standing import UNSEEN, Standing, State
 from tokenherd.planning.wanted import Outcome, Recalled, Term, Token
 
+_HANDLED_AS = {ROTATE: "rotate", REVOKE: "revoke", REVOKE_TOKEN: "revokeToken"}
 _LONGEST_REQUEST = 128
 _RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
 
@@ -51,12 +53,21 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
     ready = status.ready
     told = {found.type: found.reason for found in status.conditions}.get("RenewalOverdue")
     reason, message = (ready.reason, ready.message) if ready and ready.status != "True" else ("", "")
+    request = _unhandled_request(owner)
     if told == "Expired" or (expires and now >= expires):
         state, message = State.EXPIRED, message or "Its token was not renewed. Is tokenherd running?"
     elif ready is None or status.observed_generation != owner.generation:
         state, reason, message = State.PENDING, "", UNSEEN.message
+    elif reason and reason != Reason.DISABLED:
+        state, message = State.FAILING, f"{message} {request}".strip()
+    elif reason and status.live_tokens:
+        state, message = State.FAILING, f"Still alive: {some_of(status.live_token_ids, 3)}. {message}"
+    elif request:
+        legacy = status.token_id and not expires
+        why = "A legacy token cannot be rotated or revoked." if legacy else "Is tokenherd running?"
+        state, reason, message = State.PENDING, "", f"{request} {why}"
     elif reason:
-        state = State.DISABLED if reason == Reason.DISABLED else State.FAILING
+        state = State.DISABLED
     elif told or (renews and now > renews + _RENEWAL_SECONDS):
         state, message = (
             State.OVERDUE,
@@ -73,13 +84,26 @@ def request_on(owner: Snapshot, annotation: str) -> str:
 
 
 def awaits_revocation(owner: Snapshot) -> bool:
-    status = owner.fields.get("status") or {}
-    handled = status.get("handled") or {}
-    disabling = (owner.fields.get("spec") or {}).get("disabled") and "tokenID" in status
-    return bool(disabling) or any(
-        request_on(owner, annotation) not in ("", handled.get(field))
-        for annotation, field in ((REVOKE, "revoke"), (REVOKE_TOKEN, "revokeToken"))
-    )
+    disabling = _is_disabled(owner) and "tokenID" in (owner.fields.get("status") or {})
+    return disabling or _is_unhandled(owner, REVOKE) or _is_unhandled(owner, REVOKE_TOKEN)
+
+
+def _is_disabled(owner: Snapshot) -> bool:
+    return bool((owner.fields.get("spec") or {}).get("disabled"))
+
+
+def _is_unhandled(owner: Snapshot, annotation: str) -> bool:
+    handled = (owner.fields.get("status") or {}).get("handled") or {}
+    return request_on(owner, annotation) not in ("", handled.get(_HANDLED_AS[annotation]))
+
+
+def _unhandled_request(owner: Snapshot) -> str:
+    """A request is an annotation, which moves no generation."""
+    if awaits_revocation(owner):
+        return "A revocation is not carried out yet, so the token may still work."
+    if _is_unhandled(owner, ROTATE) and not _is_disabled(owner):
+        return "A rotation is not carried out yet."
+    return ""
 
 
 def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:

@@ -1,11 +1,13 @@
 """rbac-manager's RBACDefinition: accounts and bindings for many subjects and namespaces."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from tokenherd.model.kinds import MANAGED_PULL_SECRETS, RBAC_DEFINITION, RBAC_GROUP, can_exist
 from tokenherd.model.marks import Claim
+from tokenherd.model.names import MAX_NAME
 from tokenherd.model.phrases import some_of
 from tokenherd.model.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
 from tokenherd.model.reasons import Problem, Reason
@@ -17,6 +19,7 @@ from tokenherd.planning.source import Source, Surroundings
 from tokenherd.planning.wanted import Account, Rbac, Wanted
 
 _LABEL = {"rbac-manager": "reactiveops"}
+_DNS_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _KINDS = ("ServiceAccount", "RoleBinding", "ClusterRoleBinding")
 
 
@@ -89,7 +92,7 @@ class _Expansion:
         if subject.kind != "ServiceAccount" or not subject.namespace:
             return None
         ref = Ref(LOCAL, subject.kind, subject.namespace, subject.name)
-        if not can_exist(ref):
+        if not (can_exist(ref) and _is_account_name(ref.name)):
             return self._fault(path, f"{ref.short!r} cannot be an account's namespace and name")
         account = Account(ref, True, subject.image_pull_secrets, subject.automount_service_account_token)
         self.accounts.setdefault(ref, account)
@@ -121,6 +124,8 @@ class _Expansion:
     def _add_binding(self, path: str, wanted: Rbac) -> None:
         if not can_exist(wanted.ref):
             self._fault(path, f"{wanted.ref.short!r} cannot be a binding's namespace and name")
+        elif why := _why_refused(wanted):
+            self._fault(path, why, {wanted.ref} & self._around.held.keys())
         elif self.bindings.setdefault(wanted.ref, wanted) != wanted:
             message = (
                 f"{path} asks for a binding named {wanted.ref.name}, as an earlier entry does. Rename one."
@@ -149,6 +154,23 @@ class _Expansion:
             Problem(Reason.INVALID, path, f"{path} is skipped: {why}.{stays if spared else ''}")
         )
         self.spared.update(spared)
+
+
+def _why_refused(wanted: Rbac) -> str:
+    """What the API server's validation of a binding refuses, and the CRD's schema lets through."""
+    if wanted.fields["roleRef"]["name"] in ("", ".", ".."):
+        return f"{wanted.fields['roleRef']['name']!r} cannot be a role's name"
+    for subject in wanted.fields["subjects"]:
+        kind, name = subject["kind"], subject.get("name", "")
+        if not name or (kind == "ServiceAccount" and not _is_account_name(name)):
+            return f"{name!r} cannot be a {kind}'s name"
+        if kind == "ServiceAccount" and not (wanted.ref.namespace or subject.get("namespace")):
+            return f"in a ClusterRoleBinding, the ServiceAccount {name} needs a namespace"
+    return ""
+
+
+def _is_account_name(name: str) -> bool:
+    return len(name) <= MAX_NAME and _DNS_SUBDOMAIN.fullmatch(name) is not None
 
 
 def _accounts_in(entry: Json) -> Iterator[Ref]:
