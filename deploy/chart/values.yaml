@@ -33,6 +33,8 @@ logLevel: info
 audit:
   retention: 400d
   maxSize: 1Gi  # Keep it well under nats.storage.size.
+  # Events a day that one namespace's edits, rotations and repairs may cause before they wait. 0 is no limit.
+  namespaceEventLimit: 50000
 
 # More environment for both services, such as OTEL_EXPORTER_OTLP_ENDPOINT, as in a container's `env`.
 env: []

@@ -216,7 +216,7 @@ def test_it_waits_for_a_namespace_without_trying_to_write_there(herd, kube, ns):
 def test_other_writers_conditions_stay(herd, kube, ns):
     token = herd.ready(f"{ns}/app")
     owner = kube.get("ManagedToken", f"{ns}/app")
-    conditions = [{"type": "Reviewed", "status": "True"}, condition(owner)]
+    conditions = [{"type": "Reviewed", "status": "True"}, *owner["status"]["conditions"]]
     kube.patch("ManagedToken", f"{ns}/app", {"status": {"conditions": conditions}}, "/status")
 
     kube.delete("ServiceAccount", f"{ns}/app")

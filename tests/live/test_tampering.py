@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.support.kube import name_of
+from tests.support.herd import tokenherd
+from tests.support.kube import condition, name_of
 from tests.support.waiting import eventually
 from tokenherd.planning.renewal import FREE_REPAIRS
-from tokenherd.reconciler import passes
 
 MARKS, DELIVERY, TOKEN = (f"tokenherd.io/{key}" for key in ("marks", "delivery", "token"))
 HOSTILE = [
@@ -98,16 +98,13 @@ def test_a_controller_that_undoes_each_repair_is_slowed(herd, kube, ns):
     herd.ready(f"{ns}/app", bindings=[{"clusterRole": "view"}])
     (binding,) = kube.list("RoleBinding", ns)
 
-    def slowed():
-        return [
-            line for each in herd.running("reconciler") for line in each.said("slowed") if ns in line["owner"]
-        ]
-
     def undo():
         kube.delete("RoleBinding", name_of(binding))
-        return slowed()
+        return condition(kube.get("ManagedToken", f"{ns}/app"), "Throttled")
 
-    eventually(undo, "the repairs to be slowed", timeout=90)
+    eventually(undo, "the fight to be noticed", timeout=90)
 
-    assert [what for what, _ in herd.story(ns)].count("rolebinding.created") > passes.FREE_REPAIRS
     eventually(lambda: kube.list("RoleBinding", ns), "the last repair")
+    shown = tokenherd("status", "-n", ns, KUBECONFIG=kube.sandbox.kubeconfig)
+    assert shown.returncode == 1
+    assert f"Another writer keeps changing or deleting RoleBinding {name_of(binding)}" in shown.stdout

@@ -43,6 +43,8 @@ def deleted_by_a_pass(memory, *objects, now=NOW):
         if world.incomplete:
             for ref in world.to_view | world.to_confirm:
                 world.saw_live(ref, cluster.get(ref))
+            for question in list(world.to_ask):
+                world.answered(question, None)
             continue
         memory = planned.memory
         if not (planned.steps or planned.findings):

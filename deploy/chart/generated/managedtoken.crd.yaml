@@ -37,6 +37,10 @@ spec:
     - name: Age
       type: date
       jsonPath: ".metadata.creationTimestamp"
+    - name: Grants
+      type: string
+      jsonPath: ".status.conditions[?(@.type==\"GrantsEffective\")].reason"
+      priority: 1
     - name: Renews
       type: string
       jsonPath: ".status.renewAt"
@@ -470,7 +474,8 @@ spec:
                           items:
                             type: string
               conditions:
-                description: Ready; RenewalOverdue and PreflightPassed where they apply; and any that others add.
+                description: Ready and GrantsEffective; RenewalOverdue, PreflightPassed and Throttled where they
+                  apply.
                 type: array
                 items:
                   description: One aspect of the object's state.

@@ -88,7 +88,7 @@
   verbs: [escalate]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
-  verbs: [bind]
+  verbs: [get, bind]
 # To tell whether a token's signing key is retired.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

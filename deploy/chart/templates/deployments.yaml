@@ -49,6 +49,10 @@ spec:
               value: {{ quote $.Values.audit.retention }}
             - name: TOKENHERD_AUDIT_MAX_SIZE
               value: {{ quote $.Values.audit.maxSize }}
+            {{- if hasKey $.Values.audit "namespaceEventLimit" }}
+            - name: TOKENHERD_NAMESPACE_EVENT_LIMIT
+              value: {{ int $.Values.audit.namespaceEventLimit | quote }}
+            {{- end }}
             {{- include "tokenherd.nats.env" $ | nindent 12 }}
             {{- with $.Values.env }}
             {{- toYaml . | nindent 12 }}

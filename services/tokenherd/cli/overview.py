@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import NoReturn
 
@@ -25,17 +26,21 @@ from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.fleet import Fleet
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.snapshot import Json
 from tokenherd.model.times import rfc3339
+from tokenherd.planning.conditions import as_message
 from tokenherd.planning.standing import Standing, State
 from tokenherd.reconciler.forecast import forecast
 from tokenherd.sources import enabled
 
 WATCH_SECONDS = 2
 _HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN", "DETAIL")
-_STYLES = {State.READY: "green", State.DISABLED: "dim", State.PENDING: "yellow", State.OVERDUE: "yellow"}
+_STYLES = {State.READY: "green", State.DISABLED: "dim"} | dict.fromkeys(
+    (State.PENDING, State.DEGRADED, State.OVERDUE), "yellow"
+)
 
 Rows = list[tuple[Ref, Standing]]
 
@@ -80,12 +85,23 @@ async def _by_forecast(fleet: Fleet, settings: Settings, kinds: set[str]) -> dic
     sources = {kind: source for kind, source in enabled(settings.sources).items() if kind in kinds}
     foreseen = await forecast(settings.name, sources, fleet)
     pending = Standing(State.PENDING, "", "Changes are waiting: see `tokenherd plan`.")
-    problems = defaultdict(list)
-    for owner, problem in foreseen.problems:
-        problems[owner].append(problem)
-    return {change.owner: pending for change in foreseen.changes} | {
-        owner: Standing(State.FAILING, found[0].reason, " ".join(problem.message for problem in found))
-        for owner, found in problems.items()
+    return (
+        _standings(State.READY, foreseen.warnings)
+        | {change.owner: pending for change in foreseen.changes}
+        | _standings(
+            State.DEGRADED, (each for each in foreseen.warnings if each[1].reason != Reason.CANNOT_CHECK)
+        )
+        | _standings(State.FAILING, foreseen.problems)
+    )
+
+
+def _standings(state: State, problems: Iterable[tuple[Ref, Problem]]) -> dict[Ref, Standing]:
+    by_owner = defaultdict(list)
+    for owner, problem in problems:
+        by_owner[owner].append(problem)
+    return {
+        owner: Standing(state, found[0].reason, as_message(problem.message for problem in found))
+        for owner, found in by_owner.items()
     }
 
 

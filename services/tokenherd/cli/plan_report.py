@@ -39,11 +39,11 @@ def as_json(foreseen: Forecast) -> Json:
         }
         for change in foreseen.changes
     ]
-    problems = [
-        {"owner": _address(owner), "reason": problem.reason, "message": problem.message}
-        for owner, problem in foreseen.problems
-    ]
-    return {"changes": changes, "problems": problems}
+    problems, warnings = (
+        [{"owner": _address(owner), "reason": each.reason, "message": each.message} for owner, each in found]
+        for found in (foreseen.problems, foreseen.warnings)
+    )
+    return {"changes": changes, "problems": problems, "warnings": warnings}
 
 
 def as_diff(foreseen: Forecast) -> str:
@@ -55,6 +55,8 @@ def as_diff(foreseen: Forecast) -> str:
         lines.append("")
     for owner, problem in foreseen.problems:
         lines.append(f"{problem.reason} for {owner}: {problem.message}")
+    for owner, warning in foreseen.warnings:
+        lines.append(f"warning: {warning.reason} for {owner}: {warning.message}")
     counts = [
         f"{number} to {action}" for action, number in Counter(c.action for c in foreseen.changes).items()
     ]

@@ -29,6 +29,17 @@ Size = Annotated[
         help="Past this, the oldest audit events go; 0 is no limit. Default: likewise, at first 1Gi.",
     ),
 ]
+EventLimit = Annotated[
+    int,
+    typer.Option(
+        "--namespace-event-limit",
+        envvar="TOKENHERD_NAMESPACE_EVENT_LIMIT",
+        min=0,
+        max=10**9,
+        metavar="COUNT",
+        help="Audit events a day from one namespace's edits, rotations and repairs; 0 is no limit.",
+    ),
+]
 Replicas = Annotated[
     int | None,
     typer.Option(

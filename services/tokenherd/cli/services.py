@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from tokenherd.cli import options, retention
-from tokenherd.model.settings import Settings
+from tokenherd.model.settings import DEFAULT_EVENT_LIMIT, Settings
 
 
 def _command(*services: str, about: str) -> Callable[..., None]:
@@ -27,6 +27,7 @@ def _command(*services: str, about: str) -> Callable[..., None]:
         restore_grace: options.RestoreGrace = "10m",
         audit_retention: retention.Age = None,
         audit_max_size: retention.Size = None,
+        namespace_event_limit: retention.EventLimit = DEFAULT_EVENT_LIMIT,
         stream_replicas: retention.Replicas = None,
     ) -> None:
         # The libraries take a second to load, and a stop in that time is a clean one too.
@@ -42,6 +43,7 @@ def _command(*services: str, about: str) -> Callable[..., None]:
             restore_grace=options.seconds("--restore-grace", restore_grace),
             audit_retention=retention.age(audit_retention),
             audit_max_bytes=retention.size(audit_max_size),
+            namespace_event_limit=namespace_event_limit,
             stream_replicas=stream_replicas,
         )
         _load_host()(services, settings)

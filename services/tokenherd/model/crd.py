@@ -18,6 +18,7 @@ def managed_token_crd() -> Json:
         # kubectl prints a date column as an age, which a time to come does not have.
         _column("Expires", ".status.expiresAt"),
         _column("Age", ".metadata.creationTimestamp") | {"type": "date"},
+        _column("Grants", '.status.conditions[?(@.type=="GrantsEffective")].reason') | {"priority": 1},
         _column("Renews", ".status.renewAt") | {"priority": 1},
         _column("Token-ID", ".status.tokenID") | {"priority": 1},
         _column("Message", f"{ready}.message") | {"priority": 1},

@@ -51,7 +51,9 @@ class Memory(Struct, omit_defaults=True):
     verdict: str = ""  # A digest of the last preflight's.
     judged_at: float = 0
     forget_at: float = 0  # For an owner that is gone.
-    repairs_paid_at: float = 0  # Each pass that repairs something moves this on.
+    repairs: int = 0  # How many reconciles in a row have repaired something; and of the last, when and what.
+    repaired_at: float = 0
+    repaired: Ref | None = None
 
 
 class Intent(Struct, frozen=True, omit_defaults=True):

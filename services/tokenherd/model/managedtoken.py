@@ -398,7 +398,7 @@ class Status(Struct, frozen=True, rename="camel"):
     preflight: PreflightStatus | None = None
     conditions: Annotated[
         tuple[Condition, ...],
-        _about("Ready; RenewalOverdue and PreflightPassed where they apply; and any that others add."),
+        _about("Ready and GrantsEffective; RenewalOverdue, PreflightPassed and Throttled where they apply."),
         Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = ()
 

@@ -50,6 +50,14 @@ class Reason(StrEnum):
     TOKEN_REVIVED = "TokenRevived"
     SERVER_REFUSES_TOKEN = "ServerRefusesToken"
     WRITE_FAILED = "WriteFailed"
+    RATE_LIMITED = "RateLimited"
+    # Why a grant has no effect, besides RoleNotFound.
+    NOT_GRANTED = "NotGranted"
+    UNKNOWN_RESOURCE = "UnknownResource"
+    UNKNOWN_VERB = "UnknownVerb"
+    CLUSTER_SCOPED = "ClusterScopedResource"
+    WILDCARD_NAME = "WildcardResourceName"
+    CANNOT_CHECK = "CannotCheck"
 
 
 REPAIRS = frozenset(

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 DEFAULT_NATS_URL = "nats://127.0.0.1:4222"
+DEFAULT_EVENT_LIMIT = 50_000
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -21,6 +22,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     restore_grace: float = 600  # Seconds that an orphan waits for its owner to be restored too.
     audit_retention: float | None = None  # Seconds. 0: no limit. None: as the stream has it.
     audit_max_bytes: int | None = None  # Likewise.
+    namespace_event_limit: int = DEFAULT_EVENT_LIMIT  # Audit events a day. 0: no limit.
     stream_replicas: int | None = None  # None: as the streams have it, at first 1.
 
     def __repr__(self) -> str:

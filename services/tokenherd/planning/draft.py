@@ -49,6 +49,7 @@ class Draft:
     warnings: list[Problem] = field(default_factory=list)  # Problems that leave the owner ready.
     notes: list[str] = field(default_factory=list)
     needs: set[Ref] = field(default_factory=set)
+    delayed: set[Ref] = field(default_factory=set)  # Their writes wait for a rate limit.
     judgement: Judgement | None = None
     due: float | None = None
 

@@ -12,11 +12,12 @@ from tokenherd.model.journal import Memory
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning import departure, retries
+from tokenherd.planning import departure, limits, retries
 from tokenherd.planning.accounts import ensure_accounts, notice_replaced_accounts
 from tokenherd.planning.anchors import tend_anchors
 from tokenherd.planning.draft import Draft, Inputs
 from tokenherd.planning.gate import review_verdict
+from tokenherd.planning.grants import check_grants
 from tokenherd.planning.health import notice_overdue, notice_problems
 from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.rbac import ensure_rbac
@@ -61,6 +62,7 @@ class _Planner:
 
     def plan_of(self, steps: tuple[Step, ...]) -> Plan:
         draft, world = self.draft, self.draft.world
+        limits.defer_findings(draft, steps)
         was_complete = not world.incomplete
         if steps or draft.findings or draft.memory != draft.before:
             self._confirm_grounds(steps)
@@ -77,6 +79,7 @@ class _Planner:
             steps = self._admit(phase())
             if steps or draft.world.incomplete:
                 return steps
+        limits.note_contention(draft)
         steps = self._admit(self._report(may_act))
         if not steps:
             self._conclude(may_act)
@@ -181,6 +184,8 @@ class _Planner:
             self.restarted,
             draft.judgement,
             self.accepted,
+            warnings=tuple(draft.warnings),
+            grant_faults=check_grants(draft) if draft.wanted.token else (),
         )
         if (status := draft.source.status(draft.owner, outcome)) is not None:
             draft.world.confirm_all(account.ref for account in draft.wanted.accounts)
@@ -191,6 +196,12 @@ class _Planner:
         admitted: list[Step] = []
         for step in steps:
             failure = retries.holding_back(draft.before, step, draft.owner, draft.inputs.began)
+            if failure is None and limits.must_wait(
+                draft, step, self.ledger.current if self.ledger else None
+            ):
+                draft.delayed.add(step.ref)
+                self.held_back.add(retries.step_key(step))
+                continue
             if failure is None:
                 admitted.append(step)
                 if len(admitted) == STEPS_PER_ROUND:
@@ -208,7 +219,9 @@ class _Planner:
         draft, memory = self.draft, self.draft.memory
         memory.failures = {key: f for key, f in draft.before.failures.items() if key in self.held_back}
         if acted:
-            memory.objects = frozenset(draft.owned.keys() | draft.stranded)
+            # Or a repair that waits would later be taken for a first creation, which is not counted.
+            awaited = draft.delayed & draft.before.objects
+            memory.objects = frozenset(draft.owned.keys() | draft.stranded | awaited)
             memory.needs = frozenset(draft.needs)
             if draft.owner and not self.held_back:
                 memory.generation = draft.owner.generation

@@ -1,11 +1,11 @@
-"""What a planner can ask beyond an object. The worker puts each to the API server, never to the bus."""
+"""What a planner can ask beyond an object. The worker puts each but LimitUsed to the API server."""
 
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from tokenherd.model.names import fingerprint
-from tokenherd.model.permissions import Missing
+from tokenherd.model.permissions import Kinds, Missing
 from tokenherd.model.refs import Ref
 
 Answer = TypeVar("Answer")
@@ -64,3 +64,32 @@ class CouldInstall(Question[Judgement], frozen=True):
 
     account: Ref
     config_map: Ref
+
+
+class RoleExists(Question[bool | str], frozen=True):
+    """Or as text, why that cannot be told. Unlike a failed `confirm`, that stops nothing."""
+
+    role: Ref
+
+    @property
+    def cluster(self) -> str:
+        return self.role.cluster
+
+
+class RoleNames(Question[frozenset[str]], frozen=True):
+    """Some seconds old, and empty if they cannot be read. With no namespace, those of the ClusterRoles."""
+
+    cluster: str
+    namespace: str
+
+
+class ServedKinds(Question[Kinds | str], frozen=True):
+    """Some seconds old. Or as text, why they cannot be read."""
+
+    cluster: str
+
+
+class LimitUsed(Question[float], frozen=True):
+    """The share of its limit on audit events that a namespace has used."""
+
+    namespace: Ref

@@ -12,6 +12,7 @@ class State(StrEnum):
     EXPIRED = "Expired"
     FAILING = "Failing"
     OVERDUE = "Overdue"
+    DEGRADED = "Degraded"
     PENDING = "Pending"
     DISABLED = "Disabled"
     READY = "Ready"

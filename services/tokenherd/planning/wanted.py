@@ -91,6 +91,7 @@ class Recalled(Struct, frozen=True):
     settled: bool = False  # It was ready, with the spec that it has now.
     restarted_for: str | None = None
     verdict: str = ""
+    ineffective_since: float | None = None
 
 
 class Outcome(Struct, frozen=True):
@@ -106,3 +107,5 @@ class Outcome(Struct, frozen=True):
     restarted: bool = False  # No workload is left to roll for the token.
     judgement: Judgement | None = None  # None if the preflight was not run in this pass.
     accepted: str = ""
+    warnings: tuple[Problem, ...] = ()
+    grant_faults: tuple[Problem, ...] = ()

@@ -21,10 +21,12 @@ from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.planning.draft import Inputs
+from tokenherd.planning.grants import faults_in
 from tokenherd.planning.plan import plan
-from tokenherd.planning.questions import CouldInstall, Question, WhoNames, WhyUnguarded
+from tokenherd.planning.questions import CouldInstall, Question, RoleExists, WhoNames, WhyUnguarded
 from tokenherd.planning.source import Source
 from tokenherd.planning.world import EVERY_NAMESPACE, World
+from tokenherd.reconciler.grant_lookups import GrantLookups, GrantQuestion
 from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.pretence import Pretence
 from tokenherd.reconciler.refusals import unreachable
@@ -45,6 +47,7 @@ class Foreseen(Struct, frozen=True):
 class Forecast(Struct, frozen=True):
     changes: list[Foreseen]
     problems: list[tuple[Ref, Problem]]
+    warnings: list[tuple[Ref, Problem]]  # Grants that would have no effect.
     not_served: list[str]  # Sources whose CRD is absent.
 
 
@@ -54,7 +57,7 @@ async def forecast(name: str, sources: dict[str, Source], fleet: Fleet) -> Forec
     # One owner's write can wake another, as when they share an account.
     while await rehearsal.sweep():
         pass
-    return rehearsal.result()
+    return await rehearsal.result()
 
 
 class _Rehearsal:
@@ -62,6 +65,8 @@ class _Rehearsal:
         self._sources, self._fleet = dict(sources), fleet
         self._installation = installation_of(name, sources)
         self._pretence = Pretence()
+        self._grants = GrantLookups()
+        self._answers: dict[GrantQuestion, object] = {}
         self._not_served: list[str] = []
         self._obstacles: dict[str, Problem] = {}
         self._memories: defaultdict[Ref, Memory] = defaultdict(Memory)
@@ -93,7 +98,7 @@ class _Rehearsal:
         owners = sorted(owner for owner in holdings if owner.kind in self._sources)
         return any([await self._pass(owner, holdings[owner]) for owner in owners])
 
-    def result(self) -> Forecast:
+    async def result(self) -> Forecast:
         changes = []
         for ref, before in self._pretence.originals.items():
             after = self._pretence.objects[ref]
@@ -104,7 +109,19 @@ class _Rehearsal:
                     )
                 )
         problems = [(owner, problem) for owner, found in self._problems.items() for problem in found]
-        return Forecast(sorted(changes, key=lambda change: change.owner), problems, self._not_served)
+        warnings = [(owner, fault) for owner in self._memories for fault in await self._grant_faults(owner)]
+        return Forecast(
+            sorted(changes, key=lambda change: change.owner), problems, warnings, self._not_served
+        )
+
+    async def _grant_faults(self, owner: Ref) -> list[Problem]:
+        world = World(self._installation, self._endpoint_of)
+        held = list(filter(None, map(self._pretence.objects.get, sorted(self._memories[owner].objects))))
+        while True:
+            faults = faults_in(world, held)
+            if not world.incomplete:
+                return faults
+            await self._complete(world)
 
     async def _load(self, cluster: Cluster) -> None:
         for kind in (NAMESPACE, *MANAGED):
@@ -162,6 +179,12 @@ class _Rehearsal:
             return frozenset(self._naming[question.account])
         if isinstance(question, WhyUnguarded):
             return ""  # A plan is made before installing, and shows what happens after.
+        if isinstance(question, RoleExists) and question.role in self._pretence.objects:
+            return self._pretence.objects[question.role] is not None
+        if isinstance(question, GrantQuestion) and (there := self._fleet.get(question.cluster)):
+            if question not in self._answers:
+                self._answers[question] = await self._grants.answer(question, there)
+            return self._answers[question]
         if isinstance(question, CouldInstall) and (there := self._fleet.get(question.account.cluster)):
             return await judge(
                 question, self._fleet.home, there, partial(self._pretence.amend_rbac, there.name)

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import anyio
-import structlog
 from msgspec.structs import replace
 
 from tokenherd.bus import view
@@ -19,7 +18,7 @@ from tokenherd.kube.errors import KubeError
 from tokenherd.model.events import Event
 from tokenherd.model.journal import Intent, Memory
 from tokenherd.model.kinds import KINDS, MANAGED, can_exist
-from tokenherd.model.reasons import REPAIRS, Problem
+from tokenherd.model.reasons import Problem
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.times import rfc3339
@@ -29,12 +28,10 @@ from tokenherd.planning.plan import Plan, plan
 from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.world import World
 from tokenherd.reconciler import refusals
-from tokenherd.reconciler.census import Census
-from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.outbox import Outbox
 from tokenherd.reconciler.reach import Visit
-from tokenherd.reconciler.reading import Reader
+from tokenherd.reconciler.reading import Lookups, Reader
 from tokenherd.reconciler.writing import Writer
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry.traces import current_traceparent
@@ -42,9 +39,6 @@ from tokenherd.telemetry.traces import current_traceparent
 # Past these, something else is fighting over the object.
 MOST_LOST_RACES = 12
 MOST_REPEATS = 3
-FREE_REPAIRS = 50
-
-log = structlog.get_logger(service="reconciler")
 
 
 class Pass:
@@ -52,8 +46,7 @@ class Pass:
         self,
         runtime: Runtime,
         bus: Bus,
-        census: Census,
-        guard: GuardCheck,
+        lookups: Lookups,
         visit: Visit,
         journal: Journal,
         owner: Ref,
@@ -66,8 +59,9 @@ class Pass:
             owner,
         )
         self._world = World(runtime.installation, visit.endpoint_of)
-        self._reader = Reader(bus, visit, census, guard, self._world, owner)
+        self._reader = Reader(bus, visit, lookups, self._world, owner)
         self._outbox = Outbox(runtime, bus)
+        self._event_limit = lookups.event_limit
         self._began = time.time()
         self._memory = Memory()
         self._doubts: list[Intent] = []
@@ -159,8 +153,6 @@ class Pass:
                     return planned, inputs
 
     async def _carry_out(self, planned: Plan, inputs: Inputs) -> None:
-        if not self._journal.claimed:
-            _pay_for_repairs(planned, inputs.now)
         traceparent = current_traceparent()
         findings = tuple(settling.event_for(notice, inputs, traceparent) for notice in planned.findings)
         intents = settling.as_many_as_fit(
@@ -217,6 +209,7 @@ class Pass:
         for event in events:
             await self._outbox.tell(event, self._memory.cluster)
             settling.remember(self._memory, event)
+            await self._event_limit.count(event)
 
     async def _record_needs(self, before: frozenset[Ref], now: frozenset[Ref]) -> bool:
         """Returns whether one is new. Its object may have changed between our read and this record."""
@@ -225,15 +218,3 @@ class Pass:
         return any(
             [await set_need(self._bus, ref, self._owner, needed=True) for ref in filter(can_exist, now)]
         )
-
-
-def _pay_for_repairs(planned: Plan, now: float) -> None:
-    """Another controller that undoes each repair gets one a second, once the free ones are spent."""
-    if any(notice.data.reason in REPAIRS for step in planned.steps for notice in step.notices):
-        paid_at = planned.memory.repairs_paid_at
-        if FREE_REPAIRS < paid_at - now < 2 * FREE_REPAIRS:
-            log.warning(
-                "something keeps undoing repairs, so they are slowed", object=str(planned.steps[0].ref)
-            )
-            raise Busy(paid_at - now - FREE_REPAIRS)
-        planned.memory.repairs_paid_at = min(max(paid_at, now), now + FREE_REPAIRS) + 1

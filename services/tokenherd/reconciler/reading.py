@@ -22,24 +22,35 @@ from tokenherd.planning.questions import (
     AddressRefusesTokens,
     CouldInstall,
     IsRefused,
+    LimitUsed,
     Question,
     WhoNames,
     WhyUnguarded,
 )
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.census import Census
+from tokenherd.reconciler.event_limit import EventLimit
+from tokenherd.reconciler.grant_lookups import GrantLookups, GrantQuestion
 from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.refusals import Obstructed, obstacle_from
+from tokenherd.runtime import Runtime
+
+
+class Lookups:
+    """What a worker's reconciles share, to answer the planner's questions."""
+
+    def __init__(self, runtime: Runtime, bus: Bus) -> None:
+        self.census = Census(runtime)
+        self.guard = GuardCheck(runtime)
+        self.grants = GrantLookups()
+        self.event_limit = EventLimit(bus, runtime.settings.namespace_event_limit)
 
 
 class Reader:
-    def __init__(
-        self, bus: Bus, visit: Visit, census: Census, guard: GuardCheck, world: World, owner: Ref
-    ) -> None:
-        self._bus, self._visit, self._census, self._world, self._owner = bus, visit, census, world, owner
-        self._guard = guard
+    def __init__(self, bus: Bus, visit: Visit, lookups: Lookups, world: World, owner: Ref) -> None:
+        self._bus, self._visit, self._lookups, self._world, self._owner = bus, visit, lookups, world, owner
 
     async def complete(self) -> None:
         world = self._world
@@ -108,14 +119,19 @@ class Reader:
 
     async def _answer(self, question: Question[Any]) -> None:
         if isinstance(question, WhoNames):
-            return self._world.answered(question, await self._census.owners_naming(question.account))
+            return self._world.answered(question, await self._lookups.census.owners_naming(question.account))
         if isinstance(question, WhyUnguarded):
-            return self._world.answered(question, await self._guard.why_unguarded(question.kind))
-        assert isinstance(question, IsRefused | AddressRefusesTokens | CouldInstall)
+            return self._world.answered(question, await self._lookups.guard.why_unguarded(question.kind))
+        if isinstance(question, LimitUsed):
+            return self._world.answered(question, await self._lookups.event_limit.used(question.namespace))
+        assert isinstance(question, IsRefused | AddressRefusesTokens | CouldInstall | GrantQuestion)
         name = question.account.cluster if isinstance(question, CouldInstall) else question.cluster
         home = self._visit.check(LOCAL)
         try:
             with self._visit.at(name) as there:
+                if isinstance(question, GrantQuestion):
+                    answer = await self._lookups.grants.answer(question, there, self._world)
+                    return self._world.answered(question, answer)
                 if isinstance(question, CouldInstall):
                     return self._world.answered(question, await judge(question, home, there))
                 read_token = partial(home.token_in, Snapshot(question.secret, "", question.version))

@@ -17,11 +17,10 @@ from tokenherd.bus.work import Lane, noticed_at, owner_in
 from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
-from tokenherd.reconciler.census import Census
-from tokenherd.reconciler.guard_check import GuardCheck
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.passes import Pass
 from tokenherd.reconciler.reach import STALL_SECONDS, Crowded, Reach, Visit
+from tokenherd.reconciler.reading import Lookups
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Dependency
@@ -40,8 +39,7 @@ class Worker:
     def __init__(self, runtime: Runtime, bus: Bus, server: Dependency, reach: Reach) -> None:
         self._runtime, self._bus, self._server = runtime, bus, server
         self._reach = reach
-        self._census = Census(runtime)
-        self._guard = GuardCheck(runtime)
+        self._lookups = Lookups(runtime, bus)
         self._passes: dict[Ref, anyio.Event] = {}
 
     async def handle(self, message: Msg, step_aside: Callable[[], None]) -> None:
@@ -91,7 +89,7 @@ class Worker:
 
     async def _attempt(self, owner: Ref, message: Msg, visit: Visit) -> tuple[str, float | None]:
         journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
-        one_pass = Pass(self._runtime, self._bus, self._census, self._guard, visit, journal, owner)
+        one_pass = Pass(self._runtime, self._bus, self._lookups, visit, journal, owner)
         try:
             due = await one_pass.run()
         except Busy as busy:

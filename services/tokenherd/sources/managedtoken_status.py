@@ -4,16 +4,18 @@ from datetime import datetime
 
 import msgspec
 
+from tokenherd.model.events import instant_of
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.managedtoken import LiveToken, Status
 from tokenherd.model.names import fit
 from tokenherd.model.phrases import some_of
-from tokenherd.model.reasons import Reason
+from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
 from tokenherd.planning.conditions import as_message, conditions_of, with_condition
 from tokenherd.planning.gate import MOST_LISTED, explained
+from tokenherd.planning.limits import is_throttling
 from tokenherd.planning.questions import Judgement
 from tokenherd.planning.renewal import renew_at
 from tokenherd.planning.standing import UNSEEN, Standing, State
@@ -31,7 +33,9 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
     times = [
         datetime.fromisoformat(status[key]).timestamp() for key in ("renewAt", "expiresAt") if key in status
     ]
-    ready = next((found for found in conditions_of(owner) if found.get("type") == "Ready"), {})
+    conditions = {found.get("type"): found for found in conditions_of(owner)}
+    ready, grants = conditions.get("Ready", {}), conditions.get("GrantsEffective", {})
+    since = grants.get("status") != "True" and grants.get("lastTransitionTime")
     return Recalled(
         account_uids={account: uid} if same_account else {},
         token_id=token_id,
@@ -41,6 +45,7 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
         settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation),
         restarted_for=status.get("restartedFor"),
         verdict=(status.get("preflight") or {}).get("digest", ""),
+        ineffective_since=instant_of(since).timestamp() if since else None,
     )
 
 
@@ -51,7 +56,9 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
         text and datetime.fromisoformat(text).timestamp() for text in (status.renew_at, status.expires_at)
     )
     ready = status.ready
-    told = {found.type: found.reason for found in status.conditions}.get("RenewalOverdue")
+    conditions = {found.type: found for found in status.conditions}
+    overdue, grants, throttled = map(conditions.get, ("RenewalOverdue", "GrantsEffective", "Throttled"))
+    told = overdue and overdue.reason
     reason, message = (ready.reason, ready.message) if ready and ready.status != "True" else ("", "")
     request = _unhandled_request(owner)
     if told == "Expired" or (expires and now >= expires):
@@ -62,6 +69,8 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
         state, message = State.FAILING, f"{message} {request}".strip()
     elif reason and status.live_tokens:
         state, message = State.FAILING, f"Still alive: {some_of(status.live_token_ids, 3)}. {message}"
+    elif throttled:
+        state, reason, message = State.FAILING, throttled.reason, f"{request} {throttled.message}".strip()
     elif request:
         legacy = status.token_id and not expires
         why = "A legacy token cannot be rotated or revoked." if legacy else "Is tokenherd running?"
@@ -73,6 +82,10 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
             State.OVERDUE,
             ready.message if told else "Its renewal is late. Is tokenherd running?",
         )
+    elif grants and grants.status != "True":
+        # That tokenherd may not check is no fault of the owner's.
+        state = State.DEGRADED if grants.status == "False" else State.READY
+        reason, message = grants.reason, grants.message
     else:
         state = State.READY
     return Standing(state, reason, message, status.token_id, expires or None)
@@ -110,10 +123,12 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
     before, token = owner.fields.get("status") or {}, outcome.wanted.token if outcome.wanted else None
     fields: Json = {"observedGeneration": owner.generation}
     changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
+    changed["Throttled"] = _throttled(outcome)
     if outcome.accepted:
         fields["acceptedSpec"] = outcome.accepted
     if outcome.wanted:
         fields |= _token_fields(token, outcome)
+        changed["GrantsEffective"] = _grants(outcome.grant_faults) if token else None
         if not (token and token.preflight):
             fields["preflight"] = changed["PreflightPassed"] = None
         elif outcome.judgement:
@@ -155,6 +170,18 @@ def _overdue(outcome: Outcome) -> Json | None:
     return _condition(
         True, "Expiring" if outcome.now < term.ends_at else "Expired", _lateness(term, outcome.now)
     )
+
+
+def _throttled(outcome: Outcome) -> Json | None:
+    found = next(filter(is_throttling, (*outcome.problems, *outcome.warnings)), None)
+    return _condition(True, found.reason.value, found.message) if found else None
+
+
+def _grants(faults: tuple[Problem, ...]) -> Json:
+    if not faults:
+        return _condition(True, "Effective", "Every bound role, and every resource in the rules, exists.")
+    condition = _condition(False, faults[0].reason.value, *(fault.message for fault in faults))
+    return condition | ({"status": "Unknown"} if faults[0].reason is Reason.CANNOT_CHECK else {})
 
 
 def _lateness(term: Term, now: float) -> str:

@@ -14,6 +14,7 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 CHANGES = Counter("tokenherd_changes", "Changes that the watcher published.", ["kind"])
 AUDIT_EVENTS = Counter("tokenherd_audit_events", "Audit events published.", ["type"])
 INVALIDATIONS = Counter("tokenherd_invalidations", "Tokens that someone else killed.", ["reason"])
+RATE_LIMITED = Counter("tokenherd_rate_limited", "Reconciles that found a namespace over its event limit.")
 API_CALLS = Counter("tokenherd_api_calls", "Requests to API servers.", ["cluster", "result"])
 PASSES = Histogram(
     "tokenherd_pass_duration_seconds", "How long a pass over one owner took.", ["result"], buckets=_SECONDS

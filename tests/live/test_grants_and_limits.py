@@ -1,0 +1,125 @@
+"""Grants that have no effect, definitions that are refused, and the limit on a namespace's audit events."""
+
+import json
+
+import pytest
+
+from tests.support import upstream
+from tests.support.herd import Herd, tokenherd
+from tests.support.kube import condition
+from tests.support.waiting import eventually
+
+LIMIT = 20
+
+
+@pytest.fixture(scope="module")
+def herd(kube):
+    kube.install_crd(tokenherd("crds", "--rbac-definition").stdout)
+    with Herd(kube, TOKENHERD_NAMESPACE_EVENT_LIMIT=LIMIT) as running:
+        running.start("watcher", "reconciler", "reconciler")
+        yield running
+    kube.remove_crd(upstream.DEFINITIONS)
+
+
+def cli(kube, *arguments):
+    return tokenherd(*arguments, KUBECONFIG=kube.sandbox.kubeconfig)
+
+
+def grants(kube, where, reason):
+    def reached():
+        found = condition(kube.get("ManagedToken", where), "GrantsEffective")
+        return found.get("reason") == reason and found
+
+    return eventually(reached, f"the grants of {where} to be {reason}")
+
+
+@pytest.mark.parametrize("kind", ["Role", "ClusterRole"])
+def test_the_condition_follows_the_role_and_the_token_stays(herd, kube, ns, kind):
+    field, role = ("role", f"{ns}/{ns}") if kind == "Role" else ("clusterRole", ns)
+    token = herd.ready(f"{ns}/app", bindings=[{field: ns}])
+    assert grants(kube, f"{ns}/app", "RoleNotFound")["status"] == "False"
+
+    kube.create(kind, role)
+    assert grants(kube, f"{ns}/app", "Effective")["status"] == "True"
+
+    kube.delete(kind, role)
+    grants(kube, f"{ns}/app", "RoleNotFound")
+    assert herd.token(f"{ns}/app") == token
+
+
+def test_the_api_server_agrees_on_what_grants_nothing_and_status_shows_it(herd, kube, ns):
+    rules = [{"apiGroups": [""], "resources": ["nodes", "namespaces"], "verbs": ["get"]}]
+    token = herd.ready(f"{ns}/app", bindings=[{"clusterRole": "veiw"}], rules=rules)
+
+    shown = cli(kube, "status", "-n", ns)
+
+    assert shown.returncode == 1
+    for said in ("Degraded", "Did you mean 'view'?", "nodes is cluster-scoped"):
+        assert said in shown.stdout
+    assert "namespaces" not in shown.stdout
+    assert kube.allows(token, "get", "namespaces", ns) and not kube.allows(token, "get", "nodes")
+
+
+def test_owners_share_discovery_and_the_list_of_roles(herd, kube, ns):
+    mark, rules = herd.mark(), [{"apiGroups": [""], "resources": ["pod"], "verbs": ["get"]}]
+    for number in range(20):
+        herd.declare(f"{ns}/app-{number}", bindings=[{"clusterRole": "veiw"}], rules=rules)
+    for number in range(20):
+        assert "Did you mean 'pods'?" in grants(kube, f"{ns}/app-{number}", "RoleNotFound")["message"]
+
+    paths = [each["requestURI"].partition("?")[0] for each in herd.requests(mark)[0]]
+    assert paths.count("/apis/rbac.authorization.k8s.io/v1/clusterroles") + paths.count("/apis") < 20
+    assert herd.story(ns).count(("token.issued", "Requested")) == 20  # A first roll-out is not limited.
+
+
+def test_plan_foresees_just_what_the_api_server_refuses_of_a_definition(herd, kube, ns):
+    subjects = {
+        "good": {"kind": "ServiceAccount", "name": "robot.x", "namespace": ns},
+        "homeless": {"kind": "ServiceAccount", "name": "robot"},
+        "capital": {"kind": "ServiceAccount", "name": "Robot", "namespace": ns},
+        "nameless": {"kind": "User", "name": ""},
+        "odd": {"kind": "Group", "name": "A b/c"},
+    }
+    refused = set()
+    for name, subject in subjects.items():
+        entry = {"name": "a", "subjects": [subject], "clusterRoleBindings": [{"clusterRole": "veiw"}]}
+        kube.create("RBACDefinition", name, rbacBindings=[entry])
+        body = {"metadata": {"name": name}, "subjects": [subject]}
+        body["roleRef"] = upstream.role_ref("veiw", "ClusterRole")
+        path = kube.path("ClusterRoleBinding") + "?dryRun=All"
+        if kube.call("POST", path, allow=(422,), json=body) is None:
+            refused.add(name)
+
+    plan, rows = (
+        json.loads(cli(kube, command, "--source", "rbacdefinition", "-o", "json").stdout)
+        for command in ("plan", "status")
+    )
+
+    assert {problem["owner"]["name"] for problem in plan["problems"]} == refused
+    assert {row["name"] for row in rows if row["state"] == "Failing"} == refused
+    assert {row["name"] for row in rows if "'view'?" in row["message"]} == {"good", "odd"}
+
+
+def test_workers_share_a_namespaces_limit_and_a_revocation_still_kills(herd, kube, ns):
+    def rotate(value):
+        kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/rotate": value}}})
+
+        def outcome():
+            owner = kube.get("ManagedToken", f"{ns}/app")
+            done = owner["status"].get("handled", {}).get("rotate") == value
+            return condition(owner, "Throttled").get("reason") or (done and "done")
+
+        return eventually(outcome, "the rotation to be made or to wait")
+
+    herd.ready(f"{ns}/app")
+    before = len(herd.story(ns))
+    assert "RateLimited" in (rotate(str(number)) for number in range(LIMIT))
+    assert LIMIT < len(herd.story(ns, before)) <= LIMIT + 3
+    assert sum(each.metric("tokenherd_rate_limited_total") for each in herd.running("reconciler"))
+    assert "--namespace-event-limit" in cli(kube, "status", "-n", ns).stdout
+
+    token = herd.token(f"{ns}/app")
+    kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/revoke": "1"}}})
+    herd.wait_for(f"{ns}/app", "RateLimited")
+    assert not kube.anchors(ns) and not kube.accepts(token)
+    assert kube.accepts(herd.ready(f"{kube.namespace()}/app"))
