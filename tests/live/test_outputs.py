@@ -153,10 +153,16 @@ def test_a_later_verdict_is_told_but_holds_no_token_back(herd, kube, ns):
 
     kube.patch("ConfigMap", f"{ns}/bundle", {"data": {"b.yaml": BUNDLE.replace("ConfigMap", "Service")}})
 
+    mark = herd.mark()
+    herd.wake("ManagedToken", f"{ns}/app")
+    herd.settle()
+    assert not [each for each in herd.requests(mark)[0] if "/configmaps/" in each["requestURI"]]
+    herd.edit(f"{ns}/app", secret={"labels": {"edited": "yes"}})
+
     def verdict():
         return condition(kube.get("ManagedToken", f"{ns}/app"), "PreflightPassed")
 
-    eventually(lambda: verdict()["status"] == "False", "the minute's check", timeout=90)
+    eventually(lambda: verdict()["status"] == "False", "the check that an edit starts")
     assert "create services" in verdict()["message"]
     kube.delete("ServiceAccount", f"{ns}/app")
     assert kube.accepts(herd.token(f"{ns}/app", other_than=token))

@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
 import pytest
-import yaml
 
 from tests.support.preflight import (
     ALL_VERBS,
@@ -25,7 +24,6 @@ from tests.support.waiting import eventually
 from tokenherd.cli.preflight import builtin
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.yamltext import to_yaml
-from tokenherd.preflight.manifests import read_manifests
 from tokenherd.sandbox import Sandbox
 from tokenherd.sandbox.configuration import kubeconfig
 from tokenherd.sandbox.tools import ensure_test_tools
@@ -166,6 +164,82 @@ def test_after_the_fix_helm_installs_upgrades_and_uninstalls(cluster):
     cluster.run(*helm, "uninstall", "hi")
 
 
+def test_after_the_fix_a_helm_upgrade_deletes_what_the_chart_drops(cluster, tmp_path):
+    helm = ("helm", cluster.new_account("drops"), "-ndrops", "--timeout=20s")
+    kept = thing("ServiceAccount", "kept", metadata={"annotations": {"helm.sh/resource-policy": "keep"}})
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("apiVersion: v2\nname: app\nversion: 1.0.0")
+    (tmp_path / "templates/stays.yaml").write_text(to_yaml(thing("ConfigMap", "stays")))
+    (tmp_path / "templates/old.yaml").write_text(
+        to_yaml(binding("old", "view", account("drops", "x"), namespace="drops"), kept)
+    )
+    cluster.run("helm", "-ndrops", "install", "app", tmp_path)
+    (tmp_path / "templates/old.yaml").unlink()
+    # The last revision is now a failed one, which no longer has the binding.
+    cluster.apply(
+        *grant("records", account("drops", "installer"), rule("*", "secrets"), namespace="drops"),
+        *grant("look", account("drops", "installer"), rule("get", "configmaps"), namespace="drops"),
+    )
+    (tmp_path / "templates/new.yaml").write_text(to_yaml(thing("ConfigMap", "new")))
+    eventually(
+        lambda: '"new" is forbidden' in cluster.run(*helm, "upgrade", "app", tmp_path, check=False).stderr,
+        "it",
+    )
+    question = ("--chart", tmp_path, "--release=app", "--service-account=drops/installer")
+
+    assert {each for each in cluster.missing(*question) if each[0] != "configmaps"} == {
+        ("rolebindings", "old", "get"),
+        ("rolebindings", "old", "delete"),
+    }
+    cluster.apply_fix(*question)
+
+    eventually(lambda: cluster.run(*helm, "upgrade", "app", tmp_path), "the upgrade")
+    assert "NotFound" in cluster.run("kubectl", "-ndrops", "get", "rolebinding/old", check=False).stderr
+
+
+def test_one_who_may_not_read_the_release_is_told_what_is_not_counted(cluster):
+    question = ("--chart", EXAMPLES / "chart", "--service-account=no-records/installer")
+    assert (
+        "may not read Helm's release records"
+        in cluster.preflight(*question, cluster.new_account("no-records")).stdout
+    )
+
+
+def test_after_the_fix_kubectl_applies_a_typed_list_and_a_placeholder_namespace(cluster):
+    kubectl = ("kubectl", cluster.new_account("typed"), "-ntyped")
+    typed = {"apiVersion": "v1", "kind": "ConfigMapList", "items": [thing("ConfigMap", "a")]}
+    bundle = to_yaml(typed, role("placeholder", metadata={"namespace": "${NAMESPACE}"}))
+
+    cluster.apply_fix("-f-", "--service-account=typed/installer", stdin=bundle)
+
+    eventually(lambda: cluster.run(*kubectl, "apply", "-f-", stdin=bundle), "the install")
+    cluster.run(*kubectl, "delete", "-f-", stdin=bundle)
+
+
+@pytest.mark.parametrize(
+    "lingering",
+    [
+        thing("ConfigMap", "held", metadata={"finalizers": ["example.com/hold"]}),
+        pytest.param(thing("Namespace", "lingering"), marks=pytest.mark.slow),
+    ],
+    ids=lambda each: each["kind"],
+)
+def test_after_the_fix_kubectl_delete_sees_a_finalizer_go(cluster, tmp_path, lingering):
+    namespace, file = f"waits-{lingering['kind'].lower()}", tmp_path / "lingering.yaml"
+    kubectl = ("kubectl", cluster.new_account(namespace), f"-n{namespace}", "-f", file)
+    file.write_text(to_yaml(lingering))
+    cluster.apply_fix("-f", file, f"--service-account={namespace}/installer")
+    eventually(lambda: cluster.run(*kubectl, "apply"), "the install")
+
+    command = (*kubectl, "delete", "--timeout=30s", "-v6")
+    with subprocess.Popen(command, env=cluster.env, stderr=subprocess.PIPE, text=True) as delete:
+        assert any("watch=true" in line and "200 OK" in line for line in delete.stderr)
+        release = ("patch", "--type=merge", '-p{"metadata": {"finalizers": null}}')
+        cluster.run("kubectl", f"-n{namespace}", "-f", file, *release, check=False)
+        delete.communicate()
+    assert delete.returncode == 0
+
+
 def test_kustomize_output_that_brings_its_own_namespace(cluster, tmp_path):
     as_installer = cluster.new_account("kustomize")
     (tmp_path / "namespace.yaml").write_text(to_yaml(thing("Namespace", "brought")))
@@ -246,15 +320,6 @@ def test_it_imports_nothing_of_nats_or_opentelemetry(cluster):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 1 and "aiohttp" in imported
     assert not imported & {"nats", "opentelemetry", "kubernetes_asyncio.client.models", "structlog"}
-
-
-@pytest.mark.parametrize("metadata", ["{name: own, <<: *a}", "{<<: *a, name: own}", "{<<: [*a, *b]}"])
-def test_merge_keys_mean_what_they_mean_to_kubectl(cluster, metadata):
-    text = f"apiVersion: v1\nkind: Secret\nx: [&a {{name: a}}, &b {{name: b}}]\nmetadata: {metadata}\n"
-    seen = yaml.safe_load(
-        cluster.run("kubectl", "label", "--local", "-f-", "k=v", "-oyaml", stdin=text).stdout
-    )
-    assert read_manifests([("file", text.encode())])[0].metadata.name == seen["metadata"]["name"]
 
 
 def test_a_broken_aggregated_api_matters_only_to_those_who_use_it(cluster):

@@ -128,7 +128,7 @@ def granted_by(objects):
 
 async def prove_bundle(admin, installer, world, bundle, stored, tally):
     files = {"bundle.yaml": to_yaml(*bundle).encode()}
-    verdict = check(files, world.subject, world.home, admin.kinds, stored)
+    verdict = check(files, world.subject, world.home, admin.kinds, Rbac.of(stored))
     absent = {each["metadata"]["name"]: {} for each in bundle if each["kind"] == "Namespace"}
     # A failed install would leave its namespace behind, and the fix must be tried without it.
     if verdict.allowed or not absent:
@@ -144,7 +144,7 @@ async def prove_bundle(admin, installer, world, bundle, stored, tally):
     await admin.create(objects)
     await admin.let_authoriser_catch_up()
     fixed = stored + [each for each in objects if each["kind"] != "Namespace"]
-    assert check(files, world.subject, world.home, admin.kinds, fixed).allowed
+    assert check(files, world.subject, world.home, admin.kinds, Rbac.of(fixed)).allowed
     assert await installer.refusal_of(bundle) is None, (verdict, bundle)
     tally["bundles installed after the fix"] += 1
     tally["of those, with a binding to no role"] += any("exists neither" in each for each in verdict.warnings)

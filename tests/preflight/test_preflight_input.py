@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.preflight import RBAC, thing
-from tokenherd.preflight import InvalidManifests
-from tokenherd.preflight.documents import MAX_BYTES
+from tokenherd.model.yamltext import InvalidInput, from_yaml, to_yaml
+from tokenherd.preflight.limits import COMMAND
 from tokenherd.preflight.manifests import read_manifests
-from tokenherd.preflight.yaml_stream import yaml_documents
 
 A, B = thing("Secret", "a"), thing("Secret", "b")
 ONE = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: a\n"
@@ -46,7 +45,7 @@ FORMS = {
     "flow style": "{apiVersion: v1, kind: Secret, metadata: {name: a}}\n---\n" + json.dumps(B),
     "merge": f"kind: List\nitems:\n- &a {json.dumps(A)}\n- {{<<: *a, metadata: {{name: b}}}}",
     "merge at the top": f"{ONE}---\n<<: {json.dumps(A)}\nmetadata: {{name: b}}",
-    "odd values": BOTH + "data: {a: =, on: on, c: 2001-13-45, d: !!binary x, e: !Ref y, a: again, f: <<}",
+    "odd values": BOTH + "data: {a: =, on: on, c: 2001-13-45, d: !!binary eA==, e: !Ref y, a: again, f: <<}",
 }
 
 
@@ -56,9 +55,10 @@ def test_every_form_gives_the_same_objects(form):
     assert objects == [("v1", "Secret", "a"), ("v1", "Secret", "b")]
 
 
-@pytest.mark.parametrize("name", ["on", "=", "007", "1e3", "2024-01-01"])
-def test_a_bare_name_stays_as_it_was_typed(name):
-    assert read(ONE.replace("name: a", f"name: {name}"))[0].metadata.name == name
+def test_a_forgotten_separator_is_a_warning():
+    (only,) = read(ONE + ONE.replace("name: a", "name: b"))
+    assert only.metadata.name == "b"
+    assert "line 7: metadata is given twice and only the last counts; is a --- missing" in only.warning
 
 
 def test_a_kind_that_only_ends_in_list_is_an_object():
@@ -74,19 +74,17 @@ FAULTS = {
     f"{ONE}---\nreplicas: 3": "document 2, line 6: it has no kind",
     f"{ONE}---\nhello": "document 2, line 6: it is plain text",
     f"{ONE}---\nb: \x01": "document 2, line 6: invalid YAML: control characters",
-    ONE + ONE.replace("name: a", "name: b"): "line 7: metadata is given twice; is a --- missing",
+    ONE.replace("name: a", "name: on"): "got `bool` - at `metadata.name`; kubectl refuses that too",
     ONE.replace("name: a", "labels: {}"): "line 1: this Secret has no metadata.name",
     ONE.replace("name: a", "name: {{ .Values.name }}"): "line 4: a key is not text; if this is a template",
-    f"{ONE}  namespace: $NAMESPACE": "'$NAMESPACE' is not a valid name for a namespace",
     f"kind: List\nitems:\n- {json.dumps(A)}\n- kind: Secret": "item 2, line 4: it has no apiVersion",
-    f"{json.dumps(A)}\n{{\n\n,}}": "document 2, line 4: invalid JSON",
+    f"{json.dumps(A)}\n{{\n\n,}}": "document 2, line 4: invalid YAML",
     ROLE + "rules: [{verbs: get}]": "invalid Role: Expected `array`, got `str` - at `rules[0].verbs`",
     ROLE.replace("Role", "RoleBinding"): "missing required field `roleRef`",
     "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization": "render a kustomization first",
-    json.dumps(thing("Secret", "\ud800")): "half of a character",
-    "a: &a [*a]": "the alias *a has no finished anchor",
+    "a: &a [*a]": "an alias has no finished anchor",
     "a: {<<: b}": "<< takes a mapping",
-    BOMB: "aliases expand to more than 1,000,000 values",
+    BOMB: "more than 5,000,000 values, with any aliases expanded",
     TOWER: "line 256: it is nested more than 256 levels deep",
     "a: " + "[" * 10**6: "nested more than 256 levels deep",
     '{"a":' * 10**6: "nested more than 256 levels deep",
@@ -95,7 +93,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("content", FAULTS, ids=FAULTS.values())
 def test_a_fault_says_where_and_what(content):
-    with pytest.raises(InvalidManifests) as raised:
+    with pytest.raises(InvalidInput) as raised:
         read(content)
     assert FAULTS[content] in str(raised.value)
 
@@ -103,13 +101,13 @@ def test_a_fault_says_where_and_what(content):
 @pytest.mark.parametrize("start", [f"{ONE}x: %s", json.dumps(A)[:-1] + ', "x": %s}'], ids=["YAML", "JSON"])
 def test_the_limit_on_nesting_is_exact(start):
     assert read(start % ("[" * 255 + "]" * 255))
-    with pytest.raises(InvalidManifests, match="256 levels"):
+    with pytest.raises(InvalidInput, match="256 levels"):
         read(start % ("[" * 256 + "]" * 256))
 
 
 def test_the_limit_on_size_counts_all_files():
-    with pytest.raises(InvalidManifests, match="second: the input is larger than the limit of 128 MiB"):
-        read_manifests([("first", ONE.encode()), ("second", bytes(MAX_BYTES))])
+    with pytest.raises(InvalidInput, match="second: the input is larger than the limit of 128 MiB"):
+        read_manifests([("first", ONE.encode()), ("second", bytes(COMMAND.size))])
 
 
 @quick
@@ -122,7 +120,8 @@ def test_the_limit_on_size_counts_all_files():
 )
 def test_what_pyyaml_writes_is_read_back(value):
     twice = [value, value]  # The second becomes an alias.
-    assert [each.content for each in yaml_documents("file", yaml.safe_dump(twice))] == [twice]
+    assert from_yaml(yaml.safe_dump(twice, default_style='"').encode(), "file") == twice
+    assert from_yaml(to_yaml(twice).encode(), "file") == twice
 
 
 @quick
@@ -135,5 +134,5 @@ def test_damage_is_a_fault_and_never_a_crash(text, position, damage):
     position %= len(text)
     try:
         assert read(text[:position] + damage + text[position + 1 :])
-    except InvalidManifests as fault:
+    except InvalidInput as fault:
         assert "in.yaml" in str(fault)

@@ -100,7 +100,7 @@ def test_a_chart_takes_values_and_its_faults_are_helms(tmp_path):
         ((*APP, *RBAC, "--service-account=deployer"), "", "must be NAMESPACE/NAME"),
         ((*APP, *DEPLOYER, "--confirm"), "", "--confirm asks a cluster"),
         (("-f", "absent.yaml", *DEPLOYER), "", "absent.yaml cannot be read: No such file"),
-        (("-f", EXAMPLES, *DEPLOYER), "", "chart is a Helm chart"),
+        (("-f", EXAMPLES / "chart", *DEPLOYER), "", "chart is a Helm chart"),
         (("-f", "/dev/zero", *DEPLOYER), "", "larger than the limit of 128 MiB"),
         (("-f-", *DEPLOYER), "", "no Kubernetes object in standard input"),
         (("-f-", *DEPLOYER), to_yaml(thing("A\x1b[2J\nB", "a")), r"unknown kind A\x1b[2J B in v1"),

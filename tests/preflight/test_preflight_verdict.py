@@ -7,9 +7,10 @@ from tests.support.preflight import ALL_VERBS, EXAMPLES, account, binding, grant
 from tokenherd.cli.preflight.builtin import load_builtin
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Kinds, Missing, Permission, Subject
-from tokenherd.model.yamltext import to_yaml
-from tokenherd.preflight import InvalidManifests, check
+from tokenherd.model.yamltext import InvalidInput, to_yaml
+from tokenherd.preflight import check
 from tokenherd.preflight.fix import broad_grants, fix
+from tokenherd.preflight.rbac import Rbac
 from tokenherd.preflight.risks import route_to_admin
 from tokenherd.preflight.table import table
 
@@ -21,7 +22,7 @@ GET_PODS = ("ci", "", "pods", "", "get", "")
 
 
 def verdict_on(bundle, rbac=(), subject=SUBJECT):
-    return check({"bundle": to_yaml(*bundle).encode()}, subject, "ci", KINDS, rbac)
+    return check({"bundle": to_yaml(*bundle).encode()}, subject, "ci", KINDS, Rbac.of(rbac))
 
 
 def missing(bundle, rbac=()):
@@ -33,20 +34,37 @@ def lifecycle(namespace, group, resource, name, named_in=None):
     return by_name | {(namespace, group, resource, "", "create", "")}
 
 
+def watching(namespace, resource, name):
+    return {(namespace, "", resource, name, verb, "") for verb in ("list", "watch")}
+
+
 @pytest.mark.parametrize(
     ("manifest", "expected"),
     [
         (thing("Secret", "a"), lifecycle("ci", "", "secrets", "a")),
         (thing("Endpoints", "a", "shop"), lifecycle("shop", "", "endpoints", "a")),
         (thing("Node", "a", "ignored"), lifecycle("", "", "nodes", "a")),
-        (thing("Namespace", "shop"), lifecycle("", "", "namespaces", "shop", named_in="shop")),
+        (
+            thing("Namespace", "shop"),
+            lifecycle("", "", "namespaces", "shop", named_in="shop") | watching("", "namespaces", "shop"),
+        ),
+        (
+            thing("Secret", "a", metadata={"finalizers": ["a/b"]}),
+            lifecycle("ci", "", "secrets", "a") | watching("ci", "secrets", "a"),
+        ),
+        (
+            thing("Service", "a", spec={"type": "LoadBalancer"}),
+            lifecycle("ci", "", "services", "a") | watching("ci", "services", "a"),
+        ),
+        (thing("Service", "a", spec={"type": "NodePort"}), lifecycle("ci", "", "services", "a")),
+        (thing("Node", "a", "${NAMESPACE}"), lifecycle("", "", "nodes", "a")),
         (
             thing("Job", None, "", "batch/v1", metadata={"generateName": "a-"}),
             lifecycle("ci", "batch", "jobs", ""),
         ),
     ],
 )
-def test_an_object_needs_five_verbs(manifest, expected):
+def test_an_object_needs_five_verbs_and_two_more_if_its_deletion_waits(manifest, expected):
     assert missing([manifest]) == expected
 
 
@@ -116,22 +134,27 @@ def test_a_binding_ahead_of_its_role_is_a_warning():
 def test_a_crd_teaches_its_kind_wherever_it_stands():
     files = {"a": to_yaml(thing("Greeting", "a", "", "example.com/v1")).encode()}
     with pytest.raises(
-        InvalidManifests, match=r"a: document 1, line 1: unknown kind Greeting in example\.com/v1"
+        InvalidInput, match=r"a: document 1, line 1: unknown kind Greeting in example\.com/v1"
     ):
-        check(files, SUBJECT, "ci", KINDS, [])
+        check(files, SUBJECT, "ci", KINDS, Rbac())
     files["b"] = (EXAMPLES / "chart/crds/greetings.yaml").read_bytes()
-    found = {each.permission for each in check(files, SUBJECT, "ci", KINDS, []).missing}
+    found = {each.permission for each in check(files, SUBJECT, "ci", KINDS, Rbac()).missing}
     assert found > lifecycle("ci", "example.com", "greetings", "a")
 
 
+def test_a_placeholder_is_refused_where_the_namespace_counts():
+    with pytest.raises(InvalidInput, match=r"'\$NAMESPACE' is not a valid name for a namespace"):
+        verdict_on([thing("Secret", "a", "$NAMESPACE")])
+
+
 def test_a_removed_version_names_the_served_one():
-    with pytest.raises(InvalidManifests, match="there is CronJob in batch/v1"):
+    with pytest.raises(InvalidInput, match="there is CronJob in batch/v1"):
         verdict_on([thing("CronJob", "a", "", "batch/v1beta1")])
 
 
 def test_a_rule_that_multiplies_out_to_billions_is_refused():
     words = [f"w{number}" for number in range(300)]
-    with pytest.raises(InvalidManifests, match="with ClusterRole r, more than 100,000 permissions"):
+    with pytest.raises(InvalidInput, match="with ClusterRole r, more than 100,000 permissions"):
         verdict_on([role("r", rule(" ".join(words), " ".join(words), words, words))])
 
 

@@ -50,6 +50,7 @@ class Memory(Struct, omit_defaults=True):
     overdue: str = ""  # The id of the token that was told to be expiring.
     verdict: str = ""  # A digest of the last preflight's.
     judged_at: float = 0
+    failing_since: float = 0  # When the preflight began to fail as it does now.
     forget_at: float = 0  # For an owner that is gone.
     repairs: int = 0  # How many reconciles in a row have repaired something; and of the last, when and what.
     repaired_at: float = 0

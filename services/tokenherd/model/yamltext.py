@@ -30,7 +30,9 @@ _JSON_START = re.compile(r"(?:---)?\s*+(?=[\[{])")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:"\[\]{}]+')
 _JSON_GAP = re.compile(r"\s*")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
-# Go has the escape \' and libyaml has not. With this between the two characters, both read it alike.
+# Go takes the escape \' and a colon at the end of a word in brackets, as in [system:], and libyaml does not.
+# It does with a filler after the first character, which is then taken out of every scalar.
+_ONLY_IN_GO = re.compile(r"\\(?=')|:(?=[,\]}])")
 _FILLER = "/\ue000"
 
 _TAG = "tag:yaml.org,2002:"
@@ -119,7 +121,7 @@ class Reader:
 
     def _yaml(self, text: str) -> Document:
         """The first document. kubectl does not look at what follows it, such as text after `...`."""
-        text = text.replace("\\'", f"\\{_FILLER}'")
+        text = _ONLY_IN_GO.sub(rf"\g<0>{_FILLER}", text)
         self._next: Any = yaml.CSafeLoader(text).get_event
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # The value, its values, bytes and height.
         self._lines: dict[int, int] = {}
@@ -135,6 +137,8 @@ class Reader:
                 raise origin.fault(_TOO_DEEP) from None
             within = error.context_mark and f" {error.context} from line {self._at(error.context_mark).line}"
             raise origin.fault(f"invalid YAML: {error.problem}{within or ''}") from None
+        except RecursionError:  # An anchor on each level doubles the stack.
+            raise self._start.fault(_TOO_DEEP) from None
         except yaml.reader.ReaderError as error:
             line = self._start.line + text.encode().count(b"\n", 0, error.position)
             raise self._start._replace(line=line).fault(f"invalid YAML: {error.reason}") from None
@@ -258,7 +262,7 @@ def _resolved(text: str) -> Any:
         return _WORDS[text]
     if text[0] not in "+-.0123456789" or len(text) > 400:
         return text
-    digits = text.replace("_", "")
+    digits = text if text.startswith("._") else text.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
         integer = int(digits, 8 if match["octal"] else 0)
         if -(2**63) <= integer < 2**64:

@@ -1,50 +1,65 @@
-"""The preflight gate: no first token until the account could install its manifests."""
+"""The preflight gate: no first token until the ServiceAccount could install its manifests."""
 
-from tokenherd.model.phrases import counted, some_of
+from tokenherd.model.journal import Memory
+from tokenherd.model.phrases import counted
 from tokenherd.model.reasons import Problem, Reason
-from tokenherd.planning.draft import UNWATCHED_RECHECK, Draft
+from tokenherd.planning.draft import Draft
 from tokenherd.planning.questions import CouldInstall, Judgement
 from tokenherd.planning.wanted import Token
 from tokenherd.preflight.wording import spelled
 
-MOST_LISTED = 100  # Missing permissions, in a status or an event.
-CLOSED_RECHECK = 10
+# Neither the ConfigMap nor other people's RBAC is watched. Each interval is a multiple of the one before it.
+FAILING_INTERVALS = (10, 30, 60, 120)
+PASSING_INTERVAL = 86400
 
 
 def gate_is_open(draft: Draft, token: Token) -> bool:
-    judgement = _judge(draft, token)
-    if judgement and not judgement.passed:
-        draft.problems.append(Problem(Reason.PREFLIGHT_FAILED, "preflight", explained(judgement, token)))
-        draft.wake_at(draft.now + CLOSED_RECHECK)
-    return judgement is not None and judgement.passed
+    result = _run(draft, token)
+    if result and not result.passed:
+        draft.problems.append(Problem(Reason.PREFLIGHT_FAILED, "preflight", explained(result, token)))
+        draft.wake_at(next_check(draft.memory, draft.now))
+    return result is not None and result.passed
 
 
 def review_verdict(draft: Draft, token: Token) -> None:
-    """For an owner that has its token. The verdict is then only told, so nothing waits for it."""
+    """For an owner that has its token. The verdict is then only reported, so no token waits for it."""
     if draft.judgement:
         return
-    checked_at, generation = draft.before.judged_at, draft.owner.generation if draft.owner else 0
-    due = (
-        not 0 <= draft.inputs.began - checked_at < UNWATCHED_RECHECK or generation != draft.before.generation
-    )
-    if due or not draft.recalled.verdict:
-        _judge(draft, token)
-    draft.wake_at(draft.memory.judged_at + UNWATCHED_RECHECK)
+    before = draft.before
+    due = not before.judged_at <= draft.inputs.began < next_check(before, before.judged_at)
+    if due or _spec_changed(draft) or not draft.recalled.verdict:
+        _run(draft, token)
+    draft.wake_at(next_check(draft.memory, draft.memory.judged_at))
+
+
+def next_check(memory: Memory, after: float) -> float:
+    """While it fails, within a tenth of the time that it has failed, and at times that all owners share."""
+    if not memory.failing_since:
+        return after + PASSING_INTERVAL
+    longest = (after - memory.failing_since) / 10
+    interval = max((each for each in FAILING_INTERVALS if each <= longest), default=FAILING_INTERVALS[0])
+    return (after // interval + 1) * interval
 
 
 def explained(judgement: Judgement, token: Token) -> str:
     if judgement.fault:
-        return f"The manifests in {token.preflight} cannot be judged: {judgement.fault}."
+        return f"The manifests in {token.preflight} cannot be checked: {judgement.fault}."
     if judgement.passed:
         return f"{token.account} can install the manifests in {token.preflight}."
-    listed = some_of([spelled(missing.permission) for missing in judgement.missing], 5)
+    count, first = len(judgement.missing) + judgement.unlisted, judgement.missing[:5]
+    more = f" and {count - len(first)} more" if count > len(first) else ""
+    listed = f": {', '.join(spelled(each.permission) for each in first)}{more}" if first else ""
     return (
-        f"{token.account} lacks {counted(len(judgement.missing), 'permission')} to install the manifests in "
-        f"{token.preflight}: {listed}. `tokenherd preflight --fix` prints the RBAC that grants them."
+        f"{token.account} lacks {counted(count, 'permission')} to install the manifests in "
+        f"{token.preflight}{listed}. `tokenherd preflight --fix` prints the RBAC that grants them."
     )
 
 
-def _judge(draft: Draft, token: Token) -> Judgement | None:
+def _spec_changed(draft: Draft) -> bool:
+    return (draft.owner.generation if draft.owner else 0) != draft.before.generation
+
+
+def _run(draft: Draft, token: Token) -> Judgement | None:
     assert token.preflight
     judgement = draft.judgement = draft.world.ask(CouldInstall(token.account, token.preflight))
     if judgement is None:
@@ -58,9 +73,13 @@ def _judge(draft: Draft, token: Token) -> Judgement | None:
                 account.uid if account else "",
                 Reason.PREFLIGHT_PASSED if judgement.passed else Reason.PREFLIGHT_FAILED,
                 message=explained(judgement, token),
-                missing=judgement.missing[:MOST_LISTED],
-                truncated=len(judgement.missing) > MOST_LISTED,
+                missing=judgement.missing,
+                truncated=judgement.unlisted > 0,
             )
         )
+    if judgement.passed:
+        draft.memory.failing_since = 0
+    elif judgement.digest != draft.before.verdict or not draft.before.failing_since:
+        draft.memory.failing_since = draft.inputs.began  # Someone is at work on it, so look often again.
     draft.memory.verdict, draft.memory.judged_at = judgement.digest, draft.inputs.began
     return judgement

@@ -48,15 +48,16 @@ class WhyUnguarded(Question[str], frozen=True):
 
 class Judgement(Struct, frozen=True):
     missing: tuple[Missing, ...] = ()
-    fault: str = ""  # Why the manifests could not be judged.
+    fault: str = ""  # Why the manifests could not be checked.
+    unlisted: int = 0  # How many more are missing.
 
     @property
     def passed(self) -> bool:
-        return not (self.missing or self.fault)
+        return not (self.missing or self.unlisted or self.fault)
 
     @property
     def digest(self) -> str:
-        return fingerprint(self.fault, *map(repr, self.missing))
+        return fingerprint(self.fault, *map(repr, self.missing), *map(str, filter(None, [self.unlisted])))
 
 
 class CouldInstall(Question[Judgement], frozen=True):

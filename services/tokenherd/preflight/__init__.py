@@ -1,35 +1,25 @@
 """The permissions that someone lacks to install some manifests."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from tokenherd.model.permissions import Kinds, Subject, Verdict
-from tokenherd.model.snapshot import Json
-from tokenherd.preflight.documents import InvalidManifests
+from tokenherd.preflight.installers import kubectl_requests
+from tokenherd.preflight.limits import GATE
 from tokenherd.preflight.manifests import read_manifests
 from tokenherd.preflight.needs import as_replaced, needs_of, place
 from tokenherd.preflight.rbac import Rbac
 from tokenherd.preflight.rights import Rights
 from tokenherd.preflight.verdict import judge
 
-__all__ = ["InvalidManifests", "check"]
-
-_MAX_GRANTED = 100_000  # Lower than the command's limit: this runs in a reconciler, on anyone's ConfigMap.
-
 
 def check(
-    manifests: Mapping[str, bytes],
-    subject: Subject,
-    namespace: str,
-    kinds: Kinds,
-    rbac: Iterable[Json],
+    manifests: Mapping[str, bytes], subject: Subject, namespace: str, kinds: Kinds, rbac: Rbac
 ) -> Verdict:
-    """`namespace` is for objects that name none. `rbac` is a cluster's roles and bindings, each with `kind`.
+    """The gate's check. `namespace` is for objects that name none. `rbac` is only read.
 
-    Raises InvalidManifests if they do not parse, hold no object, or use a kind that is not in `kinds`; or if
-    their roles and bindings grant too many permissions to judge.
+    Raises InvalidInput if the manifests do not parse, hold no object, use an unknown kind or pass a limit.
     """
-    cluster = Rbac.of(rbac)
-    bundle = place(read_manifests(manifests.items()), namespace, kinds)
-    return judge(
-        needs_of(bundle, cluster), Rights(subject, cluster, as_replaced(cluster, bundle)), _MAX_GRANTED
-    )
+    bundle = place(read_manifests(manifests.items(), GATE), namespace, kinds)
+    needs = needs_of(bundle, rbac, GATE)
+    needs.requests.extend(kubectl_requests(bundle))
+    return judge(needs, Rights(subject, rbac, as_replaced(rbac, bundle), GATE), GATE)

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from tokenherd.preflight.limits import COMMAND, Comparisons, Limits
 from tokenherd.preflight.rbac import Rbac, Role, RoleKey, Rule
 
 
 class Aggregator:
-    def __init__(self, roles: Iterable[tuple[RoleKey, Role]]) -> None:
+    def __init__(self, roles: Iterable[tuple[RoleKey, Role]], limits: Limits = COMMAND) -> None:
+        self._comparisons = Comparisons(limits)
         self._all: list[tuple[Role, dict[str, str]]] = []
         self._by_label = defaultdict[tuple[str, str], list[tuple[Role, dict[str, str]]]](list)
         for role in (role for key, role in roles if not key.namespace):
@@ -22,6 +24,7 @@ class Aggregator:
         """These roles, those that they select, those that those select, and so on."""
         reached, seen = list(roles), {id(role) for role in roles}
         for role in reached:
+            self._comparisons.count(sum(1 + len(rule.words()) for rule in role.rules or ()))
             for selected in self._selected_by(role):
                 if id(selected) not in seen:
                     seen.add(id(selected))
@@ -33,6 +36,7 @@ class Aggregator:
             labels = (selector.match_labels or {}).items()
             indexed = (self._by_label.get((key, value or ""), []) for key, value in labels)
             candidates = min(indexed, key=len, default=self._all)
+            self._comparisons.count((1 + len(candidates)) * selector.size())
             yield from (candidate for candidate, labels in candidates if selector.selects(labels))
 
 

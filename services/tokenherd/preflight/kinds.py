@@ -15,7 +15,7 @@ class _Names(Struct):
 
 class _Version(Struct):
     name: str
-    served: bool | str | None = True
+    served: bool | None = True
 
 
 class _Spec(Struct):
@@ -36,7 +36,7 @@ def with_definitions(kinds: Kinds, definitions: Iterable[Definition]) -> Kinds:
     for spec in (definition.spec for definition in definitions):
         resource = Resource(spec.group, spec.names.plural, spec.scope == "Namespaced")
         for version in spec.versions:
-            if str(version.served).lower() not in ("false", "no", "off", "n"):
+            if version.served:
                 served.setdefault(f"{spec.group}/{version.name}", {})[spec.names.kind] = resource
     return Kinds(served, kinds.unavailable)
 

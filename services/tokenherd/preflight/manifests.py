@@ -1,28 +1,32 @@
 """Objects out of files, cut down to the fields that decide a permission."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from tokenherd.model.kinds import DEFINITION, RBAC_GROUP
-from tokenherd.model.refs import is_dns_label
+from tokenherd.model.yamltext import InvalidInput, Origin, Reader
 from tokenherd.preflight import policies
-from tokenherd.preflight.documents import MAX_BYTES, Document, InvalidManifests, Origin, too_large
-from tokenherd.preflight.json_stream import json_documents
 from tokenherd.preflight.kinds import Definition
+from tokenherd.preflight.limits import COMMAND, Limits
 from tokenherd.preflight.policies import Policy
 from tokenherd.preflight.rbac import RBAC_KINDS, Binding, Metadata, Role
-from tokenherd.preflight.yaml_stream import yaml_documents
 
 T = TypeVar("T")
 
-# YAML's flow style starts with a brace too, and JSON values can be parted by YAML's ---.
-_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
-_SEPARATOR = "\n---"
+# Deleting one of these takes a while: it has a grace period, or the control plane gives it a finalizer.
+_DELETED_SLOWLY = {
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("", "Pod"),
+    (DEFINITION.group, DEFINITION.name),
+    ("networking.k8s.io", "ServiceCIDR"),
+    ("storage.k8s.io", "VolumeAttributesClass"),
+}
 
 
 class _Head(Struct, rename="camel"):
@@ -37,51 +41,55 @@ class Manifest(NamedTuple):
     kind: str
     metadata: Metadata
     body: Role | Binding | Definition | Policy | None
+    is_deleted_slowly: bool
+    typed_list: str = ""  # The kind of the document that holds it, such as ConfigMapList.
+    warning: str = ""
 
 
-def read_manifests(files: Iterable[tuple[str, bytes]]) -> list[Manifest]:
+def read_manifests(
+    files: Iterable[tuple[str, bytes]], limits: Limits = COMMAND, *, may_be_empty: bool = False
+) -> list[Manifest]:
     """`files` are names, for messages, and contents."""
     manifests: list[Manifest] = []
-    names, size = [], 0
+    reader, names, count = Reader(limits.size, limits.values), [], 0
     for file, content in files:
         names.append(file)
-        if (size := size + len(content)) > MAX_BYTES:
-            raise too_large(file)
-        for origin, value, lines in _documents(file, content):
-            manifests += _objects(value, origin, lines, {})
-    if not manifests:
+        for origin, value, lines, repeated in reader.documents(content, file):
+            found = list(islice(_objects(value, origin, lines), limits.objects + 1))
+            if (count := count + (len(found) or 1)) > limits.objects:
+                raise origin.fault(f"the input has more than {limits.objects:,} objects and empty documents")
+            if found and found[0].origin.item and isinstance(value, dict) and value.get("kind") != "List":
+                found[0] = found[0]._replace(typed_list=str(value.get("kind")))
+            if found and (key := next((key for key in ("kind", "metadata") if key in repeated), None)):
+                problem = f"{key} is given twice and only the last counts; is a --- missing above it?"
+                found[0] = found[0]._replace(warning=f"{origin._replace(line=repeated[key])}: {problem}")
+            manifests += found
+    if not (manifests or may_be_empty):
         where = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
-        raise InvalidManifests(f"there is no Kubernetes object in {where or 'the input'}")
+        raise InvalidInput(f"there is no Kubernetes object in {where or 'the input'}")
     return manifests
 
 
-def _documents(file: str, content: bytes) -> Iterator[Document]:
-    # Like kubectl, it minds neither a stray byte nor the BOMs of files that were joined.
-    text = content.decode(json.detect_encoding(content), errors="replace").replace("\ufeff", "")
-    is_json = _STARTS_AS_JSON.match(text) and _SEPARATOR not in text
-    return json_documents(file, text) if is_json else yaml_documents(file, text)
-
-
-def _objects(
-    value: Any, origin: Origin, lines: dict[int, int], implied: dict[str, Any]
-) -> Iterator[Manifest]:
+def _objects(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Manifest]:
     if value is None or value == {}:
         return
     if isinstance(value, list):
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
         raise origin.fault("it is plain text, not a Kubernetes object")
-    kind = value.get("kind")
-    if not (isinstance(kind, str) and kind.endswith("List") and "items" in value):
-        yield _manifest(implied | value, origin)
+    if "items" not in value:  # This alone makes a list for kubectl, whatever the kind.
+        yield _manifest(value, origin)
         return
+    kind = str(value.get("kind") or "List")
     if not isinstance(value["items"], list | None):
         raise origin.fault(f"the items of this {kind} are not a list")
-    # The items of a typed list, as the API server sends it, do not say what they are.
-    implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
     for number, item in enumerate(value["items"] or (), 1):
         within = origin._replace(item=number, line=lines.get(id(item), origin.line))
-        yield from _objects(item, within, lines, implied if kind != "List" else {})
+        # The items of a typed list, as the API server sends it, do not say what they are.
+        if kind != "List" and item and isinstance(item, dict):
+            implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
+            item = item | {key: item.get(key) or implied[key] for key in implied}
+        yield from _objects(item, within, lines)
 
 
 def _manifest(value: dict[str, Any], origin: Origin) -> Manifest:
@@ -94,8 +102,6 @@ def _manifest(value: dict[str, Any], origin: Origin) -> Manifest:
     metadata = head.metadata
     if not (metadata.name or metadata.generate_name):
         raise origin.fault(f"this {head.kind} has no metadata.name")
-    if metadata.namespace and not is_dns_label(metadata.namespace):
-        raise origin.fault(f"{metadata.namespace!r} is not a valid name for a namespace")
     group = head.api_version.rpartition("/")[0]
     body: Role | Binding | Definition | Policy | None = None
     if group == RBAC_GROUP and head.kind in RBAC_KINDS:
@@ -104,7 +110,10 @@ def _manifest(value: dict[str, Any], origin: Origin) -> Manifest:
         body = _convert(value, Definition, origin)
     elif group == policies.GROUP and head.kind.removesuffix("Binding").endswith("AdmissionPolicy"):
         body = _convert(value, Policy, origin)
-    return Manifest(origin, head.api_version, head.kind, metadata, body)
+    spec = value.get("spec")
+    has_balancer = head.kind == "Service" and isinstance(spec, dict) and spec.get("type") == "LoadBalancer"
+    is_slow = bool(metadata.finalizers) or has_balancer or (group, head.kind) in _DELETED_SLOWLY
+    return Manifest(origin, head.api_version.removeprefix("/"), head.kind, metadata, body, is_slow)
 
 
 def _convert(value: dict[str, Any], into: type[T], origin: Origin) -> T:
@@ -112,4 +121,6 @@ def _convert(value: dict[str, Any], into: type[T], origin: Origin) -> T:
         return msgspec.convert(value, into)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", "`").replace(" | null", "")
+        if any(f"Expected `str`, got `{scalar}`" in problem for scalar in ("bool", "int", "float")):
+            problem += "; kubectl refuses that too, so put the value in quotes"
         raise origin.fault(f"invalid {value['kind']}: {problem}") from None

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Kinds, Permission, Resource
+from tokenherd.model.refs import is_dns_label
+from tokenherd.model.yamltext import Origin
 from tokenherd.preflight.aggregation import Aggregator, rules_of
-from tokenherd.preflight.documents import Origin
 from tokenherd.preflight.kinds import Definition, why_unknown, with_definitions
+from tokenherd.preflight.limits import COMMAND, Limits
 from tokenherd.preflight.manifests import Manifest
 from tokenherd.preflight.policies import Policy
 from tokenherd.preflight.rbac import Binding, Rbac, Role, RoleKey, Rule
@@ -32,6 +34,15 @@ class Placed(NamedTuple):
     @property
     def is_namespace(self) -> bool:
         return self.resource.plural == "namespaces" and not self.resource.group
+
+    @property
+    def address(self) -> tuple[str, str, str, str]:
+        """The same for every version of its kind."""
+        return self.namespace, self.resource.group, self.resource.plural, self.name
+
+    def request(self, verb: str) -> Permission:
+        """At its own URL. A Namespace's is inside that namespace."""
+        return Permission(self.name if self.is_namespace else self.namespace, *self.address[1:], verb)
 
     def __str__(self) -> str:
         name = self.name or f"{self.manifest.metadata.generate_name}*"
@@ -59,6 +70,7 @@ class Grant(NamedTuple):
 class Needs(NamedTuple):
     requests: list[Request]
     grants: list[Grant]
+    warnings: list[str]
 
 
 def definitions_in(manifests: Iterable[Manifest]) -> list[Definition]:
@@ -78,6 +90,8 @@ def place(manifests: Sequence[Manifest], default_namespace: str, kinds: Kinds) -
         if resource is None:
             raise each.origin.fault(why_unknown(kinds, each.api_version, each.kind))
         namespace = (each.metadata.namespace or default_namespace) if resource.namespaced else ""
+        if resource.namespaced and not is_dns_label(namespace):
+            raise each.origin.fault(f"{namespace!r} is not a valid name for a namespace")
         reads = each.body.to_read(kinds, policies) if isinstance(each.body, Policy) else None
         bundle.append(Placed(each, resource, namespace, each.metadata.name or "", reads))
     return bundle
@@ -92,9 +106,14 @@ def roles_named_by(bundle: Iterable[Placed]) -> set[RoleKey]:
     }
 
 
-def as_replaced(cluster: Rbac, bundle: Iterable[Placed]) -> Rbac:
-    """The cluster's RBAC once the bundle has overwritten some of it. What the bundle adds is left out."""
-    after = cluster
+def as_replaced(cluster: Rbac, bundle: Iterable[Placed], dropped: Sequence[Placed] = ()) -> Rbac:
+    """The cluster's RBAC once the install has overwritten or deleted some. What it adds is left out."""
+    after = cluster.copy() if dropped else cluster
+    for each in dropped:
+        if isinstance(each.manifest.body, Role):
+            after.roles.pop(RoleKey(each.namespace, each.name), None)
+        elif isinstance(each.manifest.body, Binding):
+            after.bindings.pop((each.namespace, each.name), None)
     for each in bundle:
         body, key = each.manifest.body, (each.namespace, each.name)
         # An aggregating role's rules are the controller's to write.
@@ -106,32 +125,36 @@ def as_replaced(cluster: Rbac, bundle: Iterable[Placed]) -> Rbac:
     return after
 
 
-def needs_of(bundle: Sequence[Placed], cluster: Rbac) -> Needs:
-    return Needs([request for each in bundle for request in _requests(each)], list(_grants(bundle, cluster)))
+def needs_of(bundle: Sequence[Placed], cluster: Rbac, limits: Limits = COMMAND) -> Needs:
+    return Needs(
+        [request for each in bundle for request in _requests(each)],
+        list(_grants(bundle, cluster, limits)),
+        [each.manifest.warning for each in bundle if each.manifest.warning],
+    )
 
 
 def _requests(placed: Placed) -> Iterator[Request]:
-    group, plural, because = placed.resource.group, placed.resource.plural, str(placed)
-    # A POST has no name in its URL. A Namespace's own URL is inside that namespace.
-    yield Permission(placed.namespace, group, plural, "", "create"), because
-    scope = placed.name if placed.is_namespace else placed.namespace
+    because = str(placed)
+    yield Permission(*placed.address[:3], "", "create"), because  # A POST has no name in its URL.
     for verb in _BY_NAME:
-        yield Permission(scope, group, plural, placed.name, verb), because
+        yield placed.request(verb), because
     if placed.reads:
         yield placed.reads, because
 
 
-def _grants(bundle: Sequence[Placed], cluster: Rbac) -> Iterator[Grant]:
+def _grants(bundle: Sequence[Placed], cluster: Rbac, limits: Limits) -> Iterator[Grant]:
     own = [
         (RoleKey(each.namespace, each.name), body)
         for each in bundle
         if isinstance(body := each.manifest.body, Role)
     ]
+    if not any(isinstance(each.manifest.body, Role | Binding) for each in bundle):
+        return
     # When a binding is made, its role may be as it was or as the bundle leaves it.
     versions = defaultdict[RoleKey, list[Role]](list)
     for key, role in chain(cluster.roles.items(), own):
         versions[key].append(role)
-    aggregator = Aggregator(chain(cluster.roles.items(), own))
+    aggregator = Aggregator(chain(cluster.roles.items(), own), limits)
     bound_rules: dict[RoleKey, list[Rule]] = {}
     existing = set(cluster.roles) | cluster.hidden
     for placed in bundle:

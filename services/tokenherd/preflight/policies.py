@@ -14,8 +14,8 @@ class _ParamKind(Struct, rename="camel"):
 
 
 class _ParamRef(Struct):
-    name: str = ""
-    namespace: str = ""
+    name: str | None = None
+    namespace: str | None = None
 
 
 class _Spec(Struct, rename="camel"):
@@ -42,7 +42,6 @@ class Policy(Struct):
             return Permission("", *self.parameters(kinds), "*", "get")
         if self.spec and (wanted := self.spec.param_ref):
             group, resource = policies.get(self.spec.policy_name, Policy()).parameters(kinds)
-            return Permission(
-                wanted.namespace, group, resource, wanted.name, "get" if wanted.name else "list"
-            )
+            verb = "get" if wanted.name else "list"
+            return Permission(wanted.namespace or "", group, resource, wanted.name or "", verb)
         return None

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from tokenherd.model.permissions import Permission
 from tokenherd.model.snapshot import Json
@@ -26,6 +27,7 @@ class Metadata(Struct, rename="camel"):
     uid: str | None = None
     labels: Labels = None
     annotations: Labels = None
+    finalizers: Texts = None
 
 
 class Rule(Struct, frozen=True, rename="camel"):
@@ -35,7 +37,11 @@ class Rule(Struct, frozen=True, rename="camel"):
     resource_names: Texts = None
     urls: Texts = field(default=None, name="nonResourceURLs")
 
+    def words(self) -> list[str]:
+        return [word or "" for values in astuple(self) for word in values or ()]
+
     def size(self) -> int:
+        """How many permissions it grants."""
         things = len(self.api_groups or ()) * len(self.resources or ()) * len(self.resource_names or [""])
         return len(self.verbs or ()) * (things + len(self.urls or ()))
 
@@ -61,6 +67,10 @@ class _Requirement(Struct):
 class Selector(Struct, rename="camel"):
     match_labels: Labels = None
     match_expressions: list[_Requirement] | None = None
+
+    def size(self) -> int:
+        expressions = self.match_expressions or ()
+        return 1 + len(self.match_labels or ()) + sum(1 + len(each.values or ()) for each in expressions)
 
     def selects(self, labels: dict[str, str]) -> bool:
         return all(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Permission, Subject
+from tokenherd.preflight.limits import COMMAND, Comparisons, Limits
 from tokenherd.preflight.rbac import Member, Rbac, RoleKey, Rule, texts
 
 
@@ -17,54 +18,84 @@ class _Held(NamedTuple):
 class RuleSet:
     """Rules, indexed so that a question costs the same however many are about other things."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
+    def __init__(self, rules: Iterable[Rule], comparisons: Comparisons | None = None) -> None:
+        self._comparisons = comparisons or Comparisons()
         self._by_resource = defaultdict[str, list[_Held]](list)
-        self._urls = defaultdict[str, set[str]](set)  # By verb.
-        self._names: dict[tuple[str, str, str], set[str] | None] = {}
+        self._urls: list[tuple[frozenset[str], str]] = []  # Each with its verbs.
+        self._names: dict[tuple[str, str, str], list[frozenset[str]]] = {}
         for rule in rules:
+            self._comparisons.count(1 + len(rule.words()))
             held = _Held(
                 *(frozenset(texts(each)) for each in (rule.verbs, rule.api_groups, rule.resource_names))
             )
             for resource in set(texts(rule.resources)):
                 self._by_resource[resource].append(held)
-            for verb in held.verbs if rule.urls else ():
-                self._urls[verb].update(texts(rule.urls))
+            self._urls += ((held.verbs, url) for url in texts(rule.urls))
 
     def covers(self, wanted: Permission, *, is_request: bool = False) -> bool:
         if wanted.url:
+            self._comparisons.count(len(self._urls))
             return any(
                 url == wanted.url or (url.endswith("*") and wanted.url.startswith(url.rstrip("*")))
-                for verb in (wanted.verb, "*")
-                for url in self._urls.get(verb, ())
+                for verbs, url in self._urls
+                if wanted.verb in verbs or "*" in verbs
             )
         key = (wanted.group, wanted.resource, wanted.verb)
         if key not in self._names:
             self._names[key] = self._names_for(*key)
-        names = self._names[key]
+        self._comparisons.count(len(self._names[key]))
         # The name "" matches a request without a name, but does not cover a rule without names.
-        return names is None or (wanted.name in names and (is_request or bool(wanted.name)))
+        by_name = is_request or bool(wanted.name)
+        return any(not names or (by_name and wanted.name in names) for names in self._names[key])
 
-    def _names_for(self, group: str, resource: str, verb: str) -> set[str] | None:
-        """None: every name."""
+    def _names_for(self, group: str, resource: str, verb: str) -> list[frozenset[str]]:
         _, slash, subresource = resource.partition("/")
-        names: set[str] = set()
+        names = []
         for spelling in (resource, "*", f"*/{subresource}") if slash else (resource, "*"):
-            for held in self._by_resource.get(spelling, ()):
+            self._comparisons.count(len(rules := self._by_resource.get(spelling, ())))
+            for held in rules:
                 if (verb in held.verbs or "*" in held.verbs) and (group in held.groups or "*" in held.groups):
                     if not held.names:
-                        return None
-                    names |= held.names
+                        return [held.names]
+                    names.append(held.names)
         return names
+
+
+class _BoundRules:
+    """A subject's rules in each namespace. Only the namespaces that are asked about are indexed."""
+
+    def __init__(self, subject: Subject, rbac: Rbac, comparisons: Comparisons) -> None:
+        self._rbac, self._comparisons = rbac, comparisons
+        bound = defaultdict[str, set[RoleKey]](set)
+        for (namespace, _), binding in rbac.bindings.items():
+            for member in binding.subjects or ():
+                if _is(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
+                    bound[namespace].add(role)
+        self._roles = {namespace: frozenset(roles) for namespace, roles in bound.items()}
+        self._indexes: dict[frozenset[RoleKey], RuleSet] = {}  # Namespaces with the same roles share one.
+
+    def covers(self, wanted: Permission, *, is_request: bool = False) -> bool:
+        for roles in filter(
+            None, map(self._roles.get, ("", wanted.namespace) if wanted.namespace else ("",))
+        ):
+            if roles not in self._indexes:
+                rules = (rule for role in roles for rule in self._rbac.roles[role].rules or ())
+                self._indexes[roles] = RuleSet(rules, self._comparisons)
+            if self._indexes[roles].covers(wanted, is_request=is_request):
+                return True
+        return False
 
 
 class Rights:
     """Those that the subject has `now`, and keeps `afterwards`: an install can take away its own rights."""
 
-    def __init__(self, subject: Subject, now: Rbac, afterwards: Rbac | None = None) -> None:
-        self._is_master = "system:masters" in subject.groups
-        self._now = _by_namespace(subject, now)
+    def __init__(
+        self, subject: Subject, now: Rbac, afterwards: Rbac | None = None, limits: Limits = COMMAND
+    ) -> None:
+        self._is_master, comparisons = "system:masters" in subject.groups, Comparisons(limits)
+        self._now = _BoundRules(subject, now, comparisons)
         self._afterwards = (
-            _by_namespace(subject, afterwards) if afterwards and afterwards is not now else None
+            _BoundRules(subject, afterwards, comparisons) if afterwards and afterwards is not now else None
         )
 
     def allows(self, request: Permission) -> bool:
@@ -78,34 +109,13 @@ class Rights:
     def loses(self, permission: Permission) -> bool:
         if self._afterwards is None:
             return False
-        return _covers(self._now, permission, False) and not _covers(self._afterwards, permission, False)
+        return self._now.covers(permission) and not self._afterwards.covers(permission)
 
     def _has(self, wanted: Permission, *, is_request: bool) -> bool:
         return self._is_master or (
-            _covers(self._now, wanted, is_request)
-            and (self._afterwards is None or _covers(self._afterwards, wanted, is_request))
+            self._now.covers(wanted, is_request=is_request)
+            and (self._afterwards is None or self._afterwards.covers(wanted, is_request=is_request))
         )
-
-
-def _by_namespace(subject: Subject, rbac: Rbac) -> dict[str, RuleSet]:
-    bound = defaultdict[str, set[RoleKey]](set)
-    for (namespace, _), binding in rbac.bindings.items():
-        for member in binding.subjects or ():
-            if _is(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
-                bound[namespace].add(role)
-    # Namespaces that bind the same roles share an index.
-    rule_sets = {
-        roles: RuleSet(rule for role in roles for rule in rbac.roles[role].rules or ())
-        for roles in set(map(frozenset, bound.values()))
-    }
-    return {namespace: rule_sets[frozenset(roles)] for namespace, roles in bound.items()}
-
-
-def _covers(scopes: dict[str, RuleSet], wanted: Permission, is_request: bool) -> bool:
-    for scope in ("", wanted.namespace) if wanted.namespace else ("",):
-        if (rules := scopes.get(scope)) and rules.covers(wanted, is_request=is_request):
-            return True
-    return False
 
 
 def _is(subject: Subject, member: Member, binding_namespace: str) -> bool:

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache
 
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Missing, Permission
-from tokenherd.model.phrases import some_of
 from tokenherd.preflight.rbac import Rule
 from tokenherd.preflight.rights import RuleSet
-from tokenherd.preflight.wording import spelled
+from tokenherd.preflight.wording import spelled_some
 
 _CLUSTER = ("",)
 _SYSTEM = ("", "kube-system")  # The control plane's own accounts live there.
@@ -39,23 +38,35 @@ _ROUTES = (
 )
 _PROBES = [(route, scopes, each) for route, scopes, rule in _ROUTES for each in rule.permissions("")]
 _NAMES = {"", *(probe.name for _, _, probe in _PROBES)}
+_VERBS = {probe.verb for _, _, probe in _PROBES}
+_GROUPS = {probe.group for _, _, probe in _PROBES}
+_RESOURCES = {
+    spelling
+    for _, _, probe in _PROBES
+    for spelling in (probe.resource, f"*/{probe.resource.partition('/')[2]}")
+}
 
 
 def route_to_admin(permission: Permission) -> str:
     """Empty if it does not amount to cluster-admin."""
-    return _route(permission) if permission.namespace in _SYSTEM and permission.name in _NAMES else ""
+    may = permission.namespace in _SYSTEM and permission.name in _NAMES and permission.verb in _VERBS
+    return (
+        _route(permission)
+        if may and permission.group in _GROUPS and permission.resource in _RESOURCES
+        else ""
+    )
 
 
 def risk_warnings(missing: Iterable[Missing]) -> Iterator[str]:
-    by_route = defaultdict[str, list[str]](list)
+    by_route = defaultdict[str, list[Permission]](list)
     for permission in (each.permission for each in missing):
         if route := route_to_admin(permission):
-            by_route[route].append(spelled(permission))
+            by_route[route].append(permission)
     for route, permissions in by_route.items():
-        yield f"amounts to cluster-admin, as it can {route}: {some_of(permissions, 3)}"
+        yield f"amounts to cluster-admin, as it can {route}: {spelled_some(permissions, 3)}"
 
 
-@lru_cache(maxsize=4096)
+@cache
 def _route(held: Permission) -> str:
     rules = RuleSet(
         [Rule((held.verb,), (held.group,), (held.resource,), (held.name,) if held.name else None)]

@@ -5,13 +5,10 @@ from collections.abc import Collection
 from typing import Protocol
 
 from tokenherd.model.permissions import Missing, Permission, Verdict
-from tokenherd.model.phrases import some_of
+from tokenherd.preflight.limits import COMMAND, MAX_WORD, Limits
 from tokenherd.preflight.needs import Grant, Needs
 from tokenherd.preflight.risks import risk_warnings
-from tokenherd.preflight.wording import spelled
-
-# A rule multiplies its four lists, so a small file can ask about billions of permissions.
-MAX_GRANTED = 2_000_000
+from tokenherd.preflight.wording import spelled_some
 
 
 class Authority(Protocol):
@@ -40,18 +37,18 @@ class Reviewed:
         return self._rights.loses(permission)
 
 
-def judge(needs: Needs, authority: Authority, max_granted: int = MAX_GRANTED) -> Verdict:
+def judge(needs: Needs, authority: Authority, limits: Limits = COMMAND) -> Verdict:
     causes = defaultdict[Permission, dict[str, None]](dict)
     for request, because in needs.requests:
         if not authority.allows(request):
             causes[request][because] = None
-    warnings = []
-    for grant in _unwaived(needs, authority, max_granted):
+    warnings = list(needs.warnings)
+    for grant in _unwaived(needs, authority, limits):
         for permission in _lacking(grant, authority):
             causes[permission][grant.because] = None
         warnings += [grant.warning] if grant.warning else []
-    if lost := [spelled(permission) for permission in causes if authority.loses(permission)]:
-        warnings.append(f"the manifests overwrite the RBAC that now gives {some_of(lost, 3)}")
+    if lost := [permission for permission in causes if authority.loses(permission)]:
+        warnings.append(f"the manifests overwrite the RBAC that now gives {spelled_some(lost, 3)}")
     missing = tuple(Missing(*each[:5], tuple(causes[each]), each.url) for each in sorted(causes))
     return Verdict(not missing, missing, (*risk_warnings(missing), *dict.fromkeys(warnings)))
 
@@ -67,15 +64,20 @@ def unheld_permissions(needs: Needs, authority: Authority) -> Collection[Permiss
     return {permission for each in _unwaived(needs, authority) for permission in _lacking(each, authority)}
 
 
-def _unwaived(needs: Needs, authority: Authority, max_granted: int = MAX_GRANTED) -> list[Grant]:
+def _unwaived(needs: Needs, authority: Authority, limits: Limits = COMMAND) -> list[Grant]:
     grants = [grant for grant in needs.grants if not all(map(authority.allows, grant.waivers))]
     granted = 0
     for grant in grants:
-        granted += sum(rule.size() or 1 for rule in grant.rules or ())
-        if granted > max_granted:
-            raise grant.origin.fault(
-                f"with {grant.because}, more than {max_granted:,} permissions are granted"
-            )
+        for rule in grant.rules or ():
+            words = rule.words()
+            granted += max(rule.size(), len(words) // 4, 1)  # An invalid rule may grant nothing, and be long.
+            if granted > limits.granted:
+                problem = f"more than {limits.granted:,} permissions are granted"
+                raise grant.origin.fault(f"with {grant.because}, {problem}")
+            if max(map(len, words), default=0) > MAX_WORD:
+                raise grant.origin.fault(
+                    f"a rule of {grant.because} has a word of over {MAX_WORD:,} characters"
+                )
     return grants
 
 

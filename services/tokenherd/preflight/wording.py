@@ -1,5 +1,7 @@
 """Permissions in words."""
 
+from collections.abc import Sequence
+
 from tokenherd.model.permissions import Permission
 
 
@@ -15,3 +17,8 @@ def spelled(permission: Permission) -> str:
     name = f" named {permission.name}" if permission.name else ""
     scope = f"in {permission.namespace}" if permission.namespace else "cluster-wide"
     return f"{permission.verb} {target(permission)}{name} {scope}"
+
+
+def spelled_some(permissions: Sequence[Permission], at_most: int) -> str:
+    more = f" and {len(permissions) - at_most} more" if len(permissions) > at_most else ""
+    return ", ".join(map(spelled, permissions[:at_most])) + more

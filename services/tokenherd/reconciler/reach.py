@@ -14,6 +14,8 @@ from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL
+from tokenherd.planning.questions import CouldInstall, Judgement
+from tokenherd.reconciler.judging import Preflights
 from tokenherd.reconciler.pace import Pace
 from tokenherd.reconciler.refusals import Obstructed, unreachable
 from tokenherd.runtime import Runtime
@@ -38,6 +40,7 @@ class Reach:
         self.stalled: Counter[str] = Counter()
         self._probe_now: dict[str, anyio.Event] = {}
         self.pace = Pace()
+        self.preflights = Preflights()
         runtime.home.transport.on_throttled = self.pace.slow_down
 
     def suspect(self, name: str) -> None:
@@ -104,6 +107,14 @@ class Visit:
             raise Crowded
         self._admitted.add(name)
         return _Request(self._reach, cluster, self._step_aside, urgent=self.urgent)
+
+    async def preflight(self, question: CouldInstall) -> Judgement:
+        """It waits for a shared read and for its turn, so it first releases the worker slot."""
+        home, there = self.check(LOCAL), self.check(question.account.cluster)
+        self._step_aside()
+        if answer := await self._reach.preflights.run(question, home, there):
+            return answer
+        raise Crowded
 
     def _cluster(self, name: str) -> Cluster | None:
         return self._clusters.setdefault(name, self._reach.fleet.get(name))

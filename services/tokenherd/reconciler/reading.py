@@ -32,7 +32,6 @@ from tokenherd.reconciler.census import Census
 from tokenherd.reconciler.event_limit import EventLimit
 from tokenherd.reconciler.grant_lookups import GrantLookups, GrantQuestion
 from tokenherd.reconciler.guard_check import GuardCheck
-from tokenherd.reconciler.judging import judge
 from tokenherd.reconciler.reach import Visit
 from tokenherd.reconciler.refusals import Obstructed, obstacle_from
 from tokenherd.runtime import Runtime
@@ -128,12 +127,12 @@ class Reader:
         name = question.account.cluster if isinstance(question, CouldInstall) else question.cluster
         home = self._visit.check(LOCAL)
         try:
+            if isinstance(question, CouldInstall):
+                return self._world.answered(question, await self._visit.preflight(question))
             with self._visit.at(name) as there:
                 if isinstance(question, GrantQuestion):
                     answer = await self._lookups.grants.answer(question, there, self._world)
                     return self._world.answered(question, answer)
-                if isinstance(question, CouldInstall):
-                    return self._world.answered(question, await judge(question, home, there))
                 read_token = partial(home.token_in, Snapshot(question.secret, "", question.version))
                 if isinstance(question, AddressRefusesTokens):
                     refused = await address_refuses_tokens(there, read_token, question.audiences)

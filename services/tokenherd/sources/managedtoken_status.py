@@ -14,7 +14,7 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
 from tokenherd.planning.conditions import as_message, conditions_of, with_condition
-from tokenherd.planning.gate import MOST_LISTED, explained
+from tokenherd.planning.gate import explained
 from tokenherd.planning.limits import is_throttling
 from tokenherd.planning.questions import Judgement
 from tokenherd.planning.renewal import renew_at
@@ -195,8 +195,8 @@ def _preflight(judgement: Judgement, token: Token) -> Json:
 
 
 def _verdict(judgement: Judgement) -> Json:
-    missing = msgspec.json.decode(msgspec.json.encode(judgement.missing[:MOST_LISTED]))
-    return {"digest": judgement.digest, "missingCount": len(judgement.missing), "missing": missing}
+    missing = msgspec.json.decode(msgspec.json.encode(judgement.missing))
+    return {"digest": judgement.digest, "missingCount": len(missing) + judgement.unlisted, "missing": missing}
 
 
 def _condition(holds: bool, reason: str, *sentences: str) -> Json:

@@ -35,6 +35,15 @@ def preflight(
             "--filename", "-f", takes="PATH...", panel=_WHAT, help="Files or folders; - is standard input."
         ),
     ] = None,
+    recursive: Annotated[
+        bool | None,
+        _option(
+            "--recursive/--no-recursive",
+            "-R",
+            panel=_WHAT,
+            help="Read folders as kubectl does with -R, or without. Default: with visible subfolders.",
+        ),
+    ] = None,
     namespace: Annotated[
         str | None,
         _option(
@@ -112,6 +121,7 @@ def preflight(
 
     question = Question(
         files=files or [],
+        recursive=recursive,
         namespace=namespace,
         chart=chart,
         values=values or [],

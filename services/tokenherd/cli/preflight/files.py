@@ -1,62 +1,87 @@
 """The contents of the paths that were named."""
 
+import glob
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
 from tokenherd.model.errors import TokenherdError
-from tokenherd.preflight.documents import MAX_BYTES, too_large
+from tokenherd.model.phrases import printable
+from tokenherd.model.yamltext import too_large
+from tokenherd.preflight.limits import COMMAND
 from tokenherd.preflight.manifests import Manifest, read_manifests
 
 _SUFFIXES = (".json", ".yaml", ".yml")
+_NOT_MANIFESTS = {
+    "Chart.yaml": "a Helm chart: pass it with --chart",
+    **dict.fromkeys(
+        ("kustomization.yaml", "kustomization.yml"), "a kustomization: pipe in its kustomize build"
+    ),
+}
 
 
-def read_files(paths: Iterable[str]) -> list[tuple[str, bytes]]:
+def read_files(paths: list[str], recursive: bool | None = None) -> list[tuple[str, bytes]]:
     """All are read before any is parsed, so that too much input is refused at once."""
-    files, room = [], MAX_BYTES
+    files, room = [], COMMAND.size
     try:
-        for path in chain.from_iterable(map(_files_at, paths)):
+        for path in (file for each in paths for file in _files_at(each, recursive)):
             if path == "-":
                 name, content = "standard input", sys.stdin.buffer.read(room + 1)
             else:
                 with Path(path).open("rb") as file:
                     name, content = path, file.read(room + 1)
             if (room := room - len(content)) < 0:
-                raise too_large(name)
+                raise too_large(name, COMMAND.size)
             files.append((name, content))
     except OSError as error:
         raise TokenherdError(f"{error.filename or 'the input'} cannot be read: {error.strerror}") from None
+    if paths and not files:
+        raise TokenherdError(f"there is no .yaml, .yml or .json file in {', '.join(paths)}")
     return files
 
 
-def manifests_at(paths: list[str]) -> list[Manifest]:
-    return read_manifests(read_files(paths)) if paths else []
+def manifests_at(paths: list[str], recursive: bool | None = None) -> list[Manifest]:
+    return read_manifests(read_files(paths, recursive)) if paths else []
 
 
-def _files_at(path: str) -> list[str]:
+def _files_at(path: str, recursive: bool | None) -> list[str]:
     if path.startswith(("http://", "https://")):
         raise TokenherdError(
             "URLs are not fetched: pipe one in, as in curl -fsSL URL | tokenherd preflight -f -"
         )
-    if path == "-" or not path or not Path(path).is_dir():
+    if path == "-" or not path:
         return [path]
-    files = sorted(_walk(path), key=lambda file: Path(file).parts)
-    if not files:
-        raise TokenherdError(f"there is no .yaml, .yml or .json file in {path}")
-    return files
+    if Path(path).is_dir():
+        return sorted(_walk(path, recursive), key=lambda file: Path(file).parts)
+    if Path(path).exists():
+        return [path]
+    # kubectl also takes a list with commas, and a pattern that the shell has not expanded.
+    paths = path.split(",") if "," in path else sorted(glob.glob(path, include_hidden=True))  # noqa: PTH207
+    if not paths or paths == [path]:
+        return [path]
+    return [file for each in paths for file in _files_at(each, recursive)]
 
 
-def _walk(top: str) -> Iterator[str]:
+def _walk(top: str, recursive: bool | None) -> Iterator[str]:
+    """What kubectl reads with -R or without it. With None: all that may be meant for installing."""
     for folder, folders, names in os.walk(top, onerror=_raise):
-        if "Chart.yaml" in names:
-            raise TokenherdError(f"{folder} is a Helm chart: pass it with --chart")
-        # Such as .git, and the ..data of a mounted ConfigMap, which holds every file a second time.
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        if folder == top and "Chart.yaml" in names:
+            raise TokenherdError(f"{folder} is {_NOT_MANIFESTS['Chart.yaml']}")
+        if recursive is None and folder != top and (found := sorted(_NOT_MANIFESTS.keys() & names)):
+            print(
+                printable(f"warning: skipped {folder}, which is {_NOT_MANIFESTS[found[0]]}"), file=sys.stderr
+            )
+            folders.clear()
+            continue
+        if recursive is None:
+            # Such as .git, and the ..data of a mounted ConfigMap, which holds every file a second time.
+            folders[:] = [name for name in folders if not name.startswith(".")]
+        elif not recursive:
+            folders.clear()
         for name in names:
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+            if (name.lower() if recursive is None else name).endswith(_SUFFIXES):
                 yield str(Path(folder, name))
 
 

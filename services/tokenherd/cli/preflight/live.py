@@ -40,7 +40,7 @@ async def _unless_forbidden(call: Awaitable[T]) -> T | Literal["forbidden"]:
 
 
 def ask_cluster(question: Question) -> Finding:
-    files = read_files(question.files)
+    files = read_files(question.files, question.recursive)
     return anyio.run(_ask, question, files, load_access(question.kubeconfig, question.context))
 
 

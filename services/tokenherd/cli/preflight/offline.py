@@ -13,7 +13,11 @@ from tokenherd.preflight.verdict import judge
 def ask_files(question: Question) -> Finding:
     builtin, namespace = load_builtin(), question.default_namespace()
     install = Install(
-        question, manifests_at(question.files), namespace, Kinds(builtin.kinds), builtin.version
+        question,
+        manifests_at(question.files, question.recursive),
+        namespace,
+        Kinds(builtin.kinds),
+        builtin.version,
     )
     rbac, absent = Rbac.of(builtin.rbac), install.own_namespaces()
     for each in manifests_at(question.rbac):

@@ -15,6 +15,7 @@ _OWNER = re.compile(r"(?P<plural>[-a-z0-9]+)(\.(?P<group>[-.a-z0-9]+))?/(?P<name
 
 class Question(Struct, frozen=True, kw_only=True):
     files: list[str]
+    recursive: bool | None
     namespace: str | None
     chart: str | None
     values: list[str]
