@@ -33,6 +33,7 @@ CASES = {
         'api_calls_total{result="denied"}': ("0+1x60", "0+60x60"),
     },
     "TokenherdPassesFailing": {'pass_duration_seconds_count{result="failed"}': ("0+9x5 45x55", "0+1x60")},
+    "TokenherdNamespaceRateLimited": {"rate_limited_total{}": ("0x9 3x50", "0+1x60")},
     # A whole fleet's tokens dying once is a repair, not a fight.
     "TokenherdTokensKeepDying": {'invalidations_total{reason="AnchorDeleted"}': ("0x9 900x50", "0+2x60")},
 }

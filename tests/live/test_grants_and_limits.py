@@ -2,12 +2,19 @@
 
 import json
 
+import anyio
 import pytest
 
 from tests.support import upstream
-from tests.support.herd import Herd, tokenherd
+from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import condition
 from tests.support.waiting import eventually
+from tokenherd.kube.cluster import Cluster
+from tokenherd.kube.kubeconfig import load_access
+from tokenherd.kube.transport import Transport
+from tokenherd.model.refs import Ref
+from tokenherd.planning.questions import RoleExists
+from tokenherd.reconciler.grant_lookups import GrantLookups
 
 LIMIT = 20
 
@@ -15,7 +22,8 @@ LIMIT = 20
 @pytest.fixture(scope="module")
 def herd(kube):
     kube.install_crd(tokenherd("crds", "--rbac-definition").stdout)
-    with Herd(kube, TOKENHERD_NAMESPACE_EVENT_LIMIT=LIMIT) as running:
+    sources = "managedtoken,rbacdefinition"
+    with Herd(kube, TOKENHERD_SOURCES=sources, TOKENHERD_NAMESPACE_EVENT_LIMIT=LIMIT) as running:
         running.start("watcher", "reconciler", "reconciler")
         yield running
     kube.remove_crd(upstream.DEFINITIONS)
@@ -72,6 +80,30 @@ def test_owners_share_discovery_and_the_list_of_roles(herd, kube, ns):
     assert herd.story(ns).count(("token.issued", "Requested")) == 20  # A first roll-out is not limited.
 
 
+@pytest.mark.parametrize(("verb", "answers"), [("list", [True, False]), ("watch", ["forbidden"] * 2)])
+def test_cluster_roles_are_checked_with_the_right_to_list_and_without_it_nothing_fails(
+    kube, ns, tmp_path, verb, answers
+):
+    kube.create("ServiceAccount", f"{ns}/it")
+    kube.kubectl("create", "clusterrole", ns, f"--verb={verb}", "--resource=clusterroles")
+    kube.kubectl("create", "clusterrolebinding", ns, f"--clusterrole={ns}", f"--serviceaccount={ns}:it")
+    token = kube.mint(f"{ns}/it")
+    eventually(lambda: kube.allows(token, verb, "clusterroles", group=upstream.RBAC_GROUP), "the right")
+    (tmp_path / "config").write_text(kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, token))
+
+    async def ask(cluster):
+        async with Transport(load_access(str(tmp_path / "config"), None)) as transport:
+            lookups, roles = (
+                GrantLookups(),
+                (Ref(cluster, "ClusterRole", "", name) for name in ("view", "veiw")),
+            )
+            return [await lookups.answer(RoleExists(role), Cluster(cluster, transport)) for role in roles]
+
+    for cluster in ("local", "edge"):
+        found = anyio.run(ask, cluster)
+        assert ["forbidden" if "is forbidden" in str(each) else each for each in found] == answers
+
+
 def test_plan_foresees_just_what_the_api_server_refuses_of_a_definition(herd, kube, ns):
     subjects = {
         "good": {"kind": "ServiceAccount", "name": "robot.x", "namespace": ns},
@@ -90,6 +122,7 @@ def test_plan_foresees_just_what_the_api_server_refuses_of_a_definition(herd, ku
         if kube.call("POST", path, allow=(422,), json=body) is None:
             refused.add(name)
 
+    herd.settle()
     plan, rows = (
         json.loads(cli(kube, command, "--source", "rbacdefinition", "-o", "json").stdout)
         for command in ("plan", "status")
@@ -98,6 +131,25 @@ def test_plan_foresees_just_what_the_api_server_refuses_of_a_definition(herd, ku
     assert {problem["owner"]["name"] for problem in plan["problems"]} == refused
     assert {row["name"] for row in rows if row["state"] == "Failing"} == refused
     assert {row["name"] for row in rows if "'view'?" in row["message"]} == {"good", "odd"}
+
+
+def test_status_has_the_cause_when_a_quota_refuses_a_definitions_binding(herd, kube, ns):
+    def row():
+        rows = json.loads(cli(kube, "status", "--source", "rbacdefinition", "-o", "json").stdout)
+        return next(each for each in rows if each["name"] == ns)
+
+    hard = {"count/rolebindings.rbac.authorization.k8s.io": "0"}
+    kube.create("ResourceQuota", f"{ns}/none", spec={"hard": hard})
+    kube.patch("ResourceQuota", f"{ns}/none", {"status": {"hard": hard, "used": hard}}, "/status")
+    roles = [{"clusterRole": "view", "namespace": ns}]
+    entry = {"name": "a", "subjects": [{"kind": "User", "name": "jane"}], "roleBindings": roles}
+    kube.create("RBACDefinition", ns, rbacBindings=[entry])
+
+    failing = eventually(lambda: (found := row())["state"] == "Failing" and found, "the refusal to show")
+    assert failing["reason"] == "Forbidden" and "exceeded quota" in failing["message"]
+
+    kube.delete("ResourceQuota", f"{ns}/none")
+    eventually(lambda: row()["state"] == "Ready", "the binding to be made")
 
 
 def test_workers_share_a_namespaces_limit_and_a_revocation_still_kills(herd, kube, ns):

@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: Passes keep failing, and being tried again.
 
+      - alert: TokenherdNamespaceRateLimited
+        expr: sum by (namespace) (increase(tokenherd_rate_limited_total{job="tokenherd"}[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: A namespace is over its limit on audit events, so its changes wait.
+
       - alert: TokenherdTokensKeepDying
         expr: sum by (namespace, reason) (increase(tokenherd_invalidations_total{job="tokenherd"}[15m])) > 10
         for: 20m

@@ -4,7 +4,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 import anyio
@@ -23,15 +23,18 @@ from tokenherd.cli.output import (
     warn,
 )
 from tokenherd.kube.cluster import NotServed
-from tokenherd.kube.errors import KubeError
+from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.failure_events import last_failures
 from tokenherd.kube.fleet import Fleet
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.kinds import MANAGED_TOKEN, Kind
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.snapshot import Json
 from tokenherd.model.times import rfc3339
 from tokenherd.planning.conditions import as_message
+from tokenherd.planning.limits import ANOTHER_WRITER
 from tokenherd.planning.standing import Standing, State
 from tokenherd.reconciler.forecast import forecast
 from tokenherd.sources import enabled
@@ -64,12 +67,15 @@ async def show(settings: Settings, namespace: str, watch: bool, as_json: bool) -
 async def _survey(fleet: Fleet, settings: Settings, namespace: str) -> Rows:
     sources, now, absent = enabled(settings.sources), time.time(), []
     standings: dict[Ref, Standing | None] = {}
+    failures: dict[Ref, Problem] = {}
     for source in sources.values():
+        told = await _failures_told(fleet, source.kind, namespace)
         try:
             async for page, _ in fleet.home.pages(source.kind, namespace if source.kind.namespaced else ""):
                 standings |= {
                     owner.ref: source.standing(owner, now) for owner in page if source.is_active(owner)
                 }
+                failures |= {owner.ref: told[owner.uid] for owner in page if owner.uid in told}
         except NotServed as error:
             absent.append(error)
     if len(absent) == len(sources):
@@ -78,7 +84,22 @@ async def _survey(fleet: Fleet, settings: Settings, namespace: str) -> Rows:
     mute = {ref.kind for ref, standing in standings.items() if standing is None}
     planned = await _by_forecast(fleet, settings, mute) if mute else {}
     rows = [(ref, standing or planned.get(ref, Standing(State.READY))) for ref, standing in standings.items()]
+    rows = [(ref, _with_failure(standing, failures.get(ref))) for ref, standing in rows]
     return sorted(rows, key=lambda row: (row[1].rank, row[0]))
+
+
+async def _failures_told(fleet: Fleet, kind: Kind, namespace: str) -> dict[str, Problem]:
+    """A ManagedToken's status says it all. For the others this only adds to the answer, so it may fail."""
+    with suppress(ApiError):
+        return {} if kind is MANAGED_TOKEN else await last_failures(fleet.home, kind, namespace)
+    return {}
+
+
+def _with_failure(standing: Standing, failure: Problem | None) -> Standing:
+    """No dry run sees that a policy refuses a write, or that another writer undoes it."""
+    if failure and (standing.state is State.PENDING or failure.message.startswith(ANOTHER_WRITER)):
+        return Standing(State.FAILING, failure.reason, failure.message)
+    return standing
 
 
 async def _by_forecast(fleet: Fleet, settings: Settings, kinds: set[str]) -> dict[Ref, Standing]:

@@ -21,6 +21,7 @@ LIMIT_PERIOD = 86400
 REMOVALS_UNTIL = 2  # Times the limit. Taking access away goes on after the rest has stopped.
 SHORTEST_WAIT, LONGEST_WAIT = 60, 600
 
+ANOTHER_WRITER = "Another writer keeps changing or deleting"
 _CONTESTED = "repairs"
 # What only finishes a change that is under way, or fences a paused worker.
 _FOLLOW_UPS = (Reason.TOKEN_REPLACED, Reason.DELIVERY_ABANDONED, Reason.DELETION_ABANDONED)
@@ -89,8 +90,8 @@ def _repair_must_wait(draft: Draft, ref: Ref) -> bool:
 
 def _contested(draft: Draft) -> Problem:
     message = (
-        f"Another writer keeps changing or deleting {draft.before.repaired}, and tokenherd keeps repairing "
-        "it. Find that writer in the API server's audit log, and stop it."
+        f"{ANOTHER_WRITER} {draft.before.repaired}, and tokenherd keeps repairing it. "
+        "Find that writer in the API server's audit log, and stop it."
     )
     return Problem(Reason.CONFLICT, _CONTESTED, message)
 
