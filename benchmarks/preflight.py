@@ -20,9 +20,9 @@ from tokenherd.kube.reviews import AT_ONCE, review
 from tokenherd.kube.transport import Transport
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Subject, Verdict
-from tokenherd.preflight.manifests import read_manifests
-from tokenherd.preflight.needs import needs_of, place
-from tokenherd.preflight.rbac import Rbac
+from tokenherd.preflight.input.manifests import read_manifests
+from tokenherd.preflight.rbac.objects import Rbac
+from tokenherd.preflight.required.permissions import place, required_by
 from tokenherd.sandbox import Sandbox
 
 OBJECTS, BINDINGS, NAMESPACES = 2_000, 10_000, 100
@@ -113,7 +113,7 @@ async def compare(sandbox, runs):
     async with Transport(load_access(str(sandbox.kubeconfig))) as transport:
         await fill(transport)
         placed = place(read_manifests([("bundle", bundle.read_bytes())]), "ci", await read_kinds(transport))
-        permissions = {permission for permission, _ in needs_of(placed, Rbac()).requests}
+        permissions = {permission for permission, _ in required_by(placed, Rbac()).requests}
         ours, theirs = [], []
         for _ in range(runs):
             # The reviews are timed with no start-up and no parsing.

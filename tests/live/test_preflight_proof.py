@@ -25,10 +25,10 @@ from tokenherd.kube.transport import Transport
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.preflight import check
-from tokenherd.preflight.aggregation import aggregate
-from tokenherd.preflight.fix import fix
-from tokenherd.preflight.rbac import Rbac, Rule
-from tokenherd.preflight.rights import Rights
+from tokenherd.preflight.rbac.aggregation import aggregate
+from tokenherd.preflight.rbac.evaluator import Evaluator
+from tokenherd.preflight.rbac.objects import Rbac, Rule
+from tokenherd.preflight.report.fix import fix
 from tokenherd.sandbox import Sandbox
 
 WORLDS = int(os.environ.get("PREFLIGHT_WORLDS", "8"))
@@ -157,7 +157,7 @@ async def prove_world(admin, access, world, tally):
     await admin.create([thing("ServiceAccount", "installer", world.home), *world.rbac])
     stored = await settled_rbac(admin, world)
 
-    rights, questions = Rights(world.subject, Rbac.of(stored)), set()
+    rights, questions = Evaluator(world.subject, Rbac.of(stored)), set()
     while len(questions) < QUESTIONS:
         questions.add(world.question())
     for question, answer in (await review(admin.transport, world.subject, questions)).items():

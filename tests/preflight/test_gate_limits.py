@@ -11,7 +11,7 @@ from tokenherd.model.journal import Memory
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.refs import Ref
 from tokenherd.planning.gate import next_check
-from tokenherd.preflight.rbac import Rbac
+from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.reconciler.judging import evaluate
 
 KINDS, ME = Kinds(load_builtin().kinds), account("ci", "me")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support.preflight import RBAC, thing
 from tokenherd.model.yamltext import InvalidInput, from_yaml, to_yaml
+from tokenherd.preflight.input.manifests import read_manifests
 from tokenherd.preflight.limits import COMMAND
-from tokenherd.preflight.manifests import read_manifests
 
 A, B = thing("Secret", "a"), thing("Secret", "b")
 ONE = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: a\n"

@@ -9,10 +9,10 @@ from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Kinds, Missing, Permission, Subject
 from tokenherd.model.yamltext import InvalidInput, to_yaml
 from tokenherd.preflight import check
-from tokenherd.preflight.fix import broad_grants, fix
-from tokenherd.preflight.rbac import Rbac
-from tokenherd.preflight.risks import route_to_admin
-from tokenherd.preflight.table import table
+from tokenherd.preflight.rbac.objects import Rbac
+from tokenherd.preflight.report.fix import broad_grants, fix
+from tokenherd.preflight.report.risks import route_to_admin
+from tokenherd.preflight.report.table import table
 
 KINDS = Kinds(load_builtin().kinds)
 SUBJECT, ME, APP = Subject.of_account("ci", "me"), account("ci", "me"), account("ci", "app")

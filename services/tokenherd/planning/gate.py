@@ -6,7 +6,7 @@ from tokenherd.model.reasons import Problem, Reason
 from tokenherd.planning.draft import Draft
 from tokenherd.planning.questions import CouldInstall, Judgement
 from tokenherd.planning.wanted import Token
-from tokenherd.preflight.wording import spelled
+from tokenherd.preflight.report.text import spelled
 
 # Neither the ConfigMap nor other people's RBAC is watched. Each interval is a multiple of the one before it.
 FAILING_INTERVALS = (10, 30, 60, 120)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from tokenherd.model.permissions import Kinds, Subject, Verdict
-from tokenherd.preflight.installers import kubectl_requests
+from tokenherd.preflight.input.manifests import read_manifests
 from tokenherd.preflight.limits import GATE
-from tokenherd.preflight.manifests import read_manifests
-from tokenherd.preflight.needs import as_replaced, needs_of, place
-from tokenherd.preflight.rbac import Rbac
-from tokenherd.preflight.rights import Rights
-from tokenherd.preflight.verdict import judge
+from tokenherd.preflight.rbac.evaluator import Evaluator
+from tokenherd.preflight.rbac.objects import Rbac
+from tokenherd.preflight.report.verdict import verdict_of
+from tokenherd.preflight.required.installers import kubectl_requests
+from tokenherd.preflight.required.permissions import as_replaced, place, required_by
 
 
 def check(
@@ -20,6 +20,6 @@ def check(
     Raises InvalidInput if the manifests do not parse, hold no object, use an unknown kind or pass a limit.
     """
     bundle = place(read_manifests(manifests.items(), GATE), namespace, kinds)
-    needs = needs_of(bundle, rbac, GATE)
-    needs.requests.extend(kubectl_requests(bundle))
-    return judge(needs, Rights(subject, rbac, as_replaced(rbac, bundle), GATE), GATE)
+    required = required_by(bundle, rbac, GATE)
+    required.requests.extend(kubectl_requests(bundle))
+    return verdict_of(required, Evaluator(subject, rbac, as_replaced(rbac, bundle), GATE), GATE)

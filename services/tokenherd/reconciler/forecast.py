@@ -27,7 +27,7 @@ from tokenherd.planning.questions import CouldInstall, Question, RoleExists, Who
 from tokenherd.planning.source import Source
 from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler.grant_lookups import GrantLookups, GrantQuestion
-from tokenherd.reconciler.judging import judge
+from tokenherd.reconciler.judging import dry_run_preflight
 from tokenherd.reconciler.pretence import Pretence
 from tokenherd.reconciler.refusals import unreachable
 from tokenherd.reconciler.writing import Writer
@@ -186,7 +186,7 @@ class _Rehearsal:
                 self._answers[question] = await self._grants.answer(question, there)
             return self._answers[question]
         if isinstance(question, CouldInstall) and (there := self._fleet.get(question.account.cluster)):
-            return await judge(
+            return await dry_run_preflight(
                 question, self._fleet.home, there, partial(self._pretence.amend_rbac, there.name)
             )
         return None

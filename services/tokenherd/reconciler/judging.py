@@ -21,7 +21,7 @@ from tokenherd.model.snapshot import Json
 from tokenherd.model.yamltext import InvalidInput
 from tokenherd.planning.questions import CouldInstall, Judgement
 from tokenherd.preflight import check
-from tokenherd.preflight.rbac import Rbac
+from tokenherd.preflight.rbac.objects import Rbac
 
 READ_INTERVAL = 8  # Seconds for each read of a cluster's RBAC, however many owners ask. Two may come at once.
 GATHER = 0.25  # Owners that are due together arrive within this, and share a read.
@@ -77,7 +77,7 @@ class Preflights:
         return None
 
 
-async def judge(
+async def dry_run_preflight(
     question: CouldInstall, home: Cluster, there: Cluster, amend: Callable[[list[Json]], list[Json]]
 ) -> Judgement:
     """For a dry run. `amend` adds the RBAC that it has made only in memory."""

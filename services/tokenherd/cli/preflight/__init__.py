@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tokenherd.cli import options
+from tokenherd.cli.options import Context, Format, Kubeconfig, Output
 
 _PATH_FLAGS = ("-f", "--filename", "--rbac", "--crds")
 _WHAT, _WHO, _HOW = "What is installed", "Who installs it", "How to answer"
@@ -51,7 +51,7 @@ def preflight(
             "-n",
             takes="NAME",
             panel=_WHAT,
-            help="For objects that name none. Default: the account's.",
+            help="For objects that name none. Default: the ServiceAccount's.",
         ),
     ] = None,
     chart: Annotated[
@@ -77,11 +77,13 @@ def preflight(
         _option("--service-account", takes="NAMESPACE/NAME", panel=_WHO, help="It need not exist yet."),
     ] = None,
     user: Annotated[
-        str | None, _option("--user", takes="NAME", panel=_WHO, help="A user, not an account.")
+        str | None, _option("--user", takes="NAME", panel=_WHO, help="A user, not a ServiceAccount.")
     ] = None,
     groups: Annotated[
         list[str] | None,
-        _option("--group", takes="NAME", panel=_WHO, help="Alone, or for the user or account. Repeatable."),
+        _option(
+            "--group", takes="NAME", panel=_WHO, help="Alone, or for the user or ServiceAccount. Repeatable."
+        ),
     ] = None,
     manager: Annotated[
         bool,
@@ -106,20 +108,20 @@ def preflight(
     fix: Annotated[
         bool, _option("--fix", panel=_HOW, help="Print only the roles and bindings that close the gap.")
     ] = False,
-    output: options.Output = options.Format.TABLE,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
+    output: Output = Format.TABLE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
-    """List every permission that an account lacks to install some manifests. It changes nothing.
+    """List every permission that a ServiceAccount lacks to install some manifests. It changes nothing.
 
     Exit status: 0 allowed, 1 permissions are missing, 2 could not answer.
 
     Example: tokenherd preflight -f manifests/ --service-account ci/deployer
     """
-    from tokenherd.cli.preflight.answer import answer
-    from tokenherd.cli.preflight.question import Question
+    from tokenherd.cli.preflight.options import Options
+    from tokenherd.cli.preflight.run import run
 
-    question = Question(
+    options = Options(
         files=files or [],
         recursive=recursive,
         namespace=namespace,
@@ -140,4 +142,4 @@ def preflight(
         kubeconfig=kubeconfig,
         context=context,
     )
-    raise typer.Exit(0 if answer(question) else 1)
+    raise typer.Exit(0 if run(options) else 1)

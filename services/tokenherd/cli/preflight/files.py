@@ -10,8 +10,8 @@ from typing import NoReturn
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.phrases import printable
 from tokenherd.model.yamltext import too_large
+from tokenherd.preflight.input.manifests import Manifest, read_manifests
 from tokenherd.preflight.limits import COMMAND
-from tokenherd.preflight.manifests import Manifest, read_manifests
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 _NOT_MANIFESTS = {

@@ -7,7 +7,7 @@ import tempfile
 import msgspec
 from msgspec import Struct
 
-from tokenherd.cli.preflight.question import Question
+from tokenherd.cli.preflight.options import Options
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.yamltext import too_large
@@ -23,13 +23,13 @@ class _Revision(Struct):
     status: str
 
 
-def installed_release(question: Question, namespace: str) -> tuple[str, bytes] | None:
+def installed_release(options: Options, namespace: str) -> tuple[str, bytes] | None:
     """A name for messages, and the manifests that an upgrade would compare the chart with."""
-    name = f"helm get manifest {question.release_name}"
-    context = [f"--kube-context={question.context}"] if question.context else []
-    release = [f"--namespace={namespace}", *context, "--", question.release_name]
+    name = f"helm get manifest {options.release_name}"
+    context = [f"--kube-context={options.context}"] if options.context else []
+    release = [f"--namespace={namespace}", *context, "--", options.release_name]
     try:
-        printed = _helm(f"helm history {question.release_name}", ["history", "-ojson", *release], question)
+        printed = _helm(f"helm history {options.release_name}", ["history", "-ojson", *release], options)
     except HelmFailed as error:
         if str(error).endswith("release: not found"):
             return None
@@ -39,29 +39,29 @@ def installed_release(question: Question, namespace: str) -> tuple[str, bytes] |
         return None
     # After a failed upgrade, Helm goes by the last revision that worked.
     current = max(history, key=lambda each: (each.status == "deployed", each.revision))
-    return name, _helm(name, ["get", "manifest", f"--revision={current.revision}", *release], question)
+    return name, _helm(name, ["get", "manifest", f"--revision={current.revision}", *release], options)
 
 
 def render(
-    question: Question, namespace: str, kinds: Kinds, kube_version: str, *, is_upgrade: bool
+    options: Options, namespace: str, kinds: Kinds, kube_version: str, *, is_upgrade: bool
 ) -> tuple[str, bytes]:
     """A name for messages, and the manifests. The chart sees the capabilities that an install would see."""
-    name = f"helm template {question.chart}"
+    name = f"helm template {options.chart}"
     apis = (f"{version}/{kind}" for version, by_kind in kinds.served.items() for kind in by_kind)
     command = [
         *("template", "--include-crds", "--skip-tests", f"--is-upgrade={is_upgrade}"),
         f"--namespace={namespace}",
         f"--kube-version={kube_version}",
         *(f"--api-versions={api}" for api in (*kinds.served, *apis)),
-        *(f"--values={path}" for path in question.values),
-        *(f"--set={setting}" for setting in question.settings),
-        *("--", question.release_name, question.chart or ""),
+        *(f"--values={path}" for path in options.values),
+        *(f"--set={setting}" for setting in options.settings),
+        *("--", options.release_name, options.chart or ""),
     ]
-    return name, _helm(name, command, question)
+    return name, _helm(name, command, options)
 
 
-def _helm(name: str, arguments: list[str], question: Question) -> bytes:
-    environment = os.environ | ({"KUBECONFIG": question.kubeconfig} if question.kubeconfig else {})
+def _helm(name: str, arguments: list[str], options: Options) -> bytes:
+    environment = os.environ | ({"KUBECONFIG": options.kubeconfig} if options.kubeconfig else {})
     with tempfile.TemporaryFile() as complaints:
         try:
             helm = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The answer from a cluster."""
+"""The check against a cluster."""
 
 from collections.abc import Awaitable, Collection
 from typing import Literal, TypeVar
@@ -7,8 +7,8 @@ import anyio
 from msgspec.structs import replace
 
 from tokenherd.cli.preflight.files import read_files
-from tokenherd.cli.preflight.install import Finding, Install
-from tokenherd.cli.preflight.question import Question
+from tokenherd.cli.preflight.install import Install, Result
+from tokenherd.cli.preflight.options import Options
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access import Access
 from tokenherd.kube.discovery import read_kinds, read_version
@@ -20,10 +20,10 @@ from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import Subject, Verdict
 from tokenherd.model.snapshot import Json
-from tokenherd.preflight.manifests import Manifest, read_manifests
-from tokenherd.preflight.needs import Needs, roles_named_by
-from tokenherd.preflight.rbac import Rbac, RoleKey
-from tokenherd.preflight.verdict import Reviewed, denied_requests, judge, unheld_permissions
+from tokenherd.preflight.input.manifests import Manifest, read_manifests
+from tokenherd.preflight.rbac.objects import Rbac, RoleKey
+from tokenherd.preflight.report.verdict import Reviewed, denied_requests, unheld_permissions, verdict_of
+from tokenherd.preflight.required.permissions import Required, roles_named_by
 
 T = TypeVar("T")
 
@@ -39,34 +39,32 @@ async def _unless_forbidden(call: Awaitable[T]) -> T | Literal["forbidden"]:
         raise
 
 
-def ask_cluster(question: Question) -> Finding:
-    files = read_files(question.files, question.recursive)
-    return anyio.run(_ask, question, files, load_access(question.kubeconfig, question.context))
+def check_live(options: Options) -> Result:
+    files = read_files(options.files, options.recursive)
+    return anyio.run(_check, options, files, load_access(options.kubeconfig, options.context))
 
 
-async def _ask(question: Question, files: list[tuple[str, bytes]], access: Access) -> Finding:
+async def _check(options: Options, files: list[tuple[str, bytes]], access: Access) -> Result:
     async with Transport(access, user_agent="tokenherd-preflight") as transport:
         manifests, listed = await _parse_and_list(files, transport)
-        version = await read_version(transport) if question.chart else ""
-        namespace = question.default_namespace(access.namespace)
-        install = Install(question, manifests, namespace, await read_kinds(transport), version)
+        version = await read_version(transport) if options.chart else ""
+        namespace = options.default_namespace(access.namespace)
+        install = Install(options, manifests, namespace, await read_kinds(transport), version)
         rbac = listed or await _read_roles(transport, roles_named_by(install.bundle))
-        needs, authority = install.needs(rbac), Reviewed(install.rights(rbac))
-        if question.confirm or not listed:
-            await _review(transport, question.subject, needs, authority, knows_rbac=bool(listed))
-        verdict = judge(needs, authority)
+        required, authoriser = install.required(rbac), Reviewed(install.evaluator(rbac))
+        if options.confirm or not listed:
+            await _review(transport, options.subject, required, authoriser, knows_rbac=bool(listed))
+        verdict = verdict_of(required, authoriser)
         if not listed:
             verdict = replace(verdict, warnings=(*verdict.warnings, _BY_REVIEWS))
-        absent = (
-            await _absent_namespaces(transport, verdict, install.own_namespaces()) if question.fix else {}
-        )
-    return Finding(verdict, len(install.bundle), absent)
+        absent = await _absent_namespaces(transport, verdict, install.own_namespaces()) if options.fix else {}
+    return Result(verdict, len(install.bundle), absent)
 
 
 async def _parse_and_list(
     files: list[tuple[str, bytes]], transport: Transport
 ) -> tuple[list[Manifest], Rbac | None]:
-    """The server lists while the files are parsed. A fault in them is told first."""
+    """The server lists while the files are parsed. An error in them is reported first."""
     manifests: list[Manifest] = []
     listed: Rbac | None = None
     failure: TokenherdError | None = None
@@ -106,9 +104,9 @@ async def _read_roles(transport: Transport, keys: Collection[RoleKey]) -> Rbac:
 
 
 async def _review(
-    transport: Transport, subject: Subject, needs: Needs, authority: Reviewed, *, knows_rbac: bool
+    transport: Transport, subject: Subject, required: Required, authoriser: Reviewed, *, knows_rbac: bool
 ) -> None:
-    if not (requests := denied_requests(needs, authority)):
+    if not (requests := denied_requests(required, authoriser)):
         return
     caller = await read_caller(transport)
     is_caller = caller.user == subject.user and set(subject.groups) <= set(caller.groups)
@@ -119,15 +117,15 @@ async def _review(
         raise TokenherdError(
             f"{caller} {lacks} create subjectaccessreviews: use the credentials of {subject}, or --rbac"
         )
-    authority.allowed.update(
+    authoriser.allowed.update(
         each
         for each, answer in answers.items()
-        if answer.allowed and not (answer.by_rbac and authority.loses(each))
+        if answer.allowed and not (answer.by_rbac and authoriser.loses(each))
     )
     if not knows_rbac:
-        unheld = unheld_permissions(needs, authority)
+        unheld = unheld_permissions(required, authoriser)
         answers |= await review(transport, about, (each for each in unheld if each not in answers))
-        authority.held.update(each for each in unheld if answers[each].by_rbac)
+        authoriser.held.update(each for each in unheld if answers[each].by_rbac)
 
 
 async def _absent_namespaces(transport: Transport, verdict: Verdict, own: dict[str, Json]) -> dict[str, Json]:

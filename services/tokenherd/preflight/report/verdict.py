@@ -1,4 +1,4 @@
-"""Sets what an install needs against what its subject may do."""
+"""Compares the permissions that an install requires with those that its subject has."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -6,12 +6,12 @@ from typing import Protocol
 
 from tokenherd.model.permissions import Missing, Permission, Verdict
 from tokenherd.preflight.limits import COMMAND, MAX_WORD, Limits
-from tokenherd.preflight.needs import Grant, Needs
-from tokenherd.preflight.risks import risk_warnings
-from tokenherd.preflight.wording import spelled_some
+from tokenherd.preflight.report.risks import risk_warnings
+from tokenherd.preflight.report.text import spelled_some
+from tokenherd.preflight.required.permissions import Grant, Required
 
 
-class Authority(Protocol):
+class Authoriser(Protocol):
     def allows(self, request: Permission) -> bool: ...
 
     def holds(self, permission: Permission) -> bool: ...
@@ -22,50 +22,52 @@ class Authority(Protocol):
 class Reviewed:
     """What RBAC is known to give, and what the API server's whole chain of authorisers said besides."""
 
-    def __init__(self, rights: Authority) -> None:
-        self._rights = rights
+    def __init__(self, evaluator: Authoriser) -> None:
+        self._evaluator = evaluator
         self.allowed: set[Permission] = set()
         self.held: set[Permission] = set()  # Only what RBAC gives can be handed on.
 
     def allows(self, request: Permission) -> bool:
-        return request in self.allowed or self._rights.allows(request)
+        return request in self.allowed or self._evaluator.allows(request)
 
     def holds(self, permission: Permission) -> bool:
-        return permission in self.held or self._rights.holds(permission)
+        return permission in self.held or self._evaluator.holds(permission)
 
     def loses(self, permission: Permission) -> bool:
-        return self._rights.loses(permission)
+        return self._evaluator.loses(permission)
 
 
-def judge(needs: Needs, authority: Authority, limits: Limits = COMMAND) -> Verdict:
+def verdict_of(required: Required, authoriser: Authoriser, limits: Limits = COMMAND) -> Verdict:
     causes = defaultdict[Permission, dict[str, None]](dict)
-    for request, because in needs.requests:
-        if not authority.allows(request):
+    for request, because in required.requests:
+        if not authoriser.allows(request):
             causes[request][because] = None
-    warnings = list(needs.warnings)
-    for grant in _unwaived(needs, authority, limits):
-        for permission in _lacking(grant, authority):
+    warnings = list(required.warnings)
+    for grant in _unwaived(required, authoriser, limits):
+        for permission in _lacking(grant, authoriser):
             causes[permission][grant.because] = None
         warnings += [grant.warning] if grant.warning else []
-    if lost := [permission for permission in causes if authority.loses(permission)]:
+    if lost := [permission for permission in causes if authoriser.loses(permission)]:
         warnings.append(f"the manifests overwrite the RBAC that now gives {spelled_some(lost, 3)}")
     missing = tuple(Missing(*each[:5], tuple(causes[each]), each.url) for each in sorted(causes))
     return Verdict(not missing, missing, (*risk_warnings(missing), *dict.fromkeys(warnings)))
 
 
-def denied_requests(needs: Needs, authority: Authority) -> Collection[Permission]:
-    """Those of which another authoriser's word could change the verdict."""
-    requests = {request for request, _ in needs.requests if not authority.allows(request)}
-    refused = (grant for grant in _unwaived(needs, authority) if _lacking(grant, authority))
+def denied_requests(required: Required, authoriser: Authoriser) -> Collection[Permission]:
+    """Those where another authoriser could change the verdict."""
+    requests = {request for request, _ in required.requests if not authoriser.allows(request)}
+    refused = (grant for grant in _unwaived(required, authoriser) if _lacking(grant, authoriser))
     return requests.union(*(grant.waivers for grant in refused))
 
 
-def unheld_permissions(needs: Needs, authority: Authority) -> Collection[Permission]:
-    return {permission for each in _unwaived(needs, authority) for permission in _lacking(each, authority)}
+def unheld_permissions(required: Required, authoriser: Authoriser) -> Collection[Permission]:
+    return {
+        permission for each in _unwaived(required, authoriser) for permission in _lacking(each, authoriser)
+    }
 
 
-def _unwaived(needs: Needs, authority: Authority, limits: Limits = COMMAND) -> list[Grant]:
-    grants = [grant for grant in needs.grants if not all(map(authority.allows, grant.waivers))]
+def _unwaived(required: Required, authoriser: Authoriser, limits: Limits = COMMAND) -> list[Grant]:
+    grants = [grant for grant in required.grants if not all(map(authoriser.allows, grant.waivers))]
     granted = 0
     for grant in grants:
         for rule in grant.rules or ():
@@ -81,7 +83,7 @@ def _unwaived(needs: Needs, authority: Authority, limits: Limits = COMMAND) -> l
     return grants
 
 
-def _lacking(grant: Grant, authority: Authority) -> list[Permission]:
+def _lacking(grant: Grant, authoriser: Authoriser) -> list[Permission]:
     if grant.rules is None:
         return list(grant.waivers)
-    return [permission for permission in grant.permissions() if not authority.holds(permission)]
+    return [permission for permission in grant.permissions() if not authoriser.holds(permission)]

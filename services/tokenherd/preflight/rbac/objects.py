@@ -111,9 +111,7 @@ class _RoleRef(Struct):
     name: str
 
 
-class Member(Struct):
-    """One of a binding's subjects."""
-
+class BindingSubject(Struct):
     kind: str
     name: str
     namespace: str | None = None
@@ -124,7 +122,7 @@ class Binding(Struct, rename="camel"):
 
     metadata: Metadata
     role_ref: _RoleRef
-    subjects: list[Member] | None = None
+    subjects: list[BindingSubject] | None = None
 
     def role(self, namespace: str) -> RoleKey:
         return RoleKey(namespace if self.role_ref.kind == "Role" else "", self.role_ref.name)

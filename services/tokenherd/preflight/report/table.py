@@ -5,8 +5,8 @@ from itertools import groupby
 
 from tokenherd.model.permissions import Missing, Subject, Verdict
 from tokenherd.model.phrases import counted, printable, some_of
-from tokenherd.preflight.risks import route_to_admin
-from tokenherd.preflight.wording import target
+from tokenherd.preflight.report.risks import route_to_admin
+from tokenherd.preflight.report.text import target
 
 _HEADING = (" ", "RESOURCE", "NAME", "VERBS", "NEEDED BY")
 _WIDEST_COLUMN = 64  # One long name should not push every other line apart.

@@ -1,10 +1,10 @@
-"""What a program that installs objects needs for its own work."""
+"""The permissions that kubectl, Helm or a controller requires for its own work."""
 
 from collections.abc import Iterable, Iterator
 
 from tokenherd.model.kinds import DEFINITION
 from tokenherd.model.permissions import Kinds, Permission
-from tokenherd.preflight.needs import Placed, Request
+from tokenherd.preflight.required.permissions import Placed, Request
 
 _WATCHING = ("list", "watch")
 # Each revision has a record of its own name, and Helm finds them by label.

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from tokenherd.model.kinds import DEFINITION, RBAC_GROUP
 from tokenherd.model.yamltext import InvalidInput, Origin, Reader
-from tokenherd.preflight import policies
-from tokenherd.preflight.kinds import Definition
+from tokenherd.preflight.input.kinds import Definition
 from tokenherd.preflight.limits import COMMAND, Limits
-from tokenherd.preflight.policies import Policy
-from tokenherd.preflight.rbac import RBAC_KINDS, Binding, Metadata, Role
+from tokenherd.preflight.rbac.objects import RBAC_KINDS, Binding, Metadata, Role
+from tokenherd.preflight.required import policies
+from tokenherd.preflight.required.policies import Policy
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Permission, Subject
 from tokenherd.preflight.limits import COMMAND, Comparisons, Limits
-from tokenherd.preflight.rbac import Member, Rbac, RoleKey, Rule, texts
+from tokenherd.preflight.rbac.objects import BindingSubject, Rbac, RoleKey, Rule, texts
 
 
 class _Held(NamedTuple):
@@ -16,7 +16,7 @@ class _Held(NamedTuple):
 
 
 class RuleSet:
-    """Rules, indexed so that a question costs the same however many are about other things."""
+    """Rules, indexed so that a check costs the same however many are about other things."""
 
     def __init__(self, rules: Iterable[Rule], comparisons: Comparisons | None = None) -> None:
         self._comparisons = comparisons or Comparisons()
@@ -86,8 +86,8 @@ class _BoundRules:
         return False
 
 
-class Rights:
-    """Those that the subject has `now`, and keeps `afterwards`: an install can take away its own rights."""
+class Evaluator:
+    """The permissions that the subject has `now` and keeps `afterwards`: an install can remove its own."""
 
     def __init__(
         self, subject: Subject, now: Rbac, afterwards: Rbac | None = None, limits: Limits = COMMAND
@@ -118,7 +118,7 @@ class Rights:
         )
 
 
-def _is(subject: Subject, member: Member, binding_namespace: str) -> bool:
+def _is(subject: Subject, member: BindingSubject, binding_namespace: str) -> bool:
     if member.kind == "Group":
         return member.name in subject.groups
     if member.kind == "ServiceAccount":

@@ -13,7 +13,7 @@ _ACCOUNT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _OWNER = re.compile(r"(?P<plural>[-a-z0-9]+)(\.(?P<group>[-.a-z0-9]+))?/(?P<name>[^/]+)")
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class Options(Struct, frozen=True, kw_only=True):
     files: list[str]
     recursive: bool | None
     namespace: str | None

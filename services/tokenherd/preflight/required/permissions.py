@@ -1,4 +1,4 @@
-"""What it takes to install some objects, whoever does it."""
+"""The permissions that installing some objects requires, with any tool."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,17 +9,17 @@ from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Kinds, Permission, Resource
 from tokenherd.model.refs import is_dns_label
 from tokenherd.model.yamltext import Origin
-from tokenherd.preflight.aggregation import Aggregator, rules_of
-from tokenherd.preflight.kinds import Definition, why_unknown, with_definitions
+from tokenherd.preflight.input.kinds import Definition, why_unknown, with_definitions
+from tokenherd.preflight.input.manifests import Manifest
 from tokenherd.preflight.limits import COMMAND, Limits
-from tokenherd.preflight.manifests import Manifest
-from tokenherd.preflight.policies import Policy
-from tokenherd.preflight.rbac import Binding, Rbac, Role, RoleKey, Rule
+from tokenherd.preflight.rbac.aggregation import Aggregator, rules_of
+from tokenherd.preflight.rbac.objects import Binding, Rbac, Role, RoleKey, Rule
+from tokenherd.preflight.required.policies import Policy
 
 _BY_NAME = ("get", "patch", "update", "delete")
 _EVERYTHING = (Rule(("*",), ("*",), ("*",)), Rule(("*",), urls=("*",)))
 
-Request = tuple[Permission, str]  # With what needs it.
+Request = tuple[Permission, str]  # With the object that requires it.
 
 
 class Placed(NamedTuple):
@@ -67,7 +67,7 @@ class Grant(NamedTuple):
         return chain.from_iterable(rule.permissions(self.namespace) for rule in self.rules or ())
 
 
-class Needs(NamedTuple):
+class Required(NamedTuple):
     requests: list[Request]
     grants: list[Grant]
     warnings: list[str]
@@ -98,7 +98,7 @@ def place(manifests: Sequence[Manifest], default_namespace: str, kinds: Kinds) -
 
 
 def roles_named_by(bundle: Iterable[Placed]) -> set[RoleKey]:
-    """All of a cluster's roles that `needs_of` looks up by name."""
+    """All of a cluster's roles that `required_by` looks up by name."""
     return {
         body.role(each.namespace) if isinstance(body, Binding) else RoleKey(each.namespace, each.name)
         for each in bundle
@@ -125,8 +125,8 @@ def as_replaced(cluster: Rbac, bundle: Iterable[Placed], dropped: Sequence[Place
     return after
 
 
-def needs_of(bundle: Sequence[Placed], cluster: Rbac, limits: Limits = COMMAND) -> Needs:
-    return Needs(
+def required_by(bundle: Sequence[Placed], cluster: Rbac, limits: Limits = COMMAND) -> Required:
+    return Required(
         [request for each in bundle for request in _requests(each)],
         list(_grants(bundle, cluster, limits)),
         [each.manifest.warning for each in bundle if each.manifest.warning],

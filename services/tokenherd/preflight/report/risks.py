@@ -6,12 +6,12 @@ from functools import cache
 
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Missing, Permission
-from tokenherd.preflight.rbac import Rule
-from tokenherd.preflight.rights import RuleSet
-from tokenherd.preflight.wording import spelled_some
+from tokenherd.preflight.rbac.evaluator import RuleSet
+from tokenherd.preflight.rbac.objects import Rule
+from tokenherd.preflight.report.text import spelled_some
 
 _CLUSTER = ("",)
-_SYSTEM = ("", "kube-system")  # The control plane's own accounts live there.
+_SYSTEM = ("", "kube-system")  # The control plane's own ServiceAccounts live there.
 _WRITE = ("create", "patch", "update")
 _WEBHOOKS = ("mutatingwebhookconfigurations",)
 
@@ -22,16 +22,20 @@ _ROUTES = (
     ("bind cluster-admin", _SYSTEM, Rule(("bind",), (RBAC_GROUP,), ("clusterroles",), ("cluster-admin",))),
     ("act as an administrator", _CLUSTER, Rule(("impersonate",), ("",), ("groups",), ("system:masters",))),
     ("act as an administrator", _CLUSTER, Rule(("impersonate",), ("",), ("users",))),
-    ("act as any account", _SYSTEM, Rule(("impersonate",), ("",), ("serviceaccounts",))),
-    ("mint any account's token", _SYSTEM, Rule(("create",), ("",), ("serviceaccounts/token",))),
-    ("read any account's token Secret", _SYSTEM, Rule(("get", "list", "watch"), ("",), ("secrets",))),
-    ("run a pod as any account", _SYSTEM, Rule(("create",), ("",), ("pods", "replicationcontrollers"))),
+    ("act as any ServiceAccount", _SYSTEM, Rule(("impersonate",), ("",), ("serviceaccounts",))),
+    ("mint any ServiceAccount's token", _SYSTEM, Rule(("create",), ("",), ("serviceaccounts/token",))),
+    ("read any ServiceAccount's token Secret", _SYSTEM, Rule(("get", "list", "watch"), ("",), ("secrets",))),
     (
-        "run a pod as any account",
+        "run a pod as any ServiceAccount",
+        _SYSTEM,
+        Rule(("create",), ("",), ("pods", "replicationcontrollers")),
+    ),
+    (
+        "run a pod as any ServiceAccount",
         _SYSTEM,
         Rule(_WRITE, ("apps",), ("daemonsets", "deployments", "replicasets", "statefulsets")),
     ),
-    ("run a pod as any account", _SYSTEM, Rule(_WRITE, ("batch",), ("cronjobs", "jobs"))),
+    ("run a pod as any ServiceAccount", _SYSTEM, Rule(_WRITE, ("batch",), ("cronjobs", "jobs"))),
     ("run commands in any pod", _SYSTEM, Rule(("create",), ("",), ("pods/exec",))),
     ("run commands in any pod", _CLUSTER, Rule(("create", "get"), ("",), ("nodes/proxy",))),
     ("rewrite what others create", _CLUSTER, Rule(_WRITE, ("admissionregistration.k8s.io",), _WEBHOOKS)),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from tokenherd.preflight.limits import COMMAND, Comparisons, Limits
-from tokenherd.preflight.rbac import Rbac, Role, RoleKey, Rule
+from tokenherd.preflight.rbac.objects import Rbac, Role, RoleKey, Rule
 
 
 class Aggregator:

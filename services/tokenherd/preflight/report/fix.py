@@ -9,7 +9,7 @@ from tokenherd.model.names import fingerprint
 from tokenherd.model.permissions import Missing, Permission, Subject
 from tokenherd.model.phrases import some_of
 from tokenherd.model.snapshot import Json
-from tokenherd.preflight.wording import spelled
+from tokenherd.preflight.report.text import spelled
 
 _API_VERSION = f"{RBAC_GROUP}/v1"
 

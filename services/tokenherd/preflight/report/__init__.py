@@ -1,0 +1,1 @@
+"""The required permissions that a subject lacks: as a verdict, a table and a fix."""
