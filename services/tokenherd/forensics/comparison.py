@@ -42,7 +42,8 @@ def differences(latest: History, seen: Observed) -> Iterator[str]:
         lost = f"{lost}, or {seen.server} is another cluster"
     gone = [str(each.ref) for each in objects if _differs(each, seen)]
     if gone:
-        yield f"No event says that {some_of(gone, 5)} went away or was made again. {lost}."
+        collected = "" if owner.kind == "ManagedToken" else " Kubernetes may also remove it with its owner."
+        yield f"No event says that {some_of(gone, 5)} went away or was made again. {lost}.{collected}"
     for fate in latest.tokens:
         works = seen.works.get(fate.token_id)
         if fate.state == "alive" and works is False:

@@ -182,7 +182,7 @@ def _token_of(access: Access, origin: str) -> str:
 def _token(text: str, origin: str) -> str:
     token = text.strip().removeprefix("Bearer ").strip()
     if len(token.split()) != 1 or not (token.isascii() and token.isprintable()):
-        raise TokenherdError(f"{origin} holds no token: one is a single word of ASCII, on one line")
+        raise TokenherdError(f"{origin} holds no YAML object, and no token (one ASCII word, on one line)")
     if token.startswith(_ENCODED_JWT):
         raise TokenherdError(f"the token in {origin} is still in base64: pass it through base64 -d")
     return token
