@@ -38,11 +38,6 @@ def jti(token):
     return claims(token)["jti"]
 
 
-def annotate(kube, where, **requests):
-    annotations = {f"tokenherd.io/{key.replace('_', '-')}": value for key, value in requests.items()}
-    kube.patch("ManagedToken", where, {"metadata": {"annotations": annotations}})
-
-
 def test_rotate_then_revoke_one_then_revoke_all(herd, kube, ns, cli):
     first, neighbours = herd.ready(f"{ns}/app"), herd.ready(f"{ns}/other", serviceAccount={"name": "app"})
     uid = kube.uid("ServiceAccount", f"{ns}/app")
@@ -89,24 +84,6 @@ def test_revoking_the_current_token_by_id_brings_another_and_an_unknown_id_is_no
         and f"It has: {jti(second)}" in unknown.stdout
         and second not in unknown.stdout
     )
-
-
-def test_a_request_is_acted_on_once_whatever_is_lost(herd, kube, ns):
-    kube.create("ManagedToken", f"{ns}/app", {"annotations": {"tokenherd.io/rotate": "0"}})
-    token = herd.token(f"{ns}/app")
-    annotate(kube, f"{ns}/app", rotate="1", revoke="x" * 1000)
-    token = herd.token(f"{ns}/app", other_than=token)
-    assert [what for what, _ in herd.story(ns)].count("token.issued") == 2
-
-    annotate(kube, f"{ns}/app", rotate="", revoke=None)
-    kube.delete("Secret", f"{ns}/app-token")
-    kept, token = token, herd.token(f"{ns}/app", other_than=token)
-    herd.stop()
-    herd.nats.wipe()
-    annotate(kube, f"{ns}/app", rotate="1", revoke="x" * 1000)
-    herd.start()
-
-    assert herd.story(ns) == [] and herd.token(f"{ns}/app") == token and kube.accepts(kept)
 
 
 def test_revoke_kills_even_when_no_new_token_can_be_had(herd, kube, ns, cli):

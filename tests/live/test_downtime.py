@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from tests.support.faults import age_token, refusing
+from tests.support.faults import age_token
 from tests.support.herd import CRD
-from tests.support.kube import claims, condition, name_of, versions
+from tests.support.kube import claims, name_of, versions
 from tests.support.waiting import eventually
 
 EVERYTHING = {
@@ -114,22 +114,6 @@ def test_an_account_is_handed_to_an_owner_that_has_not_joined_yet(own_herd, kube
     eventually(lambda: not kube.managed(ns), "the account to go with its heir")
 
 
-def test_a_binding_that_was_pointed_at_another_role_is_made_again(own_herd, kube, ns):
-    herd = own_herd
-    herd.start()
-    herd.ready(f"{ns}/app", bindings=[{"clusterRole": "view"}])
-    herd.stop("reconciler")
-    (binding,) = kube.list("RoleBinding", ns)
-    kube.delete("RoleBinding", name_of(binding))
-    kube.copy(binding | {"roleRef": binding["roleRef"] | {"name": "admin"}})
-
-    herd.start("reconciler")
-
-    assert herd.told(f"{ns}/app", "rolebinding.deleted")["roleRef"]["name"] == "admin"
-    herd.told(f"{ns}/app", "rolebinding.created", reason="Drifted")
-    assert [found["roleRef"]["name"] for found in kube.list("RoleBinding", ns)] == ["view"]
-
-
 def test_the_renewal_timer_outlives_restarts_and_needs_no_watcher(own_herd, kube, ns):
     herd = own_herd
     herd.start()
@@ -153,41 +137,6 @@ def test_the_renewal_timer_outlives_restarts_and_needs_no_watcher(own_herd, kube
     assert herd.story(f"{ns}/app")[-1] == ("token.issued", "RenewalDue")
     assert datetime.fromisoformat(herd.audit(ns)[-1]["time"]) >= datetime.fromisoformat(renew_at)
     assert kube.accepts(first)
-
-
-def test_a_spent_anchor_is_removed_without_an_alarm(own_herd, kube, ns):
-    herd = own_herd
-    herd.start()
-    first = herd.ready(f"{ns}/app")
-    herd.stop("reconciler")
-    age_token(kube, f"{ns}/app-token", 24 * 3600)
-
-    herd.start("reconciler")
-
-    second = herd.token(f"{ns}/app", other_than=first)
-    assert list(kube.anchors(ns)) == [claims(second)["jti"]]
-    assert herd.story(f"{ns}/app", since=3) == [
-        ("secret.updated", "RenewalDue"),
-        ("token.issued", "RenewalDue"),
-    ]
-
-
-def test_a_failing_renewal_is_told_while_the_token_still_works(own_herd, kube, ns):
-    herd = own_herd
-    herd.start()
-    first = herd.ready(f"{ns}/app")
-    herd.stop("reconciler")
-    age_token(kube, f"{ns}/app-token", 22 * 3600)
-
-    with refusing(kube, ns, "serviceaccounts/token"):
-        herd.start("reconciler")
-        herd.told(f"{ns}/app", "reconcile.failed", reason="Forbidden")
-        herd.told(f"{ns}/app", "token.expiring", tokenID=claims(first)["jti"])
-        ready = condition(kube.get("ManagedToken", f"{ns}/app"))
-        assert ready["status"] == "True" and "Renewal is overdue" in ready["message"]
-
-    herd.token(f"{ns}/app", other_than=first)
-    herd.told(f"{ns}/app", "reconcile.recovered")
 
 
 def test_deleting_the_crd_kills_no_token_and_nor_does_putting_it_back(own_herd, kube, ns):
@@ -233,23 +182,6 @@ def test_a_restored_backup_waits_for_its_owner_and_is_adopted(own_herd, kube, ns
     assert kube.accepts(herd.token(f"{ns}/app", other_than=first))
     kept = {key: uid for key, uid in restored.items() if "anchor" not in key[1]}
     assert {key: kube.uid(*key) for key in kept} == kept
-
-
-def test_an_orphan_whose_owner_never_comes_goes_after_the_grace(own_herd, kube, ns):
-    herd = own_herd
-    herd.start(TOKENHERD_RESTORE_GRACE="3s")
-    herd.ready(f"{ns}/app")
-    account = kube.get("ServiceAccount", f"{ns}/app")
-    kube.delete("ManagedToken", f"{ns}/app")
-    eventually(lambda: not kube.managed(ns), "everything to be removed")
-    herd.settle()
-
-    created = kube.copy(account)["metadata"]["creationTimestamp"]
-
-    eventually(lambda: not kube.managed(ns), "the orphan to be removed")
-    herd.settle()
-    deleted = herd.audit(ns)[-1]["time"]
-    assert (datetime.fromisoformat(deleted) - datetime.fromisoformat(created)).total_seconds() >= 3
 
 
 def test_another_installation_leaves_our_objects_alone(own_herd, kube, ns):

@@ -4,10 +4,8 @@ import base64
 
 import pytest
 
-from tests.support.kube import claims, condition, name_of, versions
+from tests.support.kube import claims, condition, name_of
 from tests.support.waiting import eventually
-from tokenherd.planning.anchors import MAX_LIVE_TOKENS
-from tokenherd.planning.renewal import FREE_REPAIRS
 
 READ_PODS = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
 
@@ -90,12 +88,8 @@ def test_deleting_the_anchor_kills_that_token_and_brings_another(herd, kube, ns)
     "damage",
     [
         {"data": {"token": encoded("not a token")}},
-        {"data": {"token": ""}},
-        {"data": {"kubeconfig": None}},
-        {"data": {"expiration": encoded("2999-01-01T00:00:00Z")}},
         {"data": None},
         {"metadata": {"annotations": None}},
-        {"metadata": {"annotations": {"tokenherd.io/delivery": "{"}}},
     ],
     ids=str,
 )
@@ -123,51 +117,6 @@ def test_a_deleted_secret_comes_back(herd, kube, ns):
     )
     herd.settle()
     assert kube.accepts(first)
-
-
-def test_a_fight_over_the_secret_is_slowed_and_keeps_few_tokens_alive(herd, kube, ns):
-    token = herd.ready(f"{ns}/app")
-    for _ in range(FREE_REPAIRS + 2):
-        kube.delete("Secret", f"{ns}/app-token")
-        token = herd.token(f"{ns}/app", other_than=token)
-
-    assert (
-        "keeps deleting or changing" in herd.told(ns, "reconcile.failed", reason="SecretDamaged")["message"]
-    )
-    revoked = herd.told(ns, "token.revoked", reason="TooManyTokens")
-    assert revoked["tokenID"] == herd.told(ns, "token.issued", reason="Requested")["tokenID"]
-    assert len(kube.anchors(ns)) == MAX_LIVE_TOKENS
-
-
-@pytest.mark.parametrize("change", [{"lifetime": "2h"}, {"audiences": ["vault"]}], ids=str)
-def test_another_lifetime_or_audience_gives_a_new_token_and_the_old_lives_on(herd, kube, ns, change):
-    first = herd.ready(f"{ns}/app")
-
-    herd.edit(f"{ns}/app", token=change)
-
-    herd.token(f"{ns}/app", other_than=first)
-    assert herd.story(f"{ns}/app")[-1] == ("token.issued", "SpecChanged")
-    assert kube.accepts(first)
-
-
-def test_the_same_lifetime_in_other_words_keeps_the_token(herd, kube, ns):
-    first = herd.ready(f"{ns}/app", token={"audiences": ["a", "b"]})
-
-    herd.edit(f"{ns}/app", token={"lifetime": "1440m", "audiences": ["b", "a"]})
-
-    assert herd.token(f"{ns}/app") == first
-
-
-def test_a_replaced_token_dies_when_its_overlap_ends(herd, kube, ns):
-    first = herd.ready(f"{ns}/app", token={"overlap": "2s"})
-
-    herd.edit(f"{ns}/app", token={"lifetime": "2h"})
-
-    second = herd.token(f"{ns}/app", other_than=first)
-    herd.told(f"{ns}/app", "token.revoked", reason="OverlapEnded", tokenID=claims(first)["jti"])
-    assert (kube.accepts(first), kube.accepts(second)) == (False, True)
-    assert list(kube.anchors(ns)) == [claims(second)["jti"]]
-    assert "token.invalidated" not in dict(herd.story(f"{ns}/app"))
 
 
 DRIFT = [
@@ -212,46 +161,3 @@ def test_drift_is_repaired_and_the_token_kept(herd, kube, ns, kind, change):
     eventually(lambda: state() == wanted, "the repair")
     assert herd.token(f"{ns}/app") == token
     eventually(lambda: reason in [event["reason"] for event in kube.list("Event", ns)], "an Event")
-
-
-def test_what_leaves_the_spec_is_removed_and_the_token_kept(herd, kube, ns):
-    token = herd.ready(
-        f"{ns}/app",
-        rules=[READ_PODS],
-        bindings=[{"clusterRole": "view"}, {"clusterRole": "view", "clusterWide": True}],
-    )
-    before = versions(kube.managed(ns))
-
-    herd.edit(f"{ns}/app", rules=None, bindings=[{"clusterRole": "view"}])
-
-    assert herd.token(f"{ns}/app") == token
-    after = versions(kube.managed(ns))
-    assert after.items() <= before.items()
-    assert sorted(kind for kind, _ in before.keys() - after.keys()) == [
-        "ClusterRoleBinding",
-        "Role",
-        "RoleBinding",
-    ]
-
-
-def test_another_account_takes_over_and_the_old_ones_token_dies(herd, kube, ns):
-    kube.create("ServiceAccount", f"{ns}/theirs")
-    first = herd.ready(f"{ns}/app", serviceAccount={"name": "theirs"}, rules=[READ_PODS])
-
-    herd.edit(f"{ns}/app", serviceAccount={"name": "ours"})
-
-    second = herd.token(f"{ns}/app", other_than=first)
-    assert (kube.accepts(first), kube.accepts(second)) == (False, True)
-    assert [subject["name"] for subject in kube.list("RoleBinding", ns)[0]["subjects"]] == ["ours"]
-    assert kube.get("ServiceAccount", f"{ns}/theirs")
-    assert {"token.invalidated", "serviceaccount.replaced"}.isdisjoint(dict(herd.story(f"{ns}/app")))
-
-
-def test_another_secret_name_moves_the_delivery(herd, kube, ns):
-    first = herd.ready(f"{ns}/app")
-
-    herd.edit(f"{ns}/app", secret={"name": "moved"})
-
-    assert herd.token(f"{ns}/app", other_than=first) == kube.secret(f"{ns}/moved")["token"]
-    assert not kube.get("Secret", f"{ns}/app-token")
-    assert kube.accepts(first), "a replaced token lives out its overlap"

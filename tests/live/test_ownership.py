@@ -1,9 +1,7 @@
 """Whose object is it: what is left alone, what is shared, and what goes with its owner."""
 
-import pytest
-
 from tests.support.faults import refusing
-from tests.support.kube import claims, condition, name_of, versions
+from tests.support.kube import claims, condition, name_of
 from tests.support.waiting import eventually
 
 READ_PODS = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
@@ -113,21 +111,6 @@ def test_a_role_of_that_name_that_someone_else_made_is_neither_changed_nor_bound
     eventually(lambda: kube.allows(token, "get", "pods", ns), "our own Role to act")
 
 
-def test_copies_of_our_objects_are_not_ours(herd, kube, ns):
-    other = kube.namespace()
-    herd.ready(f"{ns}/app", rules=[READ_PODS])
-    for item in kube.managed(ns):
-        kube.copy(item, f"{other}/{item['metadata']['name']}")
-    kube.copy(kube.get("Secret", f"{ns}/app-token"), f"{ns}/backup")
-    copies = versions([*kube.managed(other), kube.get("Secret", f"{ns}/backup")])
-
-    kube.delete("ManagedToken", f"{ns}/app")
-
-    herd.told(f"{ns}/app", "serviceaccount.deleted")
-    herd.settle()
-    assert versions([*kube.managed(other), *kube.managed(ns)]) == copies
-
-
 def test_an_injected_pull_secret_causes_no_write_and_survives_an_edit(herd, kube, ns):
     token = herd.ready(f"{ns}/app", serviceAccount={"imagePullSecrets": ["old"]})
     uid, mark = kube.uid("ServiceAccount", f"{ns}/app"), herd.mark()
@@ -163,21 +146,6 @@ def test_what_others_add_to_the_secret_causes_no_write_and_survives_a_new_token(
     metadata = kube.get("Secret", f"{ns}/app-token")["metadata"]
     assert (metadata["labels"]["team"], metadata["annotations"]["note"]) == ("a", "b")
     assert kube.secret(f"{ns}/app-token")["extra"] == "c"
-
-
-@pytest.mark.parametrize("create", [True, False])
-def test_a_shared_account_goes_with_its_last_owner(herd, kube, ns, create):
-    first = herd.ready(f"{ns}/first", serviceAccount={"name": "both", "imagePullSecrets": ["a", "common"]})
-    account = {"name": "both", "create": create, "imagePullSecrets": ["b", "common"]}
-    second = herd.ready(f"{ns}/second", serviceAccount=account)
-    assert pull_secrets(kube, f"{ns}/both") == ["a", "common", "b"]
-
-    kube.delete("ManagedToken", f"{ns}/first")
-
-    eventually(lambda: pull_secrets(kube, f"{ns}/both") == ["common", "b"], "the first owner to leave")
-    assert (kube.accepts(first), kube.accepts(second)) == (False, True)
-    kube.delete("ManagedToken", f"{ns}/second")
-    eventually(lambda: not kube.managed(ns), "the account to go with the last")
 
 
 def test_a_crowd_can_share_heal_and_leave_one_account_at_once(herd, kube, ns):
@@ -255,16 +223,6 @@ def test_a_secret_that_was_made_immutable_is_reported_and_never_deleted(herd, ku
     assert kube.get("Secret", f"{ns}/app-token") == frozen
     kube.delete("Secret", f"{ns}/app-token")
     assert kube.accepts(herd.token(f"{ns}/app"))
-
-
-def test_renaming_the_secret_to_a_name_in_use_keeps_the_one_that_works(herd, kube, ns):
-    token = herd.ready(f"{ns}/app")
-    kube.create("Secret", f"{ns}/taken")
-
-    herd.edit(f"{ns}/app", secret={"name": "taken"})
-
-    herd.wait_for(f"{ns}/app", "Conflict")
-    assert kube.secret(f"{ns}/app-token")["token"] == token and kube.accepts(token)
 
 
 def test_two_owners_that_leave_together_do_not_hand_an_account_back_and_forth(herd, kube, ns):

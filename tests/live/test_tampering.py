@@ -5,9 +5,8 @@ import json
 import pytest
 
 from tests.support.herd import tokenherd
-from tests.support.kube import condition, name_of
+from tests.support.kube import claims, condition, name_of, versions
 from tests.support.waiting import eventually
-from tokenherd.planning.renewal import FREE_REPAIRS
 
 MARKS, DELIVERY, TOKEN = (f"tokenherd.io/{key}" for key in ("marks", "delivery", "token"))
 HOSTILE = [
@@ -58,42 +57,6 @@ def test_another_namespace_cannot_speak_for_an_owner_or_stop_its_revocation(herd
         kube.patch("Secret", name_of(item), {"metadata": {"finalizers": None}})
 
 
-def test_a_record_from_the_future_does_not_stop_the_repair(herd, kube, ns):
-    token = herd.ready(f"{ns}/app")
-    delivery = json.loads(annotations_of(kube.get("Secret", f"{ns}/app-token"))[DELIVERY])
-    delivery["token"] |= {"issuedAt": 4_000_000_000, "repairs": 99}
-
-    kube.patch("Secret", f"{ns}/app-token", {"metadata": {"annotations": {DELIVERY: json.dumps(delivery)}}})
-
-    assert kube.accepts(herd.token(f"{ns}/app", other_than=token))
-
-
-@pytest.mark.parametrize("spoilt", [{MARKS: "{}"}, {MARKS: '{"v": 1}', TOKEN: "x"}, None], ids=str)
-def test_spoiling_the_marks_neither_kills_a_token_nor_saves_it_from_revocation(herd, kube, ns, spoilt):
-    first = herd.ready(f"{ns}/app")
-    herd.edit(f"{ns}/app", token={"lifetime": "1h"})
-    second = herd.token(f"{ns}/app", other_than=first)
-    herd.settle()
-
-    for item in (*kube.anchors(ns).values(), kube.get("ServiceAccount", f"{ns}/app")):
-        kube.patch(item["kind"], name_of(item), {"metadata": {"annotations": spoilt}})
-
-    assert "token.invalidated" not in dict(herd.story(ns))
-    assert kube.accepts(first) and herd.token(f"{ns}/app") == second
-    kube.delete("ManagedToken", f"{ns}/app")
-    eventually(lambda: not kube.managed(ns), "everything to be removed")
-
-
-def test_a_pruner_of_anchors_is_slowed(herd, kube, ns):
-    token = herd.ready(f"{ns}/app")
-
-    for _ in range(FREE_REPAIRS + 1):
-        kube.delete_anchor(ns, token)
-        token = herd.token(f"{ns}/app", other_than=token)
-
-    assert "or its anchors" in herd.told(ns, "reconcile.failed", reason="SecretDamaged")["message"]
-
-
 def test_a_controller_that_undoes_each_repair_is_slowed(herd, kube, ns):
     herd.ready(f"{ns}/app", bindings=[{"clusterRole": "view"}])
     (binding,) = kube.list("RoleBinding", ns)
@@ -108,3 +71,27 @@ def test_a_controller_that_undoes_each_repair_is_slowed(herd, kube, ns):
     shown = tokenherd("status", "-n", ns, KUBECONFIG=kube.sandbox.kubeconfig)
     assert shown.returncode == 1
     assert f"Another writer keeps changing or deleting RoleBinding {name_of(binding)}" in shown.stdout
+
+
+def test_forged_marks_in_another_namespace_are_left_alone_and_hide_no_event(herd, kube, ns):
+    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+    token, theirs = herd.ready(f"{ns}/app", rules=rules), kube.namespace()
+    before = len(herd.story(ns))
+
+    for item in kube.managed(ns):
+        annotations = annotations_of(item)
+        for key, text in annotations.items():
+            annotations[key] = text.replace(f"{item['kind']}/{ns}/", f"{item['kind']}/{theirs}/").replace(
+                f'"{ns}"', f'"{theirs}"'
+            )
+        kube.copy(item, f"{theirs}/{item['metadata']['name']}")
+    forged = versions(kube.managed(theirs))
+
+    assert herd.story(ns, since=before) == []
+    kube.delete("ServiceAccount", f"{ns}/app")
+    assert herd.told(ns, "token.invalidated", tokenID=claims(token)["jti"])["object"]["namespace"] == ns
+    kube.delete("ManagedToken", f"{ns}/app")
+    eventually(lambda: not kube.managed(ns), "everything to be removed")
+    herd.settle()
+    assert versions(kube.managed(theirs)) == forged
+    assert {event["data"]["object"]["namespace"] for event in herd.audit(ns)} == {ns}

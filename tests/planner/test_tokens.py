@@ -21,12 +21,6 @@ def cluster():
     return Simulation("ci")
 
 
-def ready(cluster, **spec):
-    (cluster.patch if cluster.get("ManagedToken", APP) else cluster.create)("ManagedToken", APP, spec=spec)
-    cluster.settle()
-    return cluster.token(SECRET)
-
-
 def request(cluster, name, value):
     cluster.patch("ManagedToken", APP, {"annotations": {f"tokenherd.io/{name}": value}})
     cluster.settle()
@@ -48,7 +42,7 @@ def encoded(text):
 @pytest.mark.parametrize("later", [0, 7200, -7200])
 def test_renewals_follow_the_servers_clock_whatever_the_workers_say(cluster, at_issue, later):
     cluster.skew = at_issue
-    first = ready(cluster, token={"lifetime": "10m"})
+    first = cluster.ready(APP, token={"lifetime": "10m"})
     renew_at = time_in_status(cluster, "renewAt")
     assert 120 <= time_in_status(cluster, "expiresAt") - renew_at <= 181
 
@@ -63,7 +57,7 @@ def test_renewals_follow_the_servers_clock_whatever_the_workers_say(cluster, at_
 
 
 def test_a_token_from_before_an_upgrade_with_a_fast_clock_is_renewed_in_time(cluster):
-    first = ready(cluster, token={"lifetime": "10m"})
+    first = cluster.ready(APP, token={"lifetime": "10m"})
     delivery = json.loads(cluster.get("Secret", SECRET).annotations[DELIVERY])
     record = delivery["token"]
     record["issuedAt"] += 1800
@@ -84,7 +78,7 @@ def test_a_token_from_before_an_upgrade_with_a_fast_clock_is_renewed_in_time(clu
 
 def test_renewal_goes_by_the_life_that_was_granted(cluster):
     cluster.store.longest_lifetime = 3600
-    ready(cluster, token={"lifetime": "8760h"})
+    cluster.ready(APP, token={"lifetime": "8760h"})
 
     cluster.wait(10 * 3600)
 
@@ -92,7 +86,7 @@ def test_renewal_goes_by_the_life_that_was_granted(cluster):
 
 
 def test_a_spent_anchor_is_removed_without_an_alarm(cluster):
-    first = ready(cluster)
+    first = cluster.ready(APP)
     cluster.store.now += 24 * 3600
 
     cluster.settle()
@@ -102,7 +96,7 @@ def test_a_spent_anchor_is_removed_without_an_alarm(cluster):
 
 
 def test_an_overdue_token_is_reported_once_then_expires_then_recovers(cluster):
-    first = ready(cluster, token={"lifetime": "10m"})
+    first = cluster.ready(APP, token={"lifetime": "10m"})
     cluster.refused[ref_of("Secret", SECRET)] = ApiError(403, "Forbidden", "not today")
 
     cluster.wait(500)
@@ -151,10 +145,10 @@ def test_a_request_is_acted_on_once_whatever_is_lost(cluster):
 
 @pytest.mark.parametrize("how", ["revoke", "revoke-token", "disable"])
 def test_a_revocation_is_not_done_while_a_finalizer_keeps_the_token_alive(cluster, how):
-    token = ready(cluster)
+    token = cluster.ready(APP)
     cluster.store.finalized.add(anchor_of(cluster, token).uid)
 
-    ready(cluster, disabled=True) if how == "disable" else request(cluster, how, token)
+    cluster.ready(APP, disabled=True) if how == "disable" else request(cluster, how, token)
 
     def is_listed():
         return token in [each["id"] for each in cluster.status(APP).get("liveTokens", ())]
@@ -170,7 +164,7 @@ def test_a_revocation_is_not_done_while_a_finalizer_keeps_the_token_alive(cluste
 
 @pytest.mark.parametrize("death", ["revoked", "anchor deleted", "ServiceAccount deleted"])
 def test_a_token_that_a_restore_revives_is_reported_until_it_is_revoked_again(cluster, death):
-    token = ready(cluster)
+    token = cluster.ready(APP)
     backup = copy.deepcopy((cluster.store.objects, cluster.store.data))
     if death == "revoked":
         request(cluster, "revoke", "1")
@@ -209,7 +203,7 @@ def legacy_secret(cluster, listed):
 
 def test_a_legacy_token_that_is_marked_invalid_gives_way_to_a_minted_one(cluster):
     legacy_secret(cluster, listed=True)
-    assert ready(cluster, token={"legacy": True}) == "old"
+    assert cluster.ready(APP, token={"legacy": True}) == "old"
     since = len(cluster.events)
 
     cluster.patch("Secret", "ci/old", {"labels": {LEGACY_INVALID: "2026-01-01"}})
@@ -223,7 +217,7 @@ def test_a_legacy_token_that_is_marked_invalid_gives_way_to_a_minted_one(cluster
 
 def test_a_hand_made_token_secret_is_used_once_it_is_listed_as_the_status_advises(cluster):
     legacy_secret(cluster, listed=False)
-    assert cluster.accepts(ready(cluster, token={"legacy": True}))
+    assert cluster.accepts(cluster.ready(APP, token={"legacy": True}))
     assert "made by hand" in cluster.condition(APP)["message"]
 
     cluster.patch("ServiceAccount", APP, secrets=[{"name": "old"}])
@@ -243,7 +237,7 @@ def test_a_hand_made_token_secret_is_used_once_it_is_listed_as_the_status_advise
 def test_argocds_own_destination_keeps_its_name_and_gets_a_warning(cluster, secret, name, warned):
     cluster.endpoints["local"] = Endpoint("https://kubernetes.default.svc")
 
-    ready(cluster, secret={"format": "argocd", **secret})
+    cluster.ready(APP, secret={"format": "argocd", **secret})
 
     assert cluster.secret(SECRET)["name"] == name
     assert ("the destination in-cluster" in cluster.condition(APP)["message"]) == warned
@@ -251,7 +245,7 @@ def test_argocds_own_destination_keeps_its_name_and_gets_a_warning(cluster, secr
 
 @pytest.mark.parametrize("config", [None, '{"bearerToken": "another"}', '{"bearerToken": 5}', "[", ""])
 def test_argocd_rewriting_the_data_costs_a_token_only_if_it_changes_that(cluster, config):
-    token = ready(cluster, secret={"format": "argocd"})
+    token = cluster.ready(APP, secret={"format": "argocd"})
     before = cluster.secret(SECRET)
     same = json.dumps(json.loads(before["config"]), indent=1)
 
@@ -286,6 +280,6 @@ def test_only_a_token_for_our_own_address_is_tried_there(cluster, spec, reason):
     legacy_secret(cluster, listed=True)
     cluster.answers[AddressRefusesTokens] = lambda _: True
 
-    ready(cluster, **spec)
+    cluster.ready(APP, **spec)
 
     assert cluster.condition(APP)["reason"] == reason

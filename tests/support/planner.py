@@ -165,6 +165,12 @@ class Simulation:
         if seen := self.get(kind, where):
             run(self.store.delete(seen))
 
+    def ready(self, where, **spec):
+        """Creates a ManagedToken, or merges into its spec, and settles. Returns the token in its Secret."""
+        (self.patch if self.get("ManagedToken", where) else self.create)("ManagedToken", where, spec=spec)
+        self.settle()
+        return self.token(f"{where.partition('/')[0]}/{self.status(where).get('secretName')}")
+
     def secret(self, where):
         """Its data, decoded."""
         seen = self.get("Secret", where)

@@ -1,0 +1,225 @@
+"""What an edit, damage or a deletion does to a ManagedToken's tokens and objects."""
+
+import json
+
+import pytest
+
+from tests.support.planner import RESTORE_GRACE, Simulation, made_by_tokenherd
+from tokenherd.model.marks import MARKS
+from tokenherd.model.tokens import DELIVERY, TOKEN
+from tokenherd.planning.anchors import MAX_LIVE_TOKENS
+from tokenherd.planning.renewal import FREE_REPAIRS
+from tokenherd.reconciler.pretence import as_manifest
+
+APP, SECRET = "ci/app", "ci/app-token"
+RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+
+
+@pytest.fixture
+def cluster():
+    return Simulation("ci", "other")
+
+
+def anchors(cluster):
+    return {
+        seen.labels["tokenherd.io/token-id"]: seen
+        for seen in cluster.all("Secret")
+        if "anchor" in seen.ref.name
+    }
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"data": {"token": ""}},
+        {"data": {"kubeconfig": None}},
+        {"data": {"expiration": "eA=="}},
+        {"metadata": {"annotations": {DELIVERY: "{"}}},
+    ],
+    ids=str,
+)
+def test_a_damaged_secret_gets_a_new_token_in_place(cluster, damage):
+    first = cluster.ready(APP)
+    uid, keys = cluster.get("Secret", SECRET).uid, cluster.secret(SECRET).keys()
+
+    cluster.patch("Secret", SECRET, **damage)
+    cluster.settle()
+
+    assert (cluster.get("Secret", SECRET).uid, cluster.secret(SECRET).keys()) == (uid, keys)
+    assert cluster.story()[-1] == ("token.issued", "SecretDamaged")
+    assert cluster.accepts(cluster.token(SECRET)) and cluster.accepts(first)
+
+
+def test_a_record_from_the_future_does_not_stop_the_repair(cluster):
+    first = cluster.ready(APP)
+    delivery = json.loads(cluster.get("Secret", SECRET).annotations[DELIVERY])
+    delivery["token"] |= {"issuedAt": 4_000_000_000, "repairs": 99}
+
+    cluster.patch("Secret", SECRET, {"annotations": {DELIVERY: json.dumps(delivery)}})
+
+    assert cluster.ready(APP) != first
+
+
+@pytest.mark.parametrize("target", ["the Secret", "its anchor"])
+def test_a_fight_is_slowed_and_keeps_few_tokens_alive(cluster, target):
+    first = cluster.ready(APP)
+
+    for _ in range(FREE_REPAIRS + 2):
+        token = cluster.token(SECRET)
+        cluster.delete("Secret", SECRET if target == "the Secret" else anchors(cluster)[token].ref.short)
+        cluster.settle()
+        while cluster.token(SECRET) in (None, token):
+            assert "keeps deleting or changing" in cluster.condition(APP)["message"]
+            cluster.wait(1)
+
+    assert ("reconcile.failed", "SecretDamaged") in cluster.story() and not cluster.accepts(first)
+    assert len(anchors(cluster)) == (MAX_LIVE_TOKENS if target == "the Secret" else 1)
+    assert (("token.revoked", "TooManyTokens") in cluster.story()) == (target == "the Secret")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"token": {"lifetime": "2h"}}, {"token": {"audiences": ["vault"]}}, {"secret": {"name": "moved"}}],
+    ids=str,
+)
+def test_an_edit_gives_a_new_token_and_the_old_lives_on(cluster, edit):
+    first = cluster.ready(APP)
+
+    assert cluster.ready(APP, **edit) != first and cluster.accepts(first)
+    assert ("token.issued", "SpecChanged") in cluster.story()
+    assert (cluster.get("Secret", SECRET) is None) == ("secret" in edit)
+
+
+def test_the_same_lifetime_in_other_words_keeps_the_token(cluster):
+    first = cluster.ready(APP, token={"audiences": ["a", "b"]})
+
+    assert cluster.ready(APP, token={"lifetime": "1440m", "audiences": ["b", "a"]}) == first
+
+
+def test_renaming_the_secret_to_a_name_in_use_keeps_the_one_that_works(cluster):
+    token = cluster.ready(APP)
+    cluster.create("Secret", "ci/taken")
+
+    cluster.ready(APP, secret={"name": "taken"})
+
+    assert cluster.condition(APP)["reason"] == "Conflict"
+    assert cluster.token(SECRET) == token and cluster.accepts(token)
+
+
+def test_a_replaced_token_dies_when_its_overlap_ends(cluster):
+    first = cluster.ready(APP, token={"overlap": "10m"})
+    second = cluster.ready(APP, token={"lifetime": "2h"})
+
+    cluster.wait(599)
+    assert cluster.accepts(first)
+    cluster.wait(2)
+
+    assert list(anchors(cluster)) == [second]
+    assert cluster.story(5) == [("token.revoked", "OverlapEnded")]
+
+
+def test_what_leaves_the_spec_is_removed_and_nothing_else_is_written(cluster):
+    view = {"clusterRole": "view"}
+    token = cluster.ready(APP, rules=RULES, bindings=[view, view | {"clusterWide": True}])
+    since = len(cluster.events)
+
+    assert cluster.ready(APP, rules=None, bindings=[view]) == token
+
+    assert cluster.story(since) == [
+        (f"{kind}.deleted", "SpecChanged") for kind in ("clusterrolebinding", "rolebinding", "role")
+    ]
+
+
+def test_another_account_takes_over_and_the_old_ones_token_dies(cluster):
+    theirs = cluster.create("ServiceAccount", "ci/theirs")
+    first = cluster.ready(APP, serviceAccount={"name": "theirs"}, rules=RULES)
+
+    second = cluster.ready(APP, serviceAccount={"name": "ours"})
+
+    assert (cluster.accepts(first), cluster.accepts(second)) == (False, True)
+    assert [subject["name"] for subject in cluster.all("RoleBinding")[0].fields["subjects"]] == ["ours"]
+    assert cluster.get("ServiceAccount", "ci/theirs") == theirs
+    assert {"token.invalidated", "serviceaccount.replaced"}.isdisjoint(dict(cluster.story()))
+
+
+@pytest.mark.parametrize("create", [True, False])
+def test_a_shared_account_goes_with_its_last_owner(cluster, create):
+    def pull_secrets():
+        return [
+            entry["name"] for entry in cluster.get("ServiceAccount", "ci/both").fields["imagePullSecrets"]
+        ]
+
+    first = cluster.ready("ci/first", serviceAccount={"name": "both", "imagePullSecrets": ["a", "common"]})
+    account = {"name": "both", "create": create, "imagePullSecrets": ["b", "common"]}
+    second = cluster.ready("ci/second", serviceAccount=account)
+    assert pull_secrets() == ["a", "common", "b"]
+
+    cluster.delete("ManagedToken", "ci/first")
+    cluster.settle()
+
+    assert pull_secrets() == ["common", "b"]
+    assert (cluster.accepts(first), cluster.accepts(second)) == (False, True)
+    cluster.delete("ManagedToken", "ci/second")
+    cluster.settle()
+    assert made_by_tokenherd(cluster) == []
+
+
+def test_copies_of_our_objects_are_not_ours(cluster):
+    cluster.ready(APP, rules=RULES)
+    originals = [(seen, f"other/{seen.ref.name}") for seen in made_by_tokenherd(cluster)]
+    originals.append((cluster.get("Secret", SECRET), "ci/backup"))
+    copies = {
+        seen.ref: seen
+        for seen in (cluster.create(seen.ref.kind, where, **as_manifest(seen)) for seen, where in originals)
+    }
+
+    cluster.delete("ManagedToken", APP)
+    cluster.settle()
+    cluster.wait(RESTORE_GRACE + 1)
+
+    assert {seen.ref: seen for seen in made_by_tokenherd(cluster)} == copies
+
+
+def test_a_binding_that_was_pointed_at_another_role_is_made_again(cluster):
+    cluster.ready(APP, bindings=[{"clusterRole": "view"}])
+    (binding,) = cluster.all("RoleBinding")
+    since = len(cluster.events)
+
+    cluster.patch("RoleBinding", binding.ref.short, roleRef={"name": "admin"})
+    cluster.settle()
+
+    assert cluster.story(since) == [("rolebinding.deleted", "Drifted"), ("rolebinding.created", "Drifted")]
+    assert [event.data.role_ref["name"] for event in cluster.events[since:]] == ["admin", "view"]
+
+
+def test_an_orphan_whose_owner_never_comes_goes_after_the_grace(cluster):
+    cluster.ready(APP)
+    backup = as_manifest(cluster.get("ServiceAccount", APP))
+    cluster.delete("ManagedToken", APP)
+    cluster.settle()
+
+    cluster.create("ServiceAccount", APP, **backup)
+    cluster.settle()
+
+    cluster.wait(RESTORE_GRACE - 1)
+    assert cluster.get("ServiceAccount", APP)
+    cluster.wait(2)
+    assert not cluster.get("ServiceAccount", APP)
+
+
+@pytest.mark.parametrize(
+    "spoilt", [{MARKS: "{}"}, {MARKS: '{"v": 1}', TOKEN: "x"}, {MARKS: None, TOKEN: None}], ids=str
+)
+@pytest.mark.parametrize("namespace", ["ci", "other"])
+def test_spoiling_the_marks_neither_kills_a_token_nor_saves_it_from_revocation(cluster, spoilt, namespace):
+    first = cluster.ready(APP, serviceAccount={"namespace": namespace})
+    second = cluster.ready(APP, token={"lifetime": "1h"})
+
+    for seen in (*anchors(cluster).values(), cluster.get("ServiceAccount", f"{namespace}/app")):
+        cluster.patch(seen.ref.kind, seen.ref.short, {"annotations": spoilt})
+
+    assert cluster.ready(APP) == second and cluster.accepts(first)
+    assert "token.invalidated" not in dict(cluster.story())
+    cluster.delete("ManagedToken", APP)
+    cluster.settle()
+    assert made_by_tokenherd(cluster) == []
