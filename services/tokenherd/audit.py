@@ -22,7 +22,7 @@ from tokenherd.bus.connection import without_credentials
 from tokenherd.bus.following import Follower, Gap
 from tokenherd.bus.trail import Start
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events import Event, EventData, Grant, Object, Owner, SecretName, parse_event
+from tokenherd.model.events import Cause, Event, EventData, Grant, Object, Owner, SecretName, parse_event
 from tokenherd.model.narration import narrate
 from tokenherd.model.permissions import Missing
 from tokenherd.model.selection import Selection
@@ -30,6 +30,7 @@ from tokenherd.sandbox.own_nats import default_nats_url
 from tokenherd.telemetry.traces import context_from
 
 __all__ = [
+    "Cause",
     "Event",
     "EventData",
     "Gap",

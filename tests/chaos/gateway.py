@@ -48,6 +48,7 @@ class Gateway:
         self._sandbox = sandbox
         self._traps = []
         self._lock = threading.Lock()
+        self._expired = set()
         self.watches = set()
         self.seen = Counter()
 
@@ -69,8 +70,13 @@ class Gateway:
             self._loop.call_soon_threadsafe(watch.upstream.close)
 
     def drop(self, watch):
-        """Cuts its connection, so that its client lists again."""
+        """Cuts its connection."""
         self._loop.call_soon_threadsafe(_hang_up, watch.request)
+
+    def expire(self, watch):
+        """Cuts its connection and answers the next watch of that kind with 410, so that its client lists."""
+        self._expired.add(watch.path)
+        self.drop(watch)
 
     @asynccontextmanager
     async def serving(self):
@@ -126,6 +132,9 @@ class Gateway:
             return web.Response(status=answer.status, body=await answer.read())
 
     async def _stream(self, request):
+        if request.path in self._expired:
+            self._expired.remove(request.path)
+            return web.Response(status=410)
         async with self._send(request) as answer:
             response, watch = web.StreamResponse(status=answer.status), Watch(request.path, answer, request)
             await response.prepare(request)

@@ -106,15 +106,10 @@ def test_moving_to_another_cluster_cleans_up_the_old_one(herd, kube, edge, ns):
 
 
 def test_what_came_and_went_there_while_its_watches_were_silent_is_healed(herd, kube, edge, ns):
-    (watcher,) = herd.running("watcher")
     with gateway_to(edge.sandbox) as gateway:
         login = edge.mint("tokenherd/tokenherd-hub")
         register(kube, ns, kubeconfig_text(gateway.url, gateway.ca_pem, login))
         eventually(lambda: len(gateway.watches) == 6, "its watches")
-        eventually(
-            lambda: any(ns in line["clusters"] for line in watcher.said("listed other clusters")),
-            "the round that follows its first list",
-        )
         for watch in (watches := gateway.watches.copy()):
             watch.silent = True
         first = herd.ready(f"{ns}/app", cluster=ns)
@@ -123,7 +118,7 @@ def test_what_came_and_went_there_while_its_watches_were_silent_is_healed(herd, 
         edge.delete("ServiceAccount", f"{ns}/app")
 
         for watch in watches:
-            gateway.drop(watch)
+            gateway.expire(watch)
 
         assert edge.accepts(herd.token(f"{ns}/app", other_than=first))
         kube.delete("ManagedToken", f"{ns}/app")

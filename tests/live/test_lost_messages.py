@@ -1,20 +1,11 @@
-"""A watch that misses changes, and a bus that drops a wake or gives the watcher less than it holds."""
-
-from functools import partial
+"""The resync: a watch that misses changes, a request or a timer that is lost, and a cache that is wrong."""
 
 import pytest
 
 from tests.chaos.gateway import gateway_to
 from tests.support.waiting import eventually
-from tokenherd.bus import view
-from tokenherd.bus.connection import all_stored, connect
-from tokenherd.bus.streams import ensure_streams
-from tokenherd.model.marks import Installation
-from tokenherd.model.refs import Ref
-from tokenherd.model.settings import Settings
-from tokenherd.model.snapshot import Change, Snapshot
-from tokenherd.watcher import restoring
-from tokenherd.watcher.mirror import Mirror
+
+RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 
 
 @pytest.mark.parametrize("kind", ["ServiceAccount", "Secret"])
@@ -32,70 +23,58 @@ def test_what_came_and_went_between_two_lists_is_missed_by_no_owner(own_herd, ku
             kube.delete_anchor(ns, first)
         kube.delete(kind, f"{ns}/app-token" if kind == "Secret" else f"{ns}/app")
 
-        gateway.drop(watch)
+        gateway.expire(watch)
 
         assert kube.accepts(own_herd.token(f"{ns}/app", other_than=first))
 
 
-@pytest.mark.anyio
-async def test_a_replica_that_has_as_many_messages_but_older_ones_is_not_believed(nats_server, monkeypatch):
-    ref, scan = Ref("local", "Role", "ci", "app"), restoring.scan
-    old = []
-
-    async def keep(message):
-        old.append(message)
-
-    async def one_change_behind(_bus, _stream, _subjects, visit):
-        monkeypatch.setattr(restoring, "scan", scan)
-        await visit(old[0])
-
-    async with connect(nats_server.url, "test") as bus:
-        await ensure_streams(bus, Settings())
-        await all_stored([await view.send_change(bus, Change(1, ref))])
-        await scan(bus, "TOKENHERD_CHANGES", view.OBJECTS + ">", keep)
-        await all_stored([await view.send_change(bus, Change(1, ref, Snapshot(ref, "uid", "2")))])
-        monkeypatch.setattr(restoring, "scan", one_change_behind)
-
-        restored = await restoring.restore(bus, partial(Mirror, Installation("default"), {}))
-
-    assert restored.mirror.is_at(ref, "2")
+@pytest.fixture
+def herd(own_herd):
+    own_herd.start(TOKENHERD_RESYNC="1s")
+    return own_herd
 
 
-def test_a_wake_that_is_never_delivered_is_repeated(own_herd, kube, ns):
-    own_herd.start()
-    first = own_herd.ready(f"{ns}/app")
-    own_herd.settle()
-    own_herd.stop("reconciler")
-    kube.delete("ServiceAccount", f"{ns}/app")
-    (wake,) = eventually(
-        lambda: own_herd.bus.messages("TOKENHERD_WORK", "tokenherd.work.urgent.>"), "the wake"
+def lose(herd, subjects):
+    eventually(lambda: herd.bus.messages("TOKENHERD_WORK", subjects), "the message")
+    herd.bus.call(lambda js: js.purge_stream("TOKENHERD_WORK"))
+
+
+def test_a_lost_request_and_a_lost_timer_are_made_up_for(herd, kube, ns):
+    first = herd.ready(f"{ns}/app", token={"overlap": "3s"})
+    herd.settle()
+    herd.stop("reconciler")
+    kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/rotate": "1"}}})
+
+    lose(herd, "tokenherd.work.bulk.*.*.*.*")
+    herd.start("reconciler")
+
+    herd.token(f"{ns}/app", other_than=first)
+    assert herd.told(ns, "token.issued", reason="RotationRequested")["causedBy"] == {"change": "resync"}
+    lose(herd, "tokenherd.work.timer.>")
+    assert herd.told(ns, "token.revoked", reason="OverlapEnded")
+
+
+def test_a_wrong_entry_in_the_cache_is_fixed_and_nothing_is_written(herd, ns):
+    herd.ready(f"{ns}/app", rules=RULES)
+    mark = herd.mark()
+
+    def cached():
+        found = herd.bus.messages("TOKENHERD_CHANGES", f"tokenherd.changes.*.local.*.{ns}.*")
+        return {
+            message.subject: message.data
+            for message in found
+            if b"snapshot" in message.data or b"objects" in message.data
+        }
+
+    right = cached()
+    edited, deleted, junk = (
+        next(subject for subject in right if part in subject)
+        for part in (".role.", ".rolebinding.", ".holdings.")
     )
+    herd.bus.publish(edited, right[edited].replace(b"pods", b"jobs"))
+    herd.bus.call(lambda js: js.purge_stream("TOKENHERD_CHANGES", subject=deleted))
+    herd.bus.publish(junk, b"junk")
+    herd.bus.publish(edited + "-ghost", right[edited].replace(b':app"', b':app-ghost"'))
 
-    own_herd.bus.call(lambda js: js.delete_msg("TOKENHERD_WORK", wake.seq))
-    own_herd.start("reconciler")
-
-    assert kube.accepts(own_herd.token(f"{ns}/app", other_than=first))
-
-
-def test_a_view_that_cannot_be_read_whole_is_made_anew(own_herd, kube, ns):
-    own_herd.start()
-    token, mark = own_herd.ready(f"{ns}/app"), own_herd.mark()
-    own_herd.stop("watcher")
-    own_herd.bus.publish("tokenherd.changes.where-no-scan-looks", b"")
-
-    watcher = own_herd.start("watcher")
-
-    assert watcher.said("made anew") and not own_herd.bus.messages("TOKENHERD_CHANGES", "tokenherd.changes.*")
-    assert own_herd.writes_since(mark) == [] and own_herd.token(f"{ns}/app") == token
-
-
-def test_a_view_that_is_whole_is_kept_though_its_newest_message_was_cleared(own_herd, kube, ns):
-    own_herd.start()
-    own_herd.ready(f"{ns}/app")
-    kube.create("ServiceAccount", f"{ns}/passing")
-    kube.delete("ServiceAccount", f"{ns}/passing")
-
-    for _ in range(2):
-        own_herd.settle()
-        own_herd.stop("watcher")
-        assert not own_herd.start("watcher").said("made anew")
+    eventually(lambda: cached() == right, "the cache to be right again")
+    assert herd.writes_since(mark) == []

@@ -19,7 +19,7 @@ from tokenherd.bus.connection import connect
 from tokenherd.bus.consuming import finish, serve
 from tokenherd.bus.slots import Slots
 from tokenherd.bus.streams import ensure_streams
-from tokenherd.bus.work import Lane
+from tokenherd.bus.work_queue import Queue
 from tokenherd.model.settings import Settings
 from tokenherd.model.times import rfc3339
 from tokenherd.sandbox import ReservedPort
@@ -172,7 +172,7 @@ async def test_healthz_names_a_queue_whose_workers_hang(nats_server, monkeypatch
 
             await ensure_streams(bus, Settings())
             await bus.publish("tokenherd.work.bulk.x", b"")
-            tasks.start_soon(lambda: serve(bus, Lane.BULK, hang, slots=Slots(lambda: 1), ack_wait=60))
+            tasks.start_soon(lambda: serve(bus, Queue.NORMAL, hang, slots=Slots(lambda: 1), ack_wait=60))
             assert (await verdict(503)).startswith("the queue bulk: stuck for")
             released.set()
             assert await verdict(200) == "ok\n"

@@ -4,8 +4,8 @@ import anyio
 
 from tests.chaos.nats_cluster import NatsCluster
 from tests.support.waiting import eventually
-from tokenherd.bus import view
-from tokenherd.bus.connection import BusError, all_stored, connect
+from tokenherd.bus import cache
+from tokenherd.bus.connection import BusError, connect
 from tokenherd.bus.streams import ensure_streams
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
@@ -24,9 +24,9 @@ def test_a_replicated_view_is_read_through_its_leader(tools):
         try:
             async with connect(url, "test") as bus:
                 await ensure_streams(bus, Settings(stream_replicas=3))
-                await all_stored([await view.send_change(bus, Change(1, REF))])
+                await bus.publish(cache.object_subject(REF), cache.encode_tombstone(REF, ""))
                 listener = await bus.client.subscribe("$JS.API.>", cb=overhear)
-                changes = await view.read_changes(bus, [REF, ABSENT])
+                changes = await cache.read_objects(bus, [REF, ABSENT])
                 await listener.drain()
         except BusError as error:
             raise AssertionError(error) from error

@@ -73,6 +73,7 @@ class Tripwire:
         self.url = self.ca_pem = None
         self.writes = []
         self.answer_writes = None  # While set, it answers in the API server's stead.
+        self.hold = None  # A namespace and an event: requests there wait for it.
         self._chosen = None
 
     def arm(self, choose, *, applied, then="hang"):
@@ -88,6 +89,8 @@ class Tripwire:
         self._released.set()
 
     async def handle(self, request, forward):
+        while self.hold and self.hold[0] in request.path and not self.hold[1].is_set():
+            await asyncio.sleep(0.1)
         if request.method == "GET":
             return await forward()
         if answer := self.answer_writes:

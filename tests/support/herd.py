@@ -28,7 +28,7 @@ from tokenherd.model.snapshot import Change
 from tokenherd.model.subjects import of_ref
 from tokenherd.model.yamltext import to_yaml
 from tokenherd.sandbox import Child, NatsServer, PrivateFolder, ReservedPort
-from tokenherd.sources import SOURCES, enabled
+from tokenherd.sources import SOURCES, enabled, installation_of
 
 ROOT = Path(__file__).parents[2]
 TOKENHERD = [sys.executable, "-m", "tokenherd"]
@@ -262,10 +262,10 @@ class Herd:
         self.settle()
         return [(event["what"], event["data"]["reason"]) for event in self.audit(where)[since:]]
 
-    def settle(self, unwatched=None):
+    def settle(self, unwatched=None, retrying=False):
         """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand.
 
-        `unwatched` is a kind whose watch has been silenced.
+        `unwatched` is a kind whose watch has been silenced. `retrying` allows requests that wait for a retry.
         """
 
         def position():
@@ -278,8 +278,10 @@ class Herd:
             if watchers := self.running("watcher", "run"):
                 assert self._view_is(self._cluster(), unwatched)
                 assert not any(watcher.metric("tokenherd_changes_in_hand") for watcher in watchers)
-            for lane in ("urgent", "bulk"):
-                assert self.bus.consumer("TOKENHERD_WORK", lane).num_pending == 0
+            for queue in ("urgent", "bulk", "timer"):
+                consumer = self.bus.consumer("TOKENHERD_WORK", queue)
+                assert consumer.num_pending == 0
+                assert retrying or queue == "timer" or consumer.num_ack_pending == 0
             for reconciler in self.running("reconciler", "run"):
                 assert reconciler.metric("tokenherd_messages_in_hand") == 0
             return position() == before
@@ -294,7 +296,12 @@ class Herd:
         """Reads only what is new, unless a tombstone may have come and been cleared since the last look."""
         if self._view().keys() - versions.keys():
             self._view_began = None
-        differing = {key.split(".")[1] for key, _ in self._view().items() ^ versions.items()}
+        cached = self._view()
+        differing = {
+            key.split(".")[1]
+            for key, _ in cached.items() ^ versions.items()
+            if key in cached or key in self._must_be_cached
+        }
         return differing <= {unwatched and unwatched.lower()}
 
     def _view(self):
@@ -310,12 +317,18 @@ class Herd:
         return {key: version for key, version in self._viewed.items() if version}
 
     def _cluster(self):
-        return {
-            of_ref(Ref("local", kind, meta.get("namespace", ""), meta["name"])): meta["resourceVersion"]
-            for kind in ("Namespace", *self._owner_kinds(), *MANAGED_KINDS)
-            if kind != "Secret" or "ManagedToken" in self._owner_kinds()
-            for meta in self.kube.metadata(kind, selector=MANAGED if kind == "Secret" else "")
-        }
+        versions, self._must_be_cached = {}, set()
+        installation = installation_of(self.environment.get("TOKENHERD_NAME", "default"), {})
+        for kind in ("Namespace", *self._owner_kinds(), *MANAGED_KINDS):
+            if kind == "Secret" and "ManagedToken" not in self._owner_kinds():
+                continue
+            for meta in self.kube.metadata(kind, selector=MANAGED if kind == "Secret" else ""):
+                ref = Ref("local", kind, meta.get("namespace", ""), meta["name"])
+                versions[of_ref(ref)] = meta["resourceVersion"]
+                is_ours = installation.labels(ref).items() <= meta.get("labels", {}).items()
+                if is_ours or kind == "ServiceAccount" or kind not in MANAGED_KINDS:
+                    self._must_be_cached.add(of_ref(ref))
+        return versions
 
     def requests(self, since=0):
         """What the services asked of the API server, from its own audit log, and where that log ends."""

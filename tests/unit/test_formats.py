@@ -6,8 +6,8 @@ import zlib
 import msgspec
 import pytest
 
+from tokenherd.bus.cache import OwnedObjects
 from tokenherd.bus.records import decode
-from tokenherd.bus.view import Holdings
 from tokenherd.model.journal import Entry
 from tokenherd.model.marks import Installation, Marks
 from tokenherd.model.refs import Ref
@@ -99,7 +99,7 @@ VERSION_1 = [
     (Delivery, {"v": 1, "token": TOKEN, "keys": ["token"], "digest": "d", "layout": "l", "previous": "old"}),
     (Change, {"v": 1, "ref": ACCOUNT, "snapshot": SNAPSHOT, "former_owners": [OWNER]}),
     (Change, {"v": 1, "ref": ACCOUNT, "deleted_uid": "b"}),
-    (Holdings, {"v": 1, "owner": OWNER, "objects": [ACCOUNT]}),
+    (OwnedObjects, {"v": 1, "owner": OWNER, "objects": [ACCOUNT]}),
     (
         Entry,
         {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tokenherd.bus.work import Lane
+from tokenherd.bus.work_queue import Queue
 from tokenherd.reconciler.pace import Pace
 
 
@@ -25,4 +25,4 @@ def test_it_halves_once_a_burst_and_recovers_within_half_a_minute(refused_at, as
         pace.slow_down()
     now = asked_at
 
-    assert (pace.limit(Lane.BULK), pace.limit(Lane.URGENT)) == (bulk, urgent)
+    assert (pace.limit(Queue.NORMAL), pace.limit(Queue.PRIORITY)) == (bulk, urgent)

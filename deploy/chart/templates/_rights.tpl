@@ -74,6 +74,10 @@
 - apiGroups: [tokenherd.io]
   resources: [managedtokens/status]
   verbs: [patch]
+# To find the privileged ones, whose ManagedTokens may name a ServiceAccount that is about to be deleted.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list]
 - apiGroups: [""]
   resources: [serviceaccounts, secrets]
   verbs: [get, create, patch, delete]

@@ -9,7 +9,7 @@ from nats.js.api import ConsumerInfo
 
 from tokenherd.bus.connection import Bus, Refused, failures_as_bus_errors
 from tokenherd.bus.streams import WORK
-from tokenherd.bus.work import Lane
+from tokenherd.bus.work_queue import Queue
 from tokenherd.telemetry import metrics
 
 MEASURE_SECONDS = 2
@@ -19,38 +19,26 @@ async def measure_backlog(bus: Bus) -> NoReturn:
     """Both services do, so that it is known when either is down."""
     try:
         while True:
-            for lane in Lane:
+            for queue in Queue:
                 # No reconciler may have made the consumer yet.
                 with suppress(Refused):
-                    await _measure(bus, lane)
+                    await _measure(bus, queue)
             await anyio.sleep(MEASURE_SECONDS)
     finally:
         metrics.BACKLOG.clear()
         metrics.BACKLOG_AGE.clear()
 
 
-async def waiting_in(bus: Bus, lane: Lane) -> int | None:
-    """None if no reconciler has made its consumer yet."""
-    with suppress(Refused):
-        return (await _read(bus, lane)).num_pending
-    return None
-
-
-async def _read(bus: Bus, lane: Lane) -> ConsumerInfo:
+async def _measure(bus: Bus, queue: Queue) -> None:
     with failures_as_bus_errors():
-        info: ConsumerInfo = await bus.jetstream.consumer_info(WORK, lane.value)
-    return info
+        consumer = await bus.jetstream.consumer_info(WORK, queue.value)
+    metrics.BACKLOG.labels(queue).set(consumer.num_pending or 0)
+    metrics.BACKLOG_AGE.labels(queue).set(await _age(bus, queue, consumer) if consumer.num_pending else 0)
 
 
-async def _measure(bus: Bus, lane: Lane) -> None:
-    consumer = await _read(bus, lane)
-    metrics.BACKLOG.labels(lane).set(consumer.num_pending or 0)
-    metrics.BACKLOG_AGE.labels(lane).set(await _age(bus, lane, consumer) if consumer.num_pending else 0)
-
-
-async def _age(bus: Bus, lane: Lane, consumer: ConsumerInfo) -> float:
+async def _age(bus: Bus, queue: Queue, consumer: ConsumerInfo) -> float:
     first = consumer.delivered.stream_seq + 1 if consumer.delivered else 1
     with suppress(Refused), failures_as_bus_errors():  # It may just have been taken.
-        if stored := (await bus.jetstream.get_msg(WORK, first, lane.prefix + ">", next=True)).time:
+        if stored := (await bus.jetstream.get_msg(WORK, first, queue.prefix + ">", next=True)).time:
             return max(time.time() - stored.timestamp(), 0)
     return 0

@@ -32,6 +32,7 @@ REQUEST_SECONDS = 5
 AT_ONCE = 256  # Requests to send before waiting for their replies.
 _HEADER_ROOM = 4096
 _SCHEMES = ("nats", "tls", "ws", "wss")
+_STORE_FULL = (10002, 10023, 10028, 10047, 10077)
 _LOST = "the connection was lost"
 _NO_RESPONDERS = "nothing answered: JetStream is off (nats-server --jetstream), or a stream is gone"
 
@@ -44,6 +45,14 @@ class Refused(BusError):
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"JetStream refused: {description}")
         self.code = code
+
+
+class StoreFull(Refused):
+    """JetStream has no room. Connecting again would not help."""
+
+
+def _refusal(code: int, description: str) -> Refused:
+    return (StoreFull if code in _STORE_FULL else Refused)(code, description)
 
 
 class TooLarge(TokenherdError):
@@ -85,7 +94,7 @@ class Sent:
         except ValueError:
             raise BusError("something other than JetStream answered a request") from None
         if answer.error:
-            raise Refused(answer.error.err_code, answer.error.description)
+            raise _refusal(answer.error.err_code, answer.error.description)
         return answer
 
 
@@ -107,6 +116,7 @@ class Bus:
         self.client = Client()
         self.jetstream = self.client.jsm(timeout=REQUEST_SECONDS)
         self.read_directly: dict[str, bool] = {}  # By stream: a direct get is served, and never stale.
+        self.last_full: tuple[float, StoreFull] | None = None
         self._lost = anyio.Event()
         self._inbox, self._numbers = "", count()
         self._awaited: dict[str, tuple[asyncio.Future[Msg | BusError], asyncio.TimerHandle]] = {}
@@ -147,6 +157,9 @@ class Bus:
         with failures_as_bus_errors():
             return await self.client.subscribe(subject, cb=on_message)
 
+    def found_full(self, refusal: StoreFull) -> None:
+        self.last_full = anyio.current_time(), refusal
+
     async def raise_when_lost(self) -> NoReturn:
         await self._lost.wait()
         raise BusError(_LOST)
@@ -182,7 +195,7 @@ def failures_as_bus_errors() -> Iterator[None]:
     except APIError as error:
         if error.err_code is None:
             raise BusError(_NO_RESPONDERS) from None
-        raise Refused(error.err_code, error.description or "") from None
+        raise _refusal(error.err_code, error.description or "") from None
     except (nats.errors.Error, OSError) as error:
         raise BusError(_why(error)) from None
     except RuntimeError as error:  # From uvloop, for a write to a socket that has just closed.

@@ -13,7 +13,7 @@ from nats.js.api import AckPolicy, ConsumerConfig
 from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, failures_as_bus_errors
 from tokenherd.bus.slots import Slots
 from tokenherd.bus.streams import SECOND, WORK
-from tokenherd.bus.work import Lane
+from tokenherd.bus.work_queue import Queue
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.heartbeat import Heartbeat
 
@@ -72,7 +72,7 @@ async def _pulling(bus: Bus, stream: str, consumer: str) -> AsyncIterator[_Pulle
 
 async def serve(
     bus: Bus,
-    lane: Lane,
+    queue: Queue,
     handle: Callable[[Msg, Callable[[], None]], Awaitable[None]],
     *,
     slots: Slots,
@@ -83,8 +83,8 @@ async def serve(
     It is also given a function with which to give up its slot early, if it has long to wait.
     """
     config = ConsumerConfig(
-        durable_name=lane.value,
-        filter_subject=lane.prefix + ">",
+        durable_name=queue.value,
+        filter_subject=queue.prefix + ">",
         ack_wait=ack_wait,
         max_ack_pending=-1,  # A delayed nak is a timer, and counts as pending.
         max_deliver=-1,
@@ -101,9 +101,9 @@ async def serve(
             running.discard(scope)
             release()
 
-    async with anyio.create_task_group() as handlers, _pulling(bus, WORK, lane.value) as puller:
+    async with anyio.create_task_group() as handlers, _pulling(bus, WORK, queue.value) as puller:
         try:
-            with Heartbeat(f"the queue {lane}") as heartbeat:
+            with Heartbeat(f"the queue {queue}") as heartbeat:
                 while True:
                     free = await slots.wait_for_room()
                     heartbeat.beat()
@@ -115,26 +115,46 @@ async def serve(
                 scope.deadline = anyio.current_time() + GRACE_SECONDS
 
 
-async def scan(bus: Bus, stream: str, subjects: str, visit: Callable[[Msg], Awaitable[None]]) -> None:
-    """Visits every message that is on these subjects now."""
-    name = f"scan-{secrets.token_hex(8)}"
+async def scan(
+    bus: Bus,
+    stream: str,
+    subjects: str,
+    visit: Callable[[Msg], Awaitable[None]],
+    *,
+    headers_only: bool = False,
+    then_follow: Callable[[], object] | None = None,
+) -> None:
+    """Visits every message that is on these subjects now. With `then_follow`, it calls that and goes on."""
+    name, delivered = f"scan-{secrets.token_hex(8)}", 0
     config = ConsumerConfig(
         name,
         filter_subject=subjects,
         ack_policy=AckPolicy.NONE,
+        headers_only=headers_only,
         inactive_threshold=30,
         mem_storage=True,
         num_replicas=1,
     )
     with failures_as_bus_errors():
         await bus.jetstream.add_consumer(stream, config)
+
+    async def visit_batch(*, wait: bool) -> int:
+        nonlocal delivered
+        before = delivered
+        async for message in puller.pull(_SCAN_BATCH, wait=wait):
+            delivered += 1
+            if message.metadata.sequence.consumer != delivered:
+                raise BusError(f"a message of {stream} was lost on its way")
+            await visit(message)
+        return delivered - before
+
     async with _pulling(bus, stream, name) as puller:
-        count = _SCAN_BATCH
-        while count == _SCAN_BATCH:
-            count = 0
-            async for message in puller.pull(_SCAN_BATCH, wait=False):
-                count += 1
-                await visit(message)
+        while await visit_batch(wait=False) == _SCAN_BATCH:
+            pass
+        if then_follow:
+            then_follow()
+            while True:
+                await visit_batch(wait=True)
     with failures_as_bus_errors():
         await bus.jetstream.delete_consumer(stream, name)
 

@@ -50,7 +50,7 @@ def decode(body: bytes, kind: type[T]) -> T | None:
     return stored.load(body, kind)
 
 
-class Asked(Generic[T]):
+class _Asked(Generic[T]):
     """A read that is under way."""
 
     def __init__(self, sent: Sent, kind: type[T], *, direct: bool) -> None:
@@ -79,29 +79,20 @@ class Asked(Generic[T]):
             return _NOTHING
 
 
-async def ask(bus: Bus, stream: str, subject: str, kind: type[T]) -> Asked[T]:
+async def _ask(bus: Bus, stream: str, subject: str, kind: type[T]) -> _Asked[T]:
     """Never stale. A direct get is quicker, but with replicas only the leader is sure to have the newest."""
     if bus.read_directly.get(stream):
-        return Asked(await bus.send(f"$JS.API.DIRECT.GET.{stream}.{subject}", b""), kind, direct=True)
-    return await _ask_the_leader(bus, stream, subject, kind)
-
-
-async def newest_sequence(bus: Bus, stream: str, subjects: str) -> int:
-    """By the leader's word. 0 if these subjects are empty."""
-    return (await (await _ask_the_leader(bus, stream, subjects, Answer)).stored()).sequence
-
-
-async def _ask_the_leader(bus: Bus, stream: str, subject: str, kind: type[T]) -> Asked[T]:
+        return _Asked(await bus.send(f"$JS.API.DIRECT.GET.{stream}.{subject}", b""), kind, direct=True)
     request = msgspec.json.encode({"last_by_subj": subject})
-    return Asked(await bus.send(f"$JS.API.STREAM.MSG.GET.{stream}", request), kind, direct=False)
+    return _Asked(await bus.send(f"$JS.API.STREAM.MSG.GET.{stream}", request), kind, direct=False)
 
 
 async def read(bus: Bus, stream: str, subject: str, kind: type[T]) -> Stored[T]:
-    return await (await ask(bus, stream, subject, kind)).stored()
+    return await (await _ask(bus, stream, subject, kind)).stored()
 
 
 async def read_all(bus: Bus, stream: str, subjects: Iterable[str], kind: type[T]) -> list[T | None]:
-    asked = [await ask(bus, stream, subject, kind) for subject in subjects]
+    asked = [await _ask(bus, stream, subject, kind) for subject in subjects]
     return [(await each.stored()).record for each in asked]
 
 
@@ -118,6 +109,17 @@ async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | N
             raise
         return None
     return None if ack.duplicate else ack.seq
+
+
+async def exists(bus: Bus, stream: str, sequence: int) -> bool:
+    """By the stream's leader."""
+    try:
+        await bus.api(f"STREAM.MSG.GET.{stream}", {"seq": sequence}, Answer)
+    except Refused as refusal:
+        if refusal.code not in _NO_MESSAGE:
+            raise
+        return False
+    return True
 
 
 async def forget(bus: Bus, stream: str, sequence: int) -> None:

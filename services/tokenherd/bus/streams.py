@@ -64,10 +64,6 @@ async def stream_info(bus: Bus, name: str) -> StreamInfo:
         return await bus.jetstream.stream_info(name)
 
 
-async def count_messages(bus: Bus, stream: str) -> int:
-    return (await stream_info(bus, stream)).state.messages
-
-
 async def apply_retention(bus: Bus, settings: Settings) -> None:
     """Changes the audit stream's limits to those that were given, and nothing else about it."""
     limits = {

@@ -117,6 +117,15 @@ Claim = Annotated[
         help="How long until the work of a silent worker is taken over. The same for all reconcilers.",
     ),
 ]
+Resync = Annotated[
+    str,
+    typer.Option(
+        "--resync",
+        envvar="TOKENHERD_RESYNC",
+        metavar="DURATION",
+        help="How often the watcher checks that no change was missed.",
+    ),
+]
 RestoreGrace = Annotated[
     str,
     typer.Option(

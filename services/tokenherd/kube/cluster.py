@@ -13,9 +13,9 @@ from tokenherd.kube import decoding
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable
 from tokenherd.kube.minting import Minted, read_minted, token_request
 from tokenherd.kube.transport import Transport
-from tokenherd.model.kinds import KINDS, RBAC_GROUP, SECRET, Kind
+from tokenherd.model.kinds import KINDS, Kind, lists_only_ours
 from tokenherd.model.marks import MANAGED_SELECTOR
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.tokens import token_in
 
@@ -151,12 +151,8 @@ class Cluster:
     def path(self, ref: Ref) -> str:
         return f"{self._collection(KINDS[ref.kind], ref.namespace)}/{quote(ref.name, safe='')}"
 
-    def lists_only_ours(self, kind: Kind) -> bool:
-        """Other people's Secrets are never listed. Nor is their RBAC on other clusters, which may be many."""
-        return kind is SECRET or (self.name != LOCAL and kind.group == RBAC_GROUP)
-
     def _scope(self, kind: Kind) -> dict[str, str]:
-        return {"labelSelector": MANAGED_SELECTOR} if self.lists_only_ours(kind) else {}
+        return {"labelSelector": MANAGED_SELECTOR} if lists_only_ours(self.name, kind) else {}
 
     async def _get(self, ref: Ref) -> decoding.RawObject | None:
         try:
@@ -207,6 +203,9 @@ def _collection(kind: str, version: str, namespace: str) -> str:
 
 def decoded(decode: Callable[[bytes], T], answer: bytes | msgspec.Raw) -> T:
     try:
-        return decode(answer)
+        try:
+            return decode(answer)
+        except RecursionError:
+            return decode(decoding.without_deep_nesting(bytes(answer)))
     except ValueError:
         raise Unreachable("the API server, or a proxy before it, gave an answer that is no object") from None

@@ -1,5 +1,6 @@
 """From the API server's JSON to snapshots. This is where a Secret's data is left behind."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +14,8 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, delivered_digest, digest_of
 
+MAX_DEPTH = 100
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"|([\[{])|([\]}])')
 # Only known annotations are kept. Any other may hold a Secret's data, as kubectl's last-applied one does.
 _KEPT = {name: frozenset({MARKS, PLAN, TOKEN, DELIVERY, *kind.annotations}) for name, kind in KINDS.items()}
 
@@ -65,6 +68,21 @@ class RawEvent(Struct):
 decode_object = msgspec.json.Decoder(RawObject).decode
 decode_list = msgspec.json.Decoder(RawList).decode
 decode_event = msgspec.json.Decoder(RawEvent).decode
+
+
+def without_deep_nesting(answer: bytes) -> bytes:
+    """Empties what is nested deeper than any real object is.
+
+    Anyone can write managedFields that are 9,000 levels deep, and the decoder cannot even skip those.
+    """
+    kept, depth, start = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(answer):
+        if token[1]:
+            if (depth := depth + 1) == MAX_DEPTH:
+                kept.append(answer[start : token.end()])
+        elif token[2] and (depth := depth - 1) == MAX_DEPTH - 1:
+            start = token.start()
+    return b"".join((*kept, answer[start:]))
 
 
 def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snapshot:

@@ -1,5 +1,6 @@
 """The clusters that an installation manages, as they come, change and go."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import NoReturn
@@ -36,13 +37,13 @@ class Fleet:
     def __init__(self, home: Cluster, settings: Settings, user_agent: str) -> None:
         self.home = home
         self.remotes: dict[str, Cluster] = {}
-        self.removals = 0
+        self.revisions: Counter[str] = Counter()  # How often each registration has changed.
         self.loaded = anyio.Event()
         self._settings, self._user_agent = settings, user_agent
         self._from_files: dict[str, Registration | TokenherdError] = {}
         self._from_secrets: dict[str, Registration | TokenherdError] = {}
         self._applied: dict[str, Registration | str] = {}
-        self._faults: dict[str, str] = {}
+        self.faults: dict[str, str] = {}
         self._secrets_fault = ""
         self._holders: dict[str, anyio.CancelScope] = {}
         self._changed = anyio.Event()
@@ -53,7 +54,7 @@ class Fleet:
 
     def why_unknown(self, name: str) -> str:
         settings = self._settings
-        if fault := self._faults.get(name) or self._secrets_fault:
+        if fault := self.faults.get(name) or self._secrets_fault:
             return f"The cluster {name} cannot be used: {fault}."
         if not settings.named:
             return f"The cluster {name} is not known. To use other clusters, set TOKENHERD_NAME."
@@ -145,7 +146,7 @@ class Fleet:
     async def _replace(
         self, tasks: TaskGroup, name: str, entry: Registration | TokenherdError | None
     ) -> None:
-        self._faults.pop(name, None)
+        self.faults.pop(name, None)
         old = self._holders.get(name)
         try:
             if isinstance(entry, TokenherdError):
@@ -162,15 +163,16 @@ class Fleet:
             log.warning("a cluster cannot be used", cluster=name, why=str(error))
             if name in self._from_files and name in self.remotes:
                 return  # A file that is being rewritten can be missing or half there.
-            self._faults[name] = str(error)
+            self.faults[name] = str(error)
             self._drop(name)
+        self.revisions[name] += 1
         if old:
             old.deadline = anyio.current_time() + LINGER_SECONDS
         self._changed.set()
         self._changed = anyio.Event()
 
     def _drop(self, name: str) -> None:
-        self.removals += self.remotes.pop(name, None) is not None
+        self.remotes.pop(name, None)
         self._holders.pop(name, None)
 
     async def _hold(

@@ -6,7 +6,7 @@ from tokenherd.model.crd import structural
 from tokenherd.model.events import EVENT_TYPES, Event, event_type
 from tokenherd.model.snapshot import Json
 
-_IN_ANY_EVENT = ("owner", "object", "reason", "message", "confirmed", "truncated")
+_IN_ANY_EVENT = ("owner", "object", "reason", "message", "confirmed", "truncated", "causedBy")
 _SUBJECT_PARTS = {
     "cluster": "The cluster of the owner's account. The home cluster is local.",
     "namespace": "The owner's namespace, or _ if it has none.",

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 import msgspec
 from msgspec import Meta, Struct, field
 
+from tokenherd.model.kinds import MAX_NAME_LENGTH
 from tokenherd.model.permissions import Missing
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json
 
 
@@ -85,6 +86,30 @@ class Object(Struct, frozen=True):
         return Ref(self.cluster, self.kind, self.namespace, self.name)
 
 
+_Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
+
+
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """The change that prompted tokenherd to act. A timer or a resync names no object. For readers only."""
+
+    change: Literal["created", "updated", "deleted", "timer", "resync"]
+    cluster: _Name | None = None
+    kind: _Name | None = None
+    namespace: _Name | None = None
+    name: _Name | None = None
+    uid: _Name | None = None
+
+    @classmethod
+    def of(cls, change: Literal["created", "updated", "deleted"], ref: Ref, uid: str) -> Self:
+        return cls(change, ref.cluster, ref.kind, ref.namespace, ref.name, uid)
+
+    def __str__(self) -> str:
+        if self.kind is None:
+            return f"a {self.change}"
+        cluster = "" if self.cluster == LOCAL else f" on {self.cluster}"
+        return f"{Ref('', self.kind, self.namespace or '', self.name or '')}{cluster} was {self.change}"
+
+
 class SecretName(Struct, frozen=True):
     namespace: str
     name: str
@@ -136,6 +161,7 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
     missing: Annotated[
         tuple[Missing, ...] | None, Meta(description="The permissions that the account lacks.")
     ] = None
+    caused_by: Cause | None = None
 
 
 class Event(Struct, frozen=True, kw_only=True):

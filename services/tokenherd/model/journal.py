@@ -51,6 +51,7 @@ class Memory(Struct, omit_defaults=True):
     verdict: str = ""  # A digest of the last preflight's.
     judged_at: float = 0
     failing_since: float = 0  # When the preflight began to fail as it does now.
+    blocked_since: float = 0  # While it waits for something that may not come soon.
     forget_at: float = 0  # For an owner that is gone.
     repairs: int = 0  # How many reconciles in a row have repaired something; and of the last, when and what.
     repaired_at: float = 0
@@ -77,3 +78,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     claimed_until: float = 0
     findings: tuple[Event, ...] = ()  # Owed whatever becomes of the intents.
     intents: tuple[Intent, ...] = ()  # In a `done` entry: writes that got no answer, and may yet land.
+    # The rest is for the watcher, in a `done` entry: the state that was reconciled, and the timer.
+    owner: Ref | None = None
+    digest: str = ""
+    dependencies: frozenset[Ref] = frozenset()
+    requeue_at: float | None = None

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tokenherd.model.refs import Ref, is_dns_label
+from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
 LEGACY_ACCOUNT_NAME = "kubernetes.io/service-account.name"
@@ -89,7 +89,11 @@ WORKLOADS = tuple(
 )
 # Not an object, but followed like one: the ids of the keys that a cluster publishes.
 SIGNING_KEYS = Kind("SigningKeys", "", ("v1",), "signingkeys", namespaced=False)
+# Nor are these objects. An owner can depend on them, and a reconciler publishes when they change.
+CLUSTER_STATE, GUARD_STATE = "Cluster", "Guard"
+NAMESPACE_SELECTOR = "NamespaceSelector"  # Likewise. It changes when other namespaces match it.
 
+MAX_NAME_LENGTH = 2048  # The API server puts no limit on the name of a role or a binding.
 MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
 KINDS = {
     kind.name: kind
@@ -111,6 +115,23 @@ def signing_keys_of(cluster: str) -> Ref:
     return Ref(cluster, SIGNING_KEYS.name, "", "jwks")
 
 
+def cluster_state(name: str) -> Ref:
+    return Ref(LOCAL, CLUSTER_STATE, "", name)
+
+
+def guard_state(owner_kind: str) -> Ref:
+    return Ref(LOCAL, GUARD_STATE, "", owner_kind)
+
+
+def lists_only_ours(cluster: str, kind: Kind) -> bool:
+    """Other people's Secrets are never listed. Nor is their RBAC on other clusters, which may be many."""
+    return kind is SECRET or (cluster != LOCAL and kind.group == RBAC_GROUP)
+
+
+def could_own(ref: Ref) -> bool:
+    return ref.cluster == LOCAL and can_exist(ref) and len(ref.name) <= 253
+
+
 def can_exist(ref: Ref) -> bool:
     """False for an address that no object can have. Marks and messages can hold anything."""
     kind = KINDS.get(ref.kind)
@@ -118,6 +139,7 @@ def can_exist(ref: Ref) -> bool:
         kind is not None
         and is_dns_label(ref.cluster)
         and (is_dns_label(ref.namespace) if kind.namespaced else not ref.namespace)
+        and len(ref.name) <= MAX_NAME_LENGTH
         and ref.name not in ("", ".", "..")
         and "/" not in ref.name
         and "%" not in ref.name

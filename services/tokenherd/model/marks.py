@@ -19,6 +19,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGED_SELECTOR = f"{MANAGED_BY}=tokenherd"
 SEAL = PREFIX + "seal"  # A label that proves an object ours after its annotations were wiped.
 CLUSTER_LABEL = PREFIX + "cluster"  # On a Secret in tokenherd's own namespace: it registers that cluster.
+PRIVILEGED = PREFIX + "privileged"  # On a namespace: its owners may reach outside it.
 ANCHOR_PREFIX = "tokenherd-anchor-"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MARKS = PREFIX + "marks"

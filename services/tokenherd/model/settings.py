@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     listen: tuple[str, int] | None = None
     no_guard: bool = False  # Accept what no admission policy has checked.
     claim: float = 15  # Seconds until a silent worker's owner is taken over.
+    resync: float = 180  # Seconds between two resyncs.
     restore_grace: float = 600  # Seconds that an orphan waits for its owner to be restored too.
     audit_retention: float | None = None  # Seconds. 0: no limit. None: as the stream has it.
     audit_max_bytes: int | None = None  # Likewise.

@@ -44,4 +44,4 @@ class Change(Struct, frozen=True, omit_defaults=True):
     snapshot: Snapshot | None = None
     oversized: bool = False  # The snapshot lacks its fields: read the object from the cluster.
     deleted_uid: str = ""  # Of a tombstone, if the watcher saw the deletion itself.
-    former_owners: tuple[Ref, ...] = ()  # Whom its marks named until this change.
+    former_owners: tuple[Ref, ...] = ()  # Whom its marks named before. Only older watchers wrote this.

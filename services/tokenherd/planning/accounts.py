@@ -56,11 +56,12 @@ def leave_account(draft: Draft, seen: Snapshot) -> Iterator[Step]:
     assert marks is not None
     me = draft.inputs.owner
     # An owner may name the account and not have joined yet: say, one made while tokenherd was down.
-    heirs = draft.world.installation.owners_of(seen) - {me} or {
-        owner
-        for owner in draft.world.ask(WhoNames(seen.ref)) or ()
-        if owner != me and not _is_leaving(draft, owner)
-    }
+    heirs = draft.world.installation.owners_of(seen) - {me}
+    if not heirs:
+        naming = draft.world.ask(WhoNames(seen.ref))
+        if naming is None:
+            return draft.back_off()
+        heirs = frozenset(owner for owner in naming if owner != me and not _is_leaving(draft, owner))
     if not heirs:
         notice = draft.notice("serviceaccount.deleted", seen.ref, seen.uid, draft.why_remove)
         yield Delete(ref=seen.ref, seen=seen, notices=(notice,))

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from tokenherd.model import stored
-from tokenherd.model.events import EventData, Object, Owner
+from tokenherd.model.events import Cause, EventData, Object, Owner
 from tokenherd.model.journal import Memory
-from tokenherd.model.kinds import KINDS, MANAGED
+from tokenherd.model.kinds import ACCOUNT, KINDS, MANAGED
 from tokenherd.model.marks import ANCHOR_PREFIX, MARKS, SEAL, Marks
 from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.tokens import delivery_in
 from tokenherd.planning.footprint import Footprint, is_at_home
 from tokenherd.planning.questions import Judgement
 from tokenherd.planning.source import Source
@@ -23,6 +26,7 @@ from tokenherd.planning.wanted import Recalled, Wanted
 from tokenherd.planning.world import World
 
 UNWATCHED_RECHECK = 60
+SHORTEST_BACKOFF, LONGEST_BACKOFF = 5, 300
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Inputs:
     began: float  # When the pass did. A write that fails during a pass waits for the next.
     plan_id: str
     restore_grace: float
+    cause: Cause | None = None  # Copied to the events, and never read for a decision.
 
 
 @dataclass
@@ -58,6 +63,7 @@ class Draft:
         self.now = self.inputs.now
         self.before = self.inputs.memory
         self.memory = copy.copy(self.before)
+        self.memory.blocked_since = 0
         # Both are worked out again once the source has said what is wanted.
         self._owned: tuple[Wanted, dict[Ref, Snapshot]] | None = None
         self._last_footprint: Footprint | None = None
@@ -75,6 +81,11 @@ class Draft:
 
     def wake_at_server_time(self, instant: float) -> None:
         self.wake_at(instant - self.clock_offset())
+
+    def back_off(self) -> None:
+        """Requeues the owner after as long as it has waited so far, which doubles the wait each time."""
+        since = self.memory.blocked_since = self.before.blocked_since or self.now
+        self.wake_at(self.now + min(max(self.now - since, SHORTEST_BACKOFF), LONGEST_BACKOFF))
 
     def blocked(self, reason: Reason, by: Ref, message: str) -> None:
         """Records an obstacle, and asks to be woken when the object behind it changes."""
@@ -209,7 +220,29 @@ class Draft:
     ) -> Notice:
         who = self.inputs.owner
         owner = Owner(who.kind, who.namespace, who.name, self.memory.owner_uid)
-        return Notice(what, EventData(owner, Object.at(ref, uid), reason, **details), identity)
+        data = EventData(owner, Object.at(ref, uid), reason, **details)
+        return Notice(what, replace(data, caused_by=self._cause_of(what, data)), identity)
+
+    def _cause_of(self, what: str, data: EventData) -> Cause | None:
+        """What follows from a ServiceAccount's deletion says so, whichever later change took its place in
+        the queue."""
+        if data.reason not in (Reason.ACCOUNT_DELETED, Reason.ACCOUNT_REPLACED):
+            return self.inputs.cause
+        account = data.object.ref
+        if account.kind != ACCOUNT.name and self.wanted.token:
+            account = self.wanted.token.account
+        secret = self.world.peek(self.wanted.token.secret) if self.wanted.token else None
+        old_uids = (
+            data.previous_uid,
+            what == "token.invalidated" and data.object.uid,
+            not what.startswith("serviceaccount.")
+            and secret
+            and (d := delivery_in(secret))
+            and d.token.account_uid,
+            self.before.account_uids.get(account.key),
+            self.recalled.account_uids.get(account),
+        )
+        return next((Cause.of("deleted", account, uid) for uid in old_uids if uid), self.inputs.cause)
 
     def write_notice(self, ref: Ref, seen: Snapshot | None, reason: Reason, **details: Any) -> Notice:
         what = f"{ref.kind.lower()}.{'updated' if seen else 'created'}"

@@ -30,7 +30,6 @@ from tokenherd.planning.wanted import Outcome
 from tokenherd.planning.world import EVERY_NAMESPACE
 
 STEPS_PER_ROUND = 250
-OBSTACLE_RECHECK = 5
 
 
 class Plan(Struct, frozen=True):
@@ -121,7 +120,7 @@ class _Planner:
             return False
         if around.unguarded:
             draft.problems.append(around.unguarded)
-            draft.wake_at(draft.now + OBSTACLE_RECHECK)
+            draft.back_off()
         if wanted is None:
             return False
         self.accepted = wanted.accepted
@@ -136,7 +135,7 @@ class _Planner:
 
     def _obstructed(self, cluster: str) -> bool:
         self.draft.problems.append(self.draft.world.obstacles[cluster])
-        self.draft.wake_at(self.draft.now + OBSTACLE_RECHECK)
+        self.draft.back_off()
         return False
 
     def _grant(self) -> Iterator[Step]:

@@ -16,7 +16,7 @@ class Question(Struct, Generic[Answer], frozen=True):
 
 
 class WhoNames(Question[frozenset[Ref]], frozen=True):
-    """Every owner that names the account, whether it has joined it yet or not."""
+    """Every owner that names the account, joined yet or not. None if some cannot be listed."""
 
     account: Ref
 

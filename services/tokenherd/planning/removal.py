@@ -9,7 +9,6 @@ from tokenherd.planning.ledger import Ledger
 from tokenherd.planning.rbac import remove_rbac
 from tokenherd.planning.steps import Delete, Step
 
-STRANDED_RECHECK = 10
 _ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "Role", "ServiceAccount")
 
 
@@ -39,4 +38,4 @@ def note_stranded(draft: Draft) -> None:
     for cluster in sorted({ref.cluster for ref in draft.stranded}):
         draft.notes.append(f"What it had on the cluster {cluster} is removed once that can be reached.")
         if draft.world.obstacles[cluster].reason is not Reason.CLUSTER_UNKNOWN:
-            draft.wake_at(draft.now + STRANDED_RECHECK)
+            draft.back_off()

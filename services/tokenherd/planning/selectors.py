@@ -1,9 +1,17 @@
 """Label selectors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import xor
 
+import msgspec
+
+from tokenherd.model import digest, stored
+from tokenherd.model.kinds import NAMESPACE_SELECTOR
 from tokenherd.model.rbacdefinition import Requirement, Selector
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Snapshot
 
 _VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_VALUE}")
@@ -23,6 +31,26 @@ def fault_in(selector: Selector) -> str | None:
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
     return all(_holds(term, labels) for term in _terms(selector))
+
+
+def matching(selector: Selector, namespaces: Iterable[Snapshot]) -> list[Snapshot]:
+    return [seen for seen in namespaces if not seen.terminating and selects(selector, seen.labels)]
+
+
+def term(dependency: Ref, selected: Iterable[Snapshot]) -> int:
+    """For the digest: it changes only when the selector's result does."""
+    return reduce(xor, (digest.term(dependency, seen.uid) for seen in selected), 0)
+
+
+def as_dependency(selector: Selector) -> Ref:
+    return Ref(LOCAL, NAMESPACE_SELECTOR, "", stored.dump(selector))
+
+
+def from_dependency(ref: Ref) -> Selector | None:
+    try:
+        return msgspec.json.decode(ref.name, type=Selector)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _terms(selector: Selector) -> list[Requirement]:

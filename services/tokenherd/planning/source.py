@@ -6,9 +6,11 @@ from typing import ClassVar
 
 from tokenherd.model.kinds import Kind
 from tokenherd.model.marks import Claim
+from tokenherd.model.rbacdefinition import Selector
 from tokenherd.model.reasons import Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.planning import selectors
 from tokenherd.planning.questions import WhyUnguarded
 from tokenherd.planning.standing import Standing
 from tokenherd.planning.wanted import Outcome, Recalled, Wanted
@@ -35,7 +37,7 @@ class Surroundings:
         return self._world.get(ref)
 
     def is_guarded(self, owner: Snapshot) -> bool:
-        """Whether something new may be taken from the owner. If not, it is told why and asked again soon."""
+        """Whether something new may be taken from the owner. If not, it is told why."""
         self._world.confirm(owner.ref)
         why = self._world.ask(WhyUnguarded(owner.ref.kind, owner.version))
         if why:
@@ -43,9 +45,15 @@ class Surroundings:
             self.unguarded = Problem(Reason.GUARD_MISSING, owner.ref.key, message)
         return why == ""
 
-    def namespaces(self) -> list[Snapshot]:
+    def namespaces_matching(self, selector: Selector) -> list[str]:
+        """Those that are not being deleted."""
         self.used.add(EVERY_NAMESPACE)
-        return self._world.namespaces()
+        matching, dependency = (
+            selectors.matching(selector, self._world.namespaces()),
+            selectors.as_dependency(selector),
+        )
+        self._world.states[dependency] = selectors.term(dependency, matching)
+        return [seen.ref.name for seen in matching]
 
 
 class Source(ABC):

@@ -31,13 +31,13 @@ class World:
         self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
         self.deleted_uids: set[str] = set()  # By the word of the view.
         self.found_right: dict[Ref, object] = {}  # With all that the finding rests on.
+        self.states: dict[Ref, int] = {}  # The digest's terms for dependencies that are not objects.
         self.surprises = 0  # How often the API server has said otherwise than what was known.
         self.to_view: set[Ref] = set()
         self.to_confirm: set[Ref] = set()
         self.to_ask: set[Question[Any]] = set()
         self.doubted: set[Ref] = set()
         self._seen: dict[Ref, Snapshot | None] = {}
-        self._overwritten: dict[Ref, tuple[str, ...]] = {}  # Versions that our own writes replaced.
         self._live: set[Ref] = set()
         self._answers: dict[Question[Any], Any] = {}
 
@@ -82,13 +82,9 @@ class World:
             self.to_ask.add(question)
         return cast(Answer | None, self._answers.get(question))
 
-    def versions(self) -> tuple[tuple[Ref, tuple[str, ...]], ...]:
-        """For each object, the version last read and that of each write since. Empty while it was absent."""
-        return tuple((ref, self._versions_of(ref)) for ref in self._seen)
-
-    def _versions_of(self, ref: Ref) -> tuple[str, ...]:
-        seen = self._seen.get(ref)
-        return *self._overwritten.get(ref, ()), seen.version if seen else ""
+    def peek(self, ref: Ref) -> Snapshot | None:
+        """What was read of it, if anything."""
+        return self._seen.get(ref)
 
     def saw_in_view(self, ref: Ref, seen: Snapshot | None) -> None:
         self.to_view.discard(ref)
@@ -101,20 +97,13 @@ class World:
         self.surprises += seen != self._seen.get(ref)
         self._seen[ref] = seen
         self._live.add(ref)
-        self._overwritten.pop(ref, None)
 
     def answered(self, question: Question[Any], answer: object) -> None:
         self.to_ask.discard(question)
         self._answers[question] = answer
 
-    def reported(self, ref: Ref, result: Snapshot | None) -> None:
-        """A write that leaves no marks, as that of a status."""
-        overwritten = self._versions_of(ref)
-        self.saw_live(ref, result)
-        self._overwritten[ref] = overwritten
-
     def wrote(self, ref: Ref, result: Snapshot | None) -> None:
-        self.reported(ref, result)
+        self.saw_live(ref, result)
         self.written.add(ref)
         self.doomed.discard(ref)
         self.marked.add(ref)

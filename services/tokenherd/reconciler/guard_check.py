@@ -27,6 +27,11 @@ class GuardCheck:
         self._turns = itertools.count()
         self._readings: dict[str, tuple[int, str]] = {}
 
+    @property
+    def last_answers(self) -> dict[str, str]:
+        """By the kind of the owners."""
+        return {kind: answer for kind, (_, answer) in self._readings.items()}
+
     async def why_unguarded(self, owner_kind: str) -> str:
         """Empty if it is guarded."""
         if self._runtime.settings.no_guard:

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from tokenherd.bus import receipts, records
+from tokenherd.bus import journal, records
 from tokenherd.bus.connection import Bus, TooLarge
 from tokenherd.bus.streams import JOURNAL
-from tokenherd.model import stored, subjects
+from tokenherd.model import stored
 from tokenherd.model.events import Event
 from tokenherd.model.journal import Entry, Intent, Memory
 from tokenherd.model.refs import Ref
 
-_BLANK = Entry(stored.FORMAT, "done", Memory())
+_NO_ENTRY = Entry(stored.FORMAT, "done", Memory())
 
 
 class Busy(Exception):
@@ -26,25 +26,30 @@ class Busy(Exception):
 class Journal:
     def __init__(self, bus: Bus, owner: Ref, claim_seconds: float, on_renewal: Callable[[], Awaitable[None]]):
         self._bus, self._claim_seconds, self._on_renewal = bus, claim_seconds, on_renewal
-        self._subject = f"tokenherd.journal.owner.{subjects.of_ref(owner)}"
-        self._owner, self._sequence = owner, 0
-        self.entry = _BLANK
+        self._subject = journal.entry_subject(owner)
+        self._sequence = 0
+        self.entry = _NO_ENTRY
         self.claimed = False
 
     async def open(self) -> None:
         last = await records.read(self._bus, JOURNAL, self._subject, Entry)
-        self._stand_at(last.sequence, last.record or _BLANK)
+        self._stand_at(last.sequence, last.record or _NO_ENTRY)
         left = self.entry.claimed_until - time.time()
         # No worker wrote a claim that runs for much longer than one can.
         if 0 < left < max(4 * self._claim_seconds, 60):
             age = self._claim_seconds - left
             raise Busy(min(max(age, 0.02), left, 1))
 
+    def has_reconciled(self, digest: str | None) -> bool:
+        """Whether that state, or for None any state, was reconciled, and nothing has fallen due since."""
+        entry = self.entry
+        is_due = entry.requeue_at is not None and entry.requeue_at <= time.time()
+        return bool(entry.digest) and digest in (None, entry.digest) and not is_due
+
     async def plan(self, memory: Memory, findings: tuple[Event, ...], intents: tuple[Intent, ...]) -> None:
         until = time.time() + self._claim_seconds
         await self._append(Entry(stored.FORMAT, "planned", memory, until, findings, intents))
         self.claimed = True
-        await receipts.send(self._bus, self._owner, None)
 
     async def hold(self) -> None:
         """Before each write. The renewal fails if the claim has lapsed and been taken."""
@@ -56,18 +61,12 @@ class Journal:
         """Lets the claim lapse now. The next pass settles the plan, as after a crash."""
         if self.claimed:
             await self._append(replace(self.entry, claimed_until=0))
-            await receipts.send(self._bus, self._owner, ())
 
-    async def done(
-        self, memory: Memory, doubts: tuple[Intent, ...], versions: Callable[[], receipts.Versions]
-    ) -> None:
-        entry = Entry(stored.FORMAT, "done", memory, intents=doubts)
-        if entry != self.entry:
+    async def done(self, entry: Entry) -> None:
+        """One with no digest says that nothing is left of the owner. The watcher then deletes it."""
+        if entry != self.entry and (entry.digest or self._sequence):
             await self._append(entry)
-        await receipts.send(self._bus, self._owner, versions() if self.claimed else ())
         self.claimed = False
-        if entry == _BLANK and self._sequence:
-            await records.forget(self._bus, JOURNAL, self._sequence)
 
     async def _append(self, entry: Entry) -> None:
         try:

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from tokenherd.bus.work import Lane
+from tokenherd.bus.work_queue import Queue
 
-MOST_PASSES = {Lane.URGENT: 16, Lane.BULK: 64}  # More gained nothing that stood out in the benchmark.
+MOST_PASSES = {Queue.PRIORITY: 16, Queue.NORMAL: 64, Queue.TIMER: 16}
 LEAST_SHARE = 1 / 32
 RECOVERY_SECONDS = 30  # From nothing to full speed.
 BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.
@@ -21,8 +21,8 @@ class Pace:
         """Of full speed."""
         return min(self._share + (self._clock() - self._slowed_at) / RECOVERY_SECONDS, 1)
 
-    def limit(self, lane: Lane) -> int:
-        return max(int(MOST_PASSES[lane] * self.share), 1)
+    def limit(self, queue: Queue) -> int:
+        return max(int(MOST_PASSES[queue] * self.share), 1)
 
     def slow_down(self) -> None:
         if self._clock() - self._slowed_at >= BURST_SECONDS:

@@ -11,12 +11,13 @@ from contextlib import suppress
 import anyio
 from msgspec.structs import replace
 
-from tokenherd.bus import view
+from tokenherd.bus import cache
 from tokenherd.bus.connection import Bus, BusError
-from tokenherd.bus.needs import set_need
+from tokenherd.bus.work_queue import Request
 from tokenherd.kube.errors import KubeError
+from tokenherd.model import stored
 from tokenherd.model.events import Event
-from tokenherd.model.journal import Intent, Memory
+from tokenherd.model.journal import Entry, Intent, Memory
 from tokenherd.model.kinds import KINDS, MANAGED, can_exist
 from tokenherd.model.reasons import Problem
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
@@ -26,8 +27,9 @@ from tokenherd.planning import retries, settling
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.plan import Plan, plan
 from tokenherd.planning.steps import Step, Write
-from tokenherd.planning.world import World
+from tokenherd.planning.world import EVERY_NAMESPACE, World
 from tokenherd.reconciler import refusals
+from tokenherd.reconciler.dependencies import with_digest
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.outbox import Outbox
 from tokenherd.reconciler.reach import Visit
@@ -43,23 +45,12 @@ MOST_REPEATS = 3
 
 class Pass:
     def __init__(
-        self,
-        runtime: Runtime,
-        bus: Bus,
-        lookups: Lookups,
-        visit: Visit,
-        journal: Journal,
-        owner: Ref,
+        self, runtime: Runtime, bus: Bus, lookups: Lookups, visit: Visit, journal: Journal, request: Request
     ) -> None:
-        self._runtime, self._bus, self._visit, self._journal, self._owner = (
-            runtime,
-            bus,
-            visit,
-            journal,
-            owner,
-        )
+        self._runtime, self._bus, self._visit, self._journal = runtime, bus, visit, journal
+        self._owner, self._cause = request.owner, request.cause
         self._world = World(runtime.installation, visit.endpoint_of)
-        self._reader = Reader(bus, visit, lookups, self._world, owner)
+        self._reader = Reader(bus, visit, lookups, self._world, self._owner, journal.entry.memory.needs)
         self._outbox = Outbox(runtime, bus)
         self._event_limit = lookups.event_limit
         self._began = time.time()
@@ -68,17 +59,14 @@ class Pass:
         self._lost_races: defaultdict[str, int] = defaultdict(int)
         self._repeats: defaultdict[str, int] = defaultdict(int)
 
-    async def run(self) -> float | None:
-        """Returns when the owner is next due, if ever."""
-        holdings = await view.ask_for_holdings(self._bus, self._owner)
-        await self._journal.open()
+    async def run(self) -> None:
+        """The journal is open. Its entry afterwards says when the owner is next due."""
         self._memory = copy.copy(self._journal.entry.memory)
-        needed = self._memory.needs
         if not is_dns_label(self._memory.cluster):  # It goes into a subject.
             self._memory.cluster = LOCAL
         try:
             await self._settle()
-            self._look_around((await holdings.stored()).record)
+            self._look_around(await cache.read_owned(self._bus, self._owner))
             final = await self._work_through()
         except (BusError, Busy):
             raise
@@ -86,17 +74,18 @@ class Pass:
             with suppress(Busy):
                 await self._journal.give_up()
             raise
-        missed_a_change = await self._record_needs(needed, final.memory.needs)
         await self._outbox.flush()
-        await self._journal.done(final.memory, tuple(self._doubts), self._world.versions)
+        await self._journal.done(self._last_entry(final))
         if final.owner:
             await self._outbox.show_on(final.owner)
-        dues = (
-            final.due,
-            self._began if missed_a_change else None,
-            *(doubt.until for doubt in self._doubts if doubt.until > self._began),
-        )
-        return min(filter(None, dues), default=None)
+
+    def _last_entry(self, final: Plan) -> Entry:
+        owner, memory, doubts = self._owner, final.memory, tuple(self._doubts)
+        dues = (final.due, *(doubt.until for doubt in doubts if doubt.until > self._began))
+        entry = Entry(stored.FORMAT, "done", memory, intents=doubts, owner=owner)
+        entry = replace(entry, requeue_at=min(filter(None, dues), default=None))
+        self._world.states.update(self._visit.states)
+        return with_digest(entry, self._world, self._runtime.sources)
 
     async def _settle(self) -> None:
         entry = self._journal.entry
@@ -119,11 +108,12 @@ class Pass:
             self._world.doomed.add(intent.ref)
         return None if intent.ref.cluster in self._world.obstacles else settling.settle(intent, live)
 
-    def _look_around(self, holdings: view.Holdings | None) -> None:
+    def _look_around(self, owned: Iterable[Ref]) -> None:
         world = self._world
-        held = self._memory.objects.union(holdings.objects if holdings else ())
+        held = self._memory.objects.union(owned)
         world.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
         world.get_all((self._owner, self._owner.its_namespace, *world.marked))
+        world.get_all(self._memory.needs - {EVERY_NAMESPACE})
 
     async def _work_through(self) -> Plan:
         """Returns the plan that has nothing left to do."""
@@ -138,7 +128,9 @@ class Pass:
         grace, plan_id = self._runtime.settings.restore_grace, secrets.token_hex(8)
         while True:
             await self._reader.complete()
-            inputs = Inputs(self._owner, world, self._memory, time.time(), self._began, plan_id, grace)
+            inputs = Inputs(
+                self._owner, world, self._memory, time.time(), self._began, plan_id, grace, self._cause
+            )
             try:
                 planned = plan(source, inputs)
             except Exception:
@@ -210,11 +202,3 @@ class Pass:
             await self._outbox.tell(event, self._memory.cluster)
             settling.remember(self._memory, event)
             await self._event_limit.count(event)
-
-    async def _record_needs(self, before: frozenset[Ref], now: frozenset[Ref]) -> bool:
-        """Returns whether one is new. Its object may have changed between our read and this record."""
-        for ref in filter(can_exist, before - now):
-            await set_need(self._bus, ref, self._owner, needed=False)
-        return any(
-            [await set_need(self._bus, ref, self._owner, needed=True) for ref in filter(can_exist, now)]
-        )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tokenherd.kube import decoding
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.minting import Minted
-from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist
+from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist, lists_only_ours
 from tokenherd.model.refs import Ref
 from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.times import rfc3339
@@ -29,7 +29,7 @@ class Pretence:
     async def load(self, cluster: Cluster, kind: Kind) -> None:
         async for page, _ in cluster.pages(kind):
             self.objects.update((seen.ref, seen) for seen in page)
-        if not cluster.lists_only_ours(kind):
+        if not lists_only_ours(cluster.name, kind):
             self._whole.add((cluster.name, kind.name))
 
     async def read(self, cluster: Cluster, ref: Ref) -> Snapshot | None:

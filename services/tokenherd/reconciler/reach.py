@@ -11,9 +11,12 @@ import anyio
 
 from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import KubeError, Unreachable
+from tokenherd.model import digest, stored
 from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.kinds import cluster_state
+from tokenherd.model.names import fingerprint
 from tokenherd.model.reasons import Problem, Reason
-from tokenherd.model.refs import LOCAL
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.questions import CouldInstall, Judgement
 from tokenherd.reconciler.judging import Preflights
 from tokenherd.reconciler.pace import Pace
@@ -42,6 +45,12 @@ class Reach:
         self.pace = Pace()
         self.preflights = Preflights()
         runtime.home.transport.on_throttled = self.pace.slow_down
+
+    def version(self, name: str) -> str:
+        """Of all that an owner can learn of the cluster from us. Empty if nobody has registered it."""
+        if cluster := self.fleet.get(name):
+            return fingerprint(stored.dump(cluster.transport.endpoint()), str(name in self.down))
+        return fingerprint(fault) if (fault := self.fleet.faults.get(name)) else ""
 
     def suspect(self, name: str) -> None:
         if name in self._probe_now:
@@ -77,16 +86,16 @@ class Visit:
         self._reach, self._step_aside, self.urgent = reach, step_aside, urgent
         self._clusters: dict[str, Cluster | None] = {}
         self._admitted: set[str] = set()
-
-    @property
-    def is_outdated(self) -> bool:
-        return any(self._reach.fleet.get(name) is not cluster for name, cluster in self._clusters.items())
+        self.states: dict[Ref, int] = {}  # The digest's term for each cluster that the owner depends on.
 
     def endpoint_of(self, name: str) -> Endpoint:
+        self._depend_on(name)
         cluster = self._cluster(name)
         return cluster.transport.endpoint() if cluster else Endpoint("")
 
     def check(self, name: str) -> Cluster:
+        if name != LOCAL:
+            self._depend_on(name)
         cluster = self._cluster(name)
         if cluster is None:
             raise Obstructed(name, Problem(Reason.CLUSTER_UNKNOWN, name, self._reach.fleet.why_unknown(name)))
@@ -115,6 +124,10 @@ class Visit:
         if answer := await self._reach.preflights.run(question, home, there):
             return answer
         raise Crowded
+
+    def _depend_on(self, name: str) -> None:
+        if (state := cluster_state(name)) not in self.states:
+            self.states[state] = digest.term(state, self._reach.version(name))
 
     def _cluster(self, name: str) -> Cluster | None:
         return self._clusters.setdefault(name, self._reach.fleet.get(name))

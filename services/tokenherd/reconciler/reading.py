@@ -6,7 +6,7 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
-from tokenherd.bus import records, view
+from tokenherd.bus import cache
 from tokenherd.bus.connection import AT_ONCE, Bus
 from tokenherd.bus.consuming import scan
 from tokenherd.bus.streams import CHANGES
@@ -15,7 +15,8 @@ from tokenherd.kube.cluster import Cluster
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.front_proxy import address_refuses_tokens
 from tokenherd.kube.inquiries import refuses, signing_keys
-from tokenherd.model.kinds import SIGNING_KEYS, can_exist
+from tokenherd.model import digest
+from tokenherd.model.kinds import SIGNING_KEYS, can_exist, guard_state
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Change, Snapshot
 from tokenherd.planning.questions import (
@@ -38,18 +39,21 @@ from tokenherd.runtime import Runtime
 
 
 class Lookups:
-    """What a worker's reconciles share, to answer the planner's questions."""
+    """The reads that all of a process's reconciles share."""
 
     def __init__(self, runtime: Runtime, bus: Bus) -> None:
-        self.census = Census(runtime)
         self.guard = GuardCheck(runtime)
+        self.census = Census(runtime, self.guard)
         self.grants = GrantLookups()
         self.event_limit = EventLimit(bus, runtime.settings.namespace_event_limit)
 
 
 class Reader:
-    def __init__(self, bus: Bus, visit: Visit, lookups: Lookups, world: World, owner: Ref) -> None:
-        self._bus, self._visit, self._lookups, self._world, self._owner = bus, visit, lookups, world, owner
+    def __init__(
+        self, bus: Bus, visit: Visit, lookups: Lookups, world: World, owner: Ref, dependencies: frozenset[Ref]
+    ) -> None:
+        self._bus, self._visit, self._lookups = bus, visit, lookups
+        self._world, self._owner, self._dependencies = world, owner, dependencies
 
     async def complete(self) -> None:
         world = self._world
@@ -95,21 +99,22 @@ class Reader:
             except Obstructed as error:
                 world.obstruct(cluster, error.problem)
         if EVERY_NAMESPACE in world.to_view:
-            await scan(self._bus, CHANGES, view.NAMESPACES, self._view_namespace)
+            await scan(self._bus, CHANGES, cache.NAMESPACES, self._view_namespace)
             world.saw_in_view(EVERY_NAMESPACE, None)
         for impossible in [ref for ref in world.to_view if not can_exist(ref)]:
             world.saw_live(impossible, None)
         while refs := list(islice(world.to_view, AT_ONCE)):
-            for ref, change in zip(refs, await view.read_changes(self._bus, refs), strict=True):
+            for ref, change in zip(refs, await cache.read_objects(self._bus, refs), strict=True):
                 self._saw(ref, change)
 
     async def _view_namespace(self, message: Msg) -> None:
-        change = records.decode(message.data, Change)
-        if change and view.is_sound(change, change.ref) and can_exist(change.ref):
+        if change := cache.change_in(message.subject, message.data):
             self._saw(change.ref, change)
 
     def _saw(self, ref: Ref, change: Change | None) -> None:
-        if change and change.oversized:
+        # Other people's Roles and bindings are not in the cache.
+        is_uncached = ref in self._dependencies and not (change and change.snapshot)
+        if is_uncached or (change and change.oversized):
             self._world.doubt([ref])
         else:
             self._world.saw_in_view(ref, change.snapshot if change else None)
@@ -120,7 +125,10 @@ class Reader:
         if isinstance(question, WhoNames):
             return self._world.answered(question, await self._lookups.census.owners_naming(question.account))
         if isinstance(question, WhyUnguarded):
-            return self._world.answered(question, await self._lookups.guard.why_unguarded(question.kind))
+            why, state = await self._lookups.guard.why_unguarded(question.kind), guard_state(question.kind)
+            if why:
+                self._world.states[state] = digest.term(state, why)
+            return self._world.answered(question, why)
         if isinstance(question, LimitUsed):
             return self._world.answered(question, await self._lookups.event_limit.used(question.namespace))
         assert isinstance(question, IsRefused | AddressRefusesTokens | CouldInstall | GrantQuestion)

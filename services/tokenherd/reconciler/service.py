@@ -1,4 +1,4 @@
-"""The reconciler: workers for each lane. It keeps nothing that the bus or the cluster does not have."""
+"""The reconciler: workers for each queue. It keeps nothing that the bus or the cluster does not have."""
 
 from functools import partial
 from typing import NoReturn
@@ -10,10 +10,11 @@ from tokenherd.bus.connection import Bus
 from tokenherd.bus.consuming import serve
 from tokenherd.bus.sessions import in_sessions
 from tokenherd.bus.slots import Slots
-from tokenherd.bus.work import Lane
+from tokenherd.bus.work_queue import Queue
 from tokenherd.kube.errors import KubeError
 from tokenherd.reconciler.reach import Reach
-from tokenherd.reconciler.rewiring import follow_clusters
+from tokenherd.reconciler.reading import Lookups
+from tokenherd.reconciler.states import StatePublisher
 from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
@@ -54,12 +55,13 @@ async def _session(
 ) -> None:
     await reachable.wait()
     await runtime.fleet.loaded.wait()
-    worker, claim = Worker(runtime, bus, server, reach), runtime.settings.claim
+    lookups, claim = Lookups(runtime, bus), runtime.settings.claim
+    worker = Worker(runtime, bus, server, reach, lookups)
     async with anyio.create_task_group() as tasks:
-        for lane in Lane:
-            slots = Slots(partial(reach.pace.limit, lane))
-            tasks.start_soon(partial(serve, bus, lane, worker.handle, slots=slots, ack_wait=claim))
-        tasks.start_soon(follow_clusters, reach, bus)
+        for queue in Queue:
+            slots = Slots(partial(reach.pace.limit, queue))
+            tasks.start_soon(partial(serve, bus, queue, worker.handle, slots=slots, ack_wait=claim))
+        tasks.start_soon(StatePublisher(bus, reach, lookups.guard, list(runtime.sources)).run)
         if runtime.settings.no_guard:
             log.warning("--no-guard: whoever can write an owner can get any token or role")
         log.info("reconciling", sources=list(runtime.settings.sources))

@@ -1,25 +1,24 @@
-"""Turning a message into a pass, and the pass's outcome into an ack or a timer."""
+"""From a request to a reconcile, and from its outcome to an ack, a timer or a retry."""
 
 import random
 import time
 from collections.abc import Callable
 from functools import partial
 
-import anyio
 import structlog
 from nats.aio.msg import Msg
 from opentelemetry import trace
-from opentelemetry.context import Context
 
-from tokenherd.bus.connection import Bus, BusError
+from tokenherd.bus.connection import Bus, BusError, StoreFull
 from tokenherd.bus.consuming import again_in, finish, still_working
-from tokenherd.bus.work import Lane, noticed_at, owner_in
+from tokenherd.bus.sessions import FULL_RETRY_SECONDS
+from tokenherd.bus.work_queue import Queue, Request, request_in, set_timers
 from tokenherd.kube.cluster import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.passes import Pass
-from tokenherd.reconciler.reach import STALL_SECONDS, Crowded, Reach, Visit
+from tokenherd.reconciler.reach import Crowded, Reach, Visit
 from tokenherd.reconciler.reading import Lookups
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
@@ -30,70 +29,94 @@ from tokenherd.telemetry.traces import context_from
 SOURCE_RECHECK = 60
 LONGEST_RETRY = 10
 LONGEST_TIMER = 86400
-TRACE_LIFETIME = 60  # A message older than this is a timer, and starts a trace of its own.
 
 log = structlog.get_logger(service="reconciler")
 
 
 class Worker:
-    def __init__(self, runtime: Runtime, bus: Bus, server: Dependency, reach: Reach) -> None:
+    def __init__(
+        self, runtime: Runtime, bus: Bus, server: Dependency, reach: Reach, lookups: Lookups
+    ) -> None:
         self._runtime, self._bus, self._server = runtime, bus, server
-        self._reach = reach
-        self._lookups = Lookups(runtime, bus)
-        self._passes: dict[Ref, anyio.Event] = {}
+        self._reach, self._lookups = reach, lookups
+        self._running: set[Ref] = set()
 
     async def handle(self, message: Msg, step_aside: Callable[[], None]) -> None:
-        owner = owner_in(message)
-        if owner is None:
+        request = request_in(message)
+        if request is None:
             log.warning("dropped a message that names no owner", subject=message.subject)
             return await finish(message)
-        if owner.kind not in self._runtime.sources:
+        if request.owner.kind not in self._runtime.sources:
             # Its source is off here. It may be on in another replica, or later.
             return await again_in(message, SOURCE_RECHECK)
-        # The journal would keep two passes apart too, but only by making one of them poll.
-        while running := self._passes.get(owner):
-            with anyio.move_on_after(STALL_SECONDS) as waiting:
-                await running.wait()
-            if waiting.cancelled_caught:
-                return await again_in(message, STALL_SECONDS)
-        self._passes[owner] = anyio.Event()
-        urgent = message.subject.startswith(Lane.URGENT.prefix)
-        visit = Visit(self._reach, step_aside, urgent=urgent)
+        if request.owner in self._running:
+            return await again_in(message, _backoff(message, 0.01, 1))
+        self._running.add(request.owner)
         try:
-            delay = await self._traced(owner, message, visit)
+            delay = await self._serve(request, message, step_aside)
+        except Busy as busy:
+            delay = busy.retry_in
+        except StoreFull as refusal:
+            self._bus.found_full(refusal)
+            delay = FULL_RETRY_SECONDS
         finally:
-            self._passes.pop(owner).set()
+            self._running.remove(request.owner)
         return await (finish(message) if delay is None else again_in(message, delay))
 
-    async def _traced(self, owner: Ref, message: Msg, visit: Visit) -> float | None:
-        fresh = time.time() - message.metadata.timestamp.timestamp() < TRACE_LIFETIME
+    async def _serve(self, request: Request, message: Msg, step_aside: Callable[[], None]) -> float | None:
+        """Returns when the message is to come again, if ever."""
+        journal = Journal(
+            self._bus, request.owner, self._runtime.settings.claim, partial(still_working, message)
+        )
+        await journal.open()
+        is_timer, had_timer = message.subject.startswith(Queue.TIMER.prefix), journal.entry.requeue_at
+        if not journal.has_reconciled(None if is_timer else request.digest):
+            visit = Visit(self._reach, step_aside, urgent=message.subject.startswith(Queue.PRIORITY.prefix))
+            if (retry_in := await self._reconcile(request, message, journal, visit)) is not None:
+                return retry_in
+        elif not is_timer:
+            metrics.SKIPPED.inc()
+        requeue_at = journal.entry.requeue_at
+        if is_timer:
+            return None if requeue_at is None else min(requeue_at - time.time(), LONGEST_TIMER)
+        if requeue_at or had_timer:
+            # Also after a skip: the worker that wrote the entry may have died before it came here.
+            await set_timers(self._bus, [request.owner])
+        return None
+
+    async def _reconcile(
+        self, request: Request, message: Msg, journal: Journal, visit: Visit
+    ) -> float | None:
+        """Returns when to retry, if it could not be finished."""
+        owner, began, result = request.owner, time.monotonic(), "busy"
         with (
             self._runtime.tracer.start_as_current_span(
                 f"reconcile {owner.kind}",
-                context_from(message.headers) if fresh else Context(),
+                context_from(message.headers),
                 trace.SpanKind.CONSUMER,
                 {"tokenherd.owner": owner.key},
                 record_exception=False,
+                set_status_on_exception=False,
             ) as span,
             structlog.contextvars.bound_contextvars(owner=str(owner)),
-            timing_repairs(noticed_at(message) if fresh or message.metadata.num_delivered == 1 else None),
+            timing_repairs(request.noticed),
         ):
-            began = time.monotonic()
-            result, delay = await self._attempt(owner, message, visit)
-            span.set_attribute("tokenherd.result", result)
-            if result == "failed":
-                span.set_status(trace.StatusCode.ERROR)
-            metrics.PASSES.labels(result).observe(time.monotonic() - began)
-            log.debug("pass", result=result, next_in=delay)
-        return delay
+            try:
+                one = Pass(self._runtime, self._bus, self._lookups, visit, journal, request)
+                result, retry_in = await self._attempt(one, message)
+                return retry_in
+            finally:
+                span.set_attribute("tokenherd.result", result)
+                if result == "failed":
+                    span.set_status(trace.StatusCode.ERROR)
+                metrics.PASSES.labels(result).observe(time.monotonic() - began)
+                log.debug("reconcile", result=result, cause=str(request.cause))
 
-    async def _attempt(self, owner: Ref, message: Msg, visit: Visit) -> tuple[str, float | None]:
-        journal = Journal(self._bus, owner, self._runtime.settings.claim, partial(still_working, message))
-        one_pass = Pass(self._runtime, self._bus, self._lookups, visit, journal, owner)
+    async def _attempt(self, one: Pass, message: Msg) -> tuple[str, float | None]:
         try:
-            due = await one_pass.run()
-        except Busy as busy:
-            return "busy", busy.retry_in
+            await one.run()
+        except (Busy, BusError):
+            raise
         except Crowded:
             return "waiting", random.uniform(1, 3)
         except NotServed as error:
@@ -102,13 +125,13 @@ class Worker:
         except Unreachable as error:
             self._server.down(error)
         except KubeError as error:
-            log.warning("the pass failed, and is tried again", why=str(error))
-        except BusError:
-            raise
+            log.warning("the reconcile failed, and is tried again", why=str(error))
         except Exception:
-            log.exception("the pass failed unexpectedly, and is tried again")
+            log.exception("the reconcile failed unexpectedly, and is tried again")
         else:
-            if visit.is_outdated:  # It may have delivered an address or a CA that has just been replaced.
-                return "done", 0
-            return "done", None if due is None else min(due - time.time(), LONGEST_TIMER)
-        return "failed", min(0.25 * 2 ** min(message.metadata.num_delivered, 8), LONGEST_RETRY)
+            return "done", None
+        return "failed", _backoff(message, 0.5, LONGEST_RETRY)
+
+
+def _backoff(message: Msg, first: float, longest: float) -> float:
+    return min(first * (1 << min(message.metadata.num_delivered - 1, 16)), longest)

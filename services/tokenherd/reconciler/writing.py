@@ -58,7 +58,7 @@ class Writer:
                 await self._hold()
                 with self._at(step.ref.cluster) as cluster:
                     owner = await cluster.patch(step.seen, {"status": step.status}, "/status")
-                self._world.reported(step.ref, owner)
+                self._world.saw_live(step.ref, owner)
                 return owner
         assert_never(step)
 

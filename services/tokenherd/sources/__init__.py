@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.kinds import could_own
 from tokenherd.model.marks import Installation
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.snapshot import Snapshot
@@ -11,6 +12,8 @@ from tokenherd.sources.addon import AddonSource
 from tokenherd.sources.kubesphere import KubeSphereSource
 from tokenherd.sources.managedtoken import ManagedTokenSource
 from tokenherd.sources.rbacdefinition import RBACDefinitionSource
+
+MAX_INDEXED_OWNERS = 8
 
 SOURCES: dict[str, Source] = {
     source.name: source
@@ -28,6 +31,15 @@ def enabled(names: Iterable[str]) -> dict[str, Source]:
 
 def installation_of(name: str, sources: dict[str, Source]) -> Installation:
     return Installation(name, tuple(source.claim for source in sources.values()))
+
+
+def indexed_owners(seen: Snapshot, installation: Installation, sources: dict[str, Source]) -> tuple[Ref, ...]:
+    """Those that a change of the object enqueues by its marks. Anyone can write marks, so they are limited.
+
+    Further owners of a shared ServiceAccount have it as a dependency instead.
+    """
+    named = (ref for ref in owners_in(seen, installation, sources) if ref.kind in sources and could_own(ref))
+    return tuple(sorted(named, key=lambda owner: (owner != seen.ref, owner))[:MAX_INDEXED_OWNERS])
 
 
 def owners_in(seen: Snapshot, installation: Installation, sources: dict[str, Source]) -> frozenset[Ref]:

@@ -113,13 +113,8 @@ class _Expansion:
             return self._fault(
                 path, f"its namespaceSelector is not valid: {fault}", self._made_by(stem, item)
             )
-        for namespace in self._selected(selector) if selector else (item.namespace,):
+        for namespace in self._around.namespaces_matching(selector) if selector else (item.namespace,):
             self._add_binding(path, binding(LOCAL, namespace, name, role, subjects))
-
-    def _selected(self, selector: Selector) -> Iterator[str]:
-        for namespace in self._around.namespaces():
-            if not namespace.terminating and selectors.selects(selector, namespace.labels):
-                yield namespace.ref.name
 
     def _add_binding(self, path: str, wanted: Rbac) -> None:
         if not can_exist(wanted.ref):

@@ -19,6 +19,8 @@ API_CALLS = Counter("tokenherd_api_calls", "Requests to API servers.", ["cluster
 PASSES = Histogram(
     "tokenherd_pass_duration_seconds", "How long a pass over one owner took.", ["result"], buckets=_SECONDS
 )
+SKIPPED = Counter("tokenherd_requests_skipped", "Reconcile requests for a state that was reconciled already.")
+RESYNCS = Counter("tokenherd_resyncs", "Resyncs that the watcher has made.")
 REPAIRS = Histogram(
     "tokenherd_repair_duration_seconds", "From the watcher seeing a change to its repair.", buckets=_SECONDS
 )

@@ -43,12 +43,6 @@ class TokenTally:
             _instant(status.get("expiresAt", "")) if "tokenID" in status else None,
         )
 
-    def due_before(self, instant: float) -> set[tuple[float, Ref]]:
-        """Each with when its token expires."""
-        return {
-            (owner.expires_at or 0, ref) for ref, owner in self._owners.items() if owner.renew_at < instant
-        }
-
     def metrics(self) -> Iterator[Metric]:
         now, overdue = time.time(), 0
         bands, reasons = dict.fromkeys((*_BANDS, "never"), 0), {_READY: 0}

@@ -1,1 +1,1 @@
-"""Turns changes on the cluster into messages on the bus."""
+"""The watcher: it turns changes on the clusters into cache entries and reconcile requests."""

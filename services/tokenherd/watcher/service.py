@@ -1,73 +1,112 @@
-"""The watcher: it reads the cluster and writes only to the bus."""
+"""The watcher's tasks. It reads the clusters, and writes only to the bus."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import anyio
 import structlog
+from nats.aio.msg import Msg
+from prometheus_client.core import Metric
 
+from tokenherd.bus import cache
 from tokenherd.bus.connection import Bus
+from tokenherd.bus.consuming import scan
 from tokenherd.bus.sessions import in_sessions
+from tokenherd.bus.streams import CHANGES
 from tokenherd.kube.cluster import Cluster
-from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
-from tokenherd.model.refs import LOCAL
+from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET, SIGNING_KEYS, Kind
 from tokenherd.runtime import Runtime
-from tokenherd.telemetry.metrics import at_each_scrape
+from tokenherd.telemetry import metrics
 from tokenherd.telemetry.watches import silences
-from tokenherd.watcher.feed import Feed
-from tokenherd.watcher.keys import follow_keys
-from tokenherd.watcher.mirror import Mirror
-from tokenherd.watcher.overdue import hurry_the_overdue
-from tokenherd.watcher.publisher import Publisher
-from tokenherd.watcher.restoring import restore
+from tokenherd.watcher.cache_writer import CacheWriter
+from tokenherd.watcher.changes import ChangeHandler
+from tokenherd.watcher.enqueue import Enqueuer
+from tokenherd.watcher.index import Index
+from tokenherd.watcher.journal_tail import JournalTail
+from tokenherd.watcher.list_watch import ListWatch, follow_signing_keys
+from tokenherd.watcher.resync import Resync
 
 log = structlog.get_logger(service="watcher")
 
 
 async def watch(runtime: Runtime) -> None:
-    with at_each_scrape(silences):
-        await in_sessions("watcher", runtime.settings, runtime.health, partial(_session, runtime))
+    with metrics.at_each_scrape(silences):
+        await in_sessions(
+            "watcher", runtime.settings, runtime.health, lambda bus: _Watcher(runtime, bus).run()
+        )
 
 
-async def _session(runtime: Runtime, bus: Bus) -> None:
-    restored = await restore(bus, partial(Mirror, runtime.installation, runtime.sources))
-    publisher, fleet = Publisher(bus, runtime, restored), runtime.fleet
-    owner_kinds = [source.kind for source in runtime.sources.values()]
-    # Only ManagedTokens have Secrets, so no other source needs the right to list those.
-    kinds = [kind for kind in (NAMESPACE, *MANAGED) if kind is not SECRET or MANAGED_TOKEN in owner_kinds]
-    feeds = [
-        Feed(runtime.home, kind, publisher, runtime.health) for kind in dict.fromkeys((*kinds, *owner_kinds))
-    ]
+class _Watcher:
+    """It lasts as long as one connection to NATS."""
 
-    async def follow_remote(cluster: Cluster) -> None:
-        remote_feeds = [Feed(cluster, kind, publisher, runtime.health) for kind in kinds]
+    def __init__(self, runtime: Runtime, bus: Bus) -> None:
+        self._runtime, self._bus = runtime, bus
+        self._index, writer = Index(), CacheWriter(bus)
+        self._enqueuer = Enqueuer(bus, runtime.tracer, self._index, writer)
+        self._handler = ChangeHandler(runtime, self._index, writer, self._enqueuer)
+        self._tail = JournalTail(bus, self._index, self._enqueuer, runtime.sources)
+        self._resync = Resync(runtime, bus, self._index, writer, self._enqueuer, self._handler)
+        # Only ManagedTokens have Secrets and other clusters, so no other source needs those rights.
+        self._has_tokens = MANAGED_TOKEN.name in runtime.sources
+        self._shared_kinds = [
+            kind for kind in (NAMESPACE, *MANAGED) if kind is not SECRET or self._has_tokens
+        ]
+
+    async def run(self) -> None:
+        runtime = self._runtime
+        owner_kinds = [source.kind for source in runtime.sources.values()]
+        kinds = [*self._shared_kinds, *owner_kinds, *([CLUSTER_ROLE] if self._has_tokens else [])]
+        watches, cached = self._watches(runtime.home, kinds), {kind.name for kind in (*kinds, SIGNING_KEYS)}
+        await scan(self._bus, CHANGES, cache.EVERYTHING, partial(self._load, cached))
         async with anyio.create_task_group() as tasks:
-            for feed in remote_feeds:
-                tasks.start_soon(feed.follow)
-            await follow_keys(cluster, publisher, remote_feeds[0])
+            tasks.start_soon(self._enqueuer.run)
+            tasks.start_soon(self._tail.run)
+            tasks.start_soon(self._follow, runtime.home, watches)
+            await self._tail.caught_up.wait()
+            await runtime.fleet.loaded.wait()
+            for kind in self._shared_kinds:
+                await watches[kind].answered.wait()
+            if self._has_tokens:
+                tasks.start_soon(runtime.fleet.for_each_remote, self._follow_remote)
+            for kind in owner_kinds:
+                tasks.start_soon(self._start_source, kind, watches[kind])
+            tasks.start_soon(self._resync.run)
+            with metrics.at_each_scrape(self._metrics):
+                for each in watches.values():
+                    await each.answered.wait()
+                log.info("watching", owners=len(self._index.owners()))
+                await anyio.sleep_forever()
 
-    async def wake_everyone() -> int:
-        # What has owners is kept, so that it is cleaned up if its cluster comes back.
-        await publisher.bury(publisher.mirror.ownerless_beyond({LOCAL, *fleet.remotes}))
-        log.info("watching", owners=(owners := await publisher.wake_everyone()))
-        return owners
+    def _watches(self, cluster: Cluster, kinds: Iterable[Kind]) -> dict[Kind, ListWatch]:
+        health = self._runtime.health
+        return {
+            kind: ListWatch(cluster, kind, self._handler, health, self._resync.request)
+            for kind in dict.fromkeys(kinds)
+        }
 
-    async def wake_those_on(clusters: set[str]) -> int:
-        owners = await publisher.wake_those_on(clusters)
-        log.info("listed other clusters", clusters=sorted(clusters), owners=owners)
-        return owners
+    async def _load(self, watched: set[str], message: Msg) -> None:
+        self._handler.load(message, watched)
 
-    await publisher.listen_for_receipts()
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(publisher.publish_for_ever)
-        tasks.start_soon(publisher.reminders.remind_for_ever)
-        for feed in feeds:
-            tasks.start_soon(feed.follow)
-        for feed in feeds:
-            await feed.listed.wait()
-        await fleet.loaded.wait()
-        if MANAGED_TOKEN in owner_kinds:
-            tasks.start_soon(fleet.for_each_remote, follow_remote)
-            tasks.start_soon(follow_keys, runtime.home, publisher, feeds[0])
-        with at_each_scrape(publisher.metrics):
-            tasks.start_soon(hurry_the_overdue, bus, publisher.tokens, publisher.hurry)
-            await publisher.rounds.for_ever(wake_everyone, wake_those_on)
+    async def _start_source(self, kind: Kind, owners: ListWatch) -> None:
+        """Each by itself, so that a source that cannot be listed holds up no other."""
+        await owners.listed.wait()
+        self._enqueuer.start(kind.name)
+
+    async def _follow_remote(self, cluster: Cluster) -> None:
+        await self._follow(cluster, self._watches(cluster, self._shared_kinds))
+
+    async def _follow(self, cluster: Cluster, watches: dict[Kind, ListWatch]) -> None:
+        self._resync.watches.update(watches.values())
+        try:
+            async with anyio.create_task_group() as tasks:
+                for each in watches.values():
+                    tasks.start_soon(each.run)
+                if self._has_tokens:
+                    tasks.start_soon(follow_signing_keys, cluster, self._handler, watches[NAMESPACE])
+        finally:
+            self._resync.watches.difference_update(watches.values())
+
+    def _metrics(self) -> Iterator[Metric]:
+        yield from self._handler.tokens.metrics()
+        about = "Changes that the watcher has seen, and has yet to publish or to enqueue an owner for."
+        yield metrics.gauge("tokenherd_changes_in_hand", about, "", {(): self._enqueuer.in_hand})

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from tokenherd.model.guard.policy import permission, policy_with_binding, rule
 from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE, RBAC_GROUP
-from tokenherd.model.marks import PREFIX
+from tokenherd.model.marks import PRIVILEGED
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.snapshot import Json
 
-PRIVILEGED = PREFIX + "privileged"
 MAX_BINDINGS, MAX_RESTARTS = 12, 4
 
 _OWN_NAMESPACE, _ACCOUNT_NAMESPACE = "request.namespace", "variables.accountNamespace"

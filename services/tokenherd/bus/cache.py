@@ -1,0 +1,87 @@
+"""TOKENHERD_CHANGES: the workers' cache. It has the newest change of each object that an owner may need."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from tokenherd.bus import records
+from tokenherd.bus.connection import Bus
+from tokenherd.bus.streams import CHANGES
+from tokenherd.model import stored, subjects
+from tokenherd.model.kinds import can_exist
+from tokenherd.model.refs import Ref
+from tokenherd.model.snapshot import Change, Snapshot
+
+EVERYTHING = "tokenherd.changes.>"
+OBJECTS = "tokenherd.changes.object."
+NAMESPACES = OBJECTS + "local.namespace.>"
+OWNED = "tokenherd.changes.holdings."
+MAX_ENTRY_BYTES = 16 * 1024  # A larger object is read from the API server instead.
+
+
+class OwnedObjects(Struct, frozen=True):
+    """The objects whose marks name one owner. This is how orphans are found."""
+
+    v: int
+    owner: Ref
+    objects: tuple[Ref, ...]
+
+
+def object_subject(ref: Ref) -> str:
+    return OBJECTS + subjects.of_ref(ref)
+
+
+def owned_subject(owner: Ref) -> str:
+    return OWNED + subjects.of_ref(owner)
+
+
+def outline(seen: Snapshot) -> Snapshot:
+    """Only what the API server itself sets or bounds."""
+    return Snapshot(seen.ref, seen.uid, seen.version, seen.created, seen.generation, seen.terminating)
+
+
+def encode_object(seen: Snapshot) -> bytes:
+    body = msgspec.json.encode(Change(stored.FORMAT, seen.ref, seen))
+    if len(body) <= MAX_ENTRY_BYTES:
+        return body
+    return msgspec.json.encode(Change(stored.FORMAT, seen.ref, outline(seen), oversized=True))
+
+
+def encode_tombstone(ref: Ref, deleted_uid: str) -> bytes:
+    return msgspec.json.encode(Change(stored.FORMAT, ref, deleted_uid=deleted_uid))
+
+
+def encode_owned(owner: Ref, objects: Iterable[Ref], room: int) -> bytes:
+    refs = tuple(sorted(objects))
+    # What does not fit now is listed once the rest has been dealt with.
+    while len(body := records.encode(OwnedObjects(stored.FORMAT, owner, refs))) > room:
+        refs = refs[::2]
+    return body
+
+
+def change_in(subject: str, body: bytes) -> Change | None:
+    """None unless it is a valid entry for that subject."""
+    change = records.decode(body, Change)
+    return (
+        change
+        if change and can_exist(change.ref) and _agrees(change) and subject == object_subject(change.ref)
+        else None
+    )
+
+
+async def read_objects(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:
+    changes = await records.read_all(bus, CHANGES, map(object_subject, refs), Change)
+    return [
+        change if change and change.ref == ref and _agrees(change) else None
+        for ref, change in zip(refs, changes, strict=True)
+    ]
+
+
+async def read_owned(bus: Bus, owner: Ref) -> tuple[Ref, ...]:
+    owned = (await records.read(bus, CHANGES, owned_subject(owner), OwnedObjects)).record
+    return owned.objects if owned else ()
+
+
+def _agrees(change: Change) -> bool:
+    return change.snapshot is None or change.snapshot.ref == change.ref

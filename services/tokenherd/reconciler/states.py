@@ -1,0 +1,67 @@
+"""Publishing what no watch would see: a cluster's address, CA and health, and the guard's state."""
+
+from contextlib import suppress
+from typing import NoReturn
+
+import anyio
+from nats.aio.msg import Msg
+
+from tokenherd.bus import journal, records
+from tokenherd.bus.connection import Bus, StoreFull
+from tokenherd.bus.consuming import scan
+from tokenherd.bus.streams import JOURNAL
+from tokenherd.kube.errors import KubeError
+from tokenherd.model.kinds import CLUSTER_STATE, cluster_state, guard_state
+from tokenherd.model.refs import LOCAL, Ref, is_dns_label
+from tokenherd.reconciler.guard_check import GuardCheck
+from tokenherd.reconciler.reach import Reach
+
+CHECK_SECONDS = 1
+GUARD_SECONDS = 3  # While it is missing.
+
+
+class StatePublisher:
+    def __init__(self, bus: Bus, reach: Reach, guard: GuardCheck, owner_kinds: list[str]) -> None:
+        self._bus, self._reach, self._guard, self._owner_kinds = bus, reach, guard, owner_kinds
+        self._published: dict[Ref, str] = {}
+
+    async def run(self) -> NoReturn:
+        await scan(self._bus, JOURNAL, journal.STATES + ">", self._load)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._follow_guard)
+            await self._follow_clusters()
+        raise AssertionError("neither returns")
+
+    async def _load(self, message: Msg) -> None:
+        if state := records.decode(message.data, journal.State):
+            self._published[state.ref] = state.version
+
+    async def _follow_clusters(self) -> NoReturn:
+        fleet = self._reach.fleet
+        earlier = {ref.name for ref in self._published if ref.kind == CLUSTER_STATE}
+        revisions = fleet.revisions.copy()
+        while True:
+            for name in filter(is_dns_label, {LOCAL, *earlier, *fleet.revisions}):
+                if revisions[name] != fleet.revisions[name]:
+                    # It may have come and gone between two looks, or have other credentials.
+                    revisions[name] = fleet.revisions[name]
+                    self._published[cluster_state(name)] = "outdated"
+                await self._publish(cluster_state(name), self._reach.version(name))
+            await anyio.sleep(CHECK_SECONDS)
+
+    async def _follow_guard(self) -> NoReturn:
+        """It is read only while it is known to be missing. A reconcile is what finds that out."""
+        while True:
+            for kind in self._owner_kinds:
+                if self._guard.last_answers.get(kind) or self._published.get(guard_state(kind)):
+                    with suppress(KubeError):
+                        if kind in self._guard.last_answers:
+                            await self._publish(guard_state(kind), self._guard.last_answers[kind])
+                        await self._publish(guard_state(kind), await self._guard.why_unguarded(kind))
+            await anyio.sleep(GUARD_SECONDS)
+
+    async def _publish(self, ref: Ref, version: str) -> None:
+        if self._published.get(ref, "") != version:
+            with suppress(StoreFull):
+                await journal.publish_state(self._bus, ref, version)
+                self._published[ref] = version

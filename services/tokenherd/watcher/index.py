@@ -1,0 +1,122 @@
+"""What the watcher keeps in memory: each object's version and owners, and what each owner depends on."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from tokenherd.model import digest
+from tokenherd.model.kinds import NAMESPACE, NAMESPACE_SELECTOR
+from tokenherd.model.rbacdefinition import Selector
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.snapshot import Snapshot
+from tokenherd.planning import selectors
+
+
+class Indexed(Struct, frozen=True, gc=False):
+    term: int  # Of the digest.
+    uid: str = ""
+    owners: tuple[Ref, ...] = ()
+
+
+class Reconciled(Struct, frozen=True, gc=False):
+    """What an owner's journal entry says of its last reconcile."""
+
+    digest: str
+    requeue_at: float | None
+
+
+_ABSENT = Indexed(0)
+
+
+class Index:
+    def __init__(self) -> None:
+        self.owned: dict[Ref, set[Ref]] = {}  # By owner: the objects with its marks.
+        self.owned_changed: set[Ref] = set()  # The owners for which the cache has yet to be told.
+        self.reconciled: dict[Ref, Reconciled] = {}
+        self._objects: defaultdict[tuple[str, str], dict[Ref, Indexed]] = defaultdict(dict)
+        self._dependencies: dict[Ref, tuple[Ref, ...]] = {}
+        self._dependents: dict[Ref, set[Ref]] = {}
+        self._namespaces: dict[Ref, Snapshot] = {}  # The local ones that a selector can pick.
+        self._selectors: dict[Ref, Selector] = {}
+
+    def get(self, ref: Ref) -> Indexed | None:
+        return self._objects.get((ref.cluster, ref.kind), {}).get(ref)
+
+    def refs(self, cluster: str, kind: str) -> set[Ref]:
+        return set(self._objects[cluster, kind])
+
+    def owners(self) -> set[Ref]:
+        named = {owner for kind in self._objects.values() for each in kind.values() for owner in each.owners}
+        return named | self.reconciled.keys()
+
+    def ownerless_beyond(self, clusters: set[str]) -> list[Ref]:
+        left = (objects for (cluster, _), objects in self._objects.items() if cluster not in clusters)
+        return [ref for objects in left for ref, each in objects.items() if not each.owners]
+
+    def affected_by(self, ref: Ref) -> set[Ref]:
+        return {*(self.get(ref) or _ABSENT).owners, *self._dependents.get(ref, ())}
+
+    def digest(self, owner: Ref) -> str:
+        refs = {*self.owned.get(owner, ()), *self._dependencies.get(owner, ())}
+        if owner in (self.get(owner) or _ABSENT).owners:
+            refs.add(owner)
+        terms = 0
+        for ref in refs:
+            terms ^= (self.get(ref) or _ABSENT).term
+        return digest.as_text(terms)
+
+    def update(self, ref: Ref, seen: Snapshot | None, owners: tuple[Ref, ...] = ()) -> set[Ref]:
+        """Returns the owners that the change bears on."""
+        affected = self.put(ref, Indexed(digest.term_of(seen), seen.uid, owners) if seen else None)
+        if (ref.cluster, ref.kind) == (LOCAL, NAMESPACE.name):
+            before, after = self._namespaces.pop(ref, None), seen if seen and not seen.terminating else None
+            if after:
+                self._namespaces[ref] = Snapshot(ref, after.uid, "", labels=after.labels)
+            for selector in self._selectors:
+                if change := self._selected(selector, (before, after)):
+                    affected |= self.put(selector, Indexed((self.get(selector) or _ABSENT).term ^ change))
+        return affected
+
+    def put(self, ref: Ref, now: Indexed | None) -> set[Ref]:
+        objects = self._objects[ref.cluster, ref.kind]
+        if (before := objects.get(ref)) == now:
+            return set()
+        if now:
+            objects[ref] = now
+        else:
+            del objects[ref]
+        had, has = set((before or _ABSENT).owners), set((now or _ABSENT).owners)
+        for owner in (had ^ has) - {ref}:
+            _toggle(self.owned, owner, ref)
+            self.owned_changed.add(owner)
+        return had | self.affected_by(ref)
+
+    def set_dependencies(self, owner: Ref, dependencies: frozenset[Ref]) -> bool:
+        """Returns whether they have changed."""
+        changed = dependencies.symmetric_difference(self._dependencies.pop(owner, ()))
+        if dependencies:
+            self._dependencies[owner] = tuple(dependencies)
+        for ref in changed:
+            _toggle(self._dependents, ref, owner)
+            if ref.kind == NAMESPACE_SELECTOR:
+                self._track_selector(ref)
+        return bool(changed)
+
+    def _track_selector(self, ref: Ref) -> None:
+        if ref not in self._dependents:
+            self._selectors.pop(ref, None)
+            self.put(ref, None)
+        elif ref not in self._selectors and (selector := selectors.from_dependency(ref)):
+            self._selectors[ref] = selector
+            self.put(ref, Indexed(self._selected(ref, self._namespaces.values())))
+
+    def _selected(self, ref: Ref, namespaces: Iterable[Snapshot | None]) -> int:
+        return selectors.term(ref, selectors.matching(self._selectors[ref], filter(None, namespaces)))
+
+
+def _toggle(sets: dict[Ref, set[Ref]], key: Ref, member: Ref) -> None:
+    members = sets.setdefault(key, set())
+    members ^= {member}
+    if not members:
+        del sets[key]

@@ -1,0 +1,135 @@
+"""Following one kind on one cluster: list once, then watch, each time from the last version seen."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import anyio
+
+from tokenherd.kube.cluster import Cluster, NotServed, WatchExpired
+from tokenherd.kube.errors import KubeError, Unreachable
+from tokenherd.kube.inquiries import signing_keys
+from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, Kind
+from tokenherd.model.refs import LOCAL
+from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.watches import WatchPulse
+from tokenherd.watcher.changes import ChangeHandler
+
+SHORTEST_WAIT, LONGEST_WAIT = 1, 5  # From one attempt to the next.
+# A server that stays away may come back from an etcd snapshot. A watch would then miss that, and say nothing.
+FAILURES_BEFORE_RELIST = 3
+KEYS_SECONDS = 60
+
+
+class ListWatch:
+    def __init__(
+        self,
+        cluster: Cluster,
+        kind: Kind,
+        handler: ChangeHandler,
+        health: Health,
+        on_list: Callable[[], None],
+    ) -> None:
+        self._cluster, self._kind, self._handler, self._on_list = cluster, kind, handler, on_list
+        is_local = cluster.name == LOCAL
+        server = "the API server" if is_local else f"the cluster {cluster.name}"
+        self._server = health.dependency("watcher", server, essential=is_local)
+        self._api = self._server  # One line for a cluster that refuses us is enough.
+        if is_local:
+            # Without ClusterRoles, only a condition is late.
+            essential = kind is not CLUSTER_ROLE
+            self._api = health.dependency("watcher", f"the list of {kind.plural}", essential=essential)
+        self._pulse = WatchPulse(cluster.name, kind.name)
+        self._version = ""  # Empty: list first.
+        self._failures = 0
+        self._attempt = anyio.CancelScope()
+        self.listed, self.next_list = anyio.Event(), anyio.Event()
+        self.answered = anyio.Event()  # It was listed, or the list was refused.
+
+    def relist(self) -> None:
+        self._version = ""
+        self._attempt.cancel()
+
+    async def run(self) -> NoReturn:
+        with self._pulse:
+            while True:
+                self._pulse.beat()
+                began = anyio.current_time()
+                with anyio.CancelScope() as self._attempt:
+                    await self._try()
+                if self._failures >= FAILURES_BEFORE_RELIST:
+                    self._version = ""
+                await anyio.sleep_until(began + min(max(self._failures, SHORTEST_WAIT), LONGEST_WAIT))
+
+    async def _try(self) -> None:
+        try:
+            self._version = self._version or await self._list()
+            return await self._watch()
+        except WatchExpired:
+            self._version = ""
+        except Unreachable as error:
+            # A proxy may reset any idle connection. Only failing to make another is news.
+            if self._failures or not self._version:
+                self._server.down(error)
+                if self._kind.custom:  # Its conversion webhook may be what hangs.
+                    self._api.down(error)
+        except KubeError as error:
+            self._refused(error)
+        self._failures += 1
+
+    async def _list(self) -> str:
+        vanished, version = self._handler.known(self._cluster.name, self._kind.name), ""
+        async for page, version in self._cluster.pages(self._kind):  # noqa: B007
+            self._pulse.heard()
+            for seen in page:
+                vanished.discard(seen.ref)
+                self._handler.seen(seen)
+            await self._handler.wait_for_room()
+        for ref in vanished:
+            self._handler.deleted(ref)
+        if self.answered.is_set() or self._cluster.name != LOCAL:  # The first resync waits for the others.
+            self._on_list()
+        for event in (self.listed, self.answered, self.next_list):
+            event.set()
+        self.next_list = anyio.Event()
+        return version
+
+    async def _watch(self) -> None:
+        async with self._cluster.watch(self._kind, self._version) as events:
+            self._failures = 0
+            self._server.up()
+            self._api.up()
+            self._pulse.heard()
+            async for what, seen in events:
+                self._pulse.heard()
+                if what == "DELETED":
+                    self._handler.deleted(seen.ref, seen.uid)
+                elif what != "BOOKMARK":
+                    self._handler.seen(seen)
+                self._version = self._version and seen.version
+
+    def _refused(self, error: KubeError) -> None:
+        self.answered.set()
+        if self._api is not self._server:
+            self._server.up()
+        if not (isinstance(error, NotServed) and self._kind.custom):
+            return self._api.down(error)
+        hint = ": run `tokenherd crds | kubectl apply -f -`" if self._kind is MANAGED_TOKEN else ""
+        self._api.down(f"{error}{hint}", essential=False)
+        self._failures = 0  # Someone may be installing the CRD just now, and asking costs the server nothing.
+        for ref in self._handler.known(self._cluster.name, self._kind.name):
+            self._handler.deleted(ref)
+        return self.listed.set()
+
+
+async def follow_signing_keys(cluster: Cluster, handler: ChangeHandler, any_kind: ListWatch) -> NoReturn:
+    """When a key is retired, its tokens die while all else looks fine.
+
+    They are also read after each list, since new keys take a restart of the API server.
+    """
+    await any_kind.listed.wait()
+    while True:
+        listed_again = any_kind.next_list
+        if published := await signing_keys(cluster):
+            handler.seen(published)
+        with anyio.move_on_after(KEYS_SECONDS if published else LONGEST_WAIT * 2):
+            await listed_again.wait()
