@@ -15,15 +15,21 @@ def through(herd, wire):
     return herd.start("reconciler", KUBECONFIG=herd.kubeconfig("reconciler", wire.url, wire.ca_pem))
 
 
-def test_an_owners_own_writes_do_not_wake_it_again(own_herd, ns):
-    own_herd.start()
-    owners, before = [f"{ns}/app-{number}" for number in range(12)], own_herd.passes()
-
+def test_an_owners_own_writes_cost_no_second_reconcile(own_herd, ns):
+    own_herd.start("watcher")
+    owners = [f"{ns}/app-{number}" for number in range(12)]
     for owner in owners:
-        own_herd.ready(owner, rules=RULES)
+        own_herd.declare(owner, rules=RULES)
+    eventually(lambda: own_herd.bus.stream("TOKENHERD_WORK").state.messages == len(owners), "the requests")
+    # So that it sees no reconcile half done. A request for such a state is not skipped.
+    own_herd.stop("watcher")
+    reconciler = own_herd.start("reconciler")
+    for owner in owners:
+        own_herd.token(owner)
 
-    # Without receipts each takes two passes or more. One that is overtaken by its writes costs another.
-    assert len(owners) <= own_herd.passes() - before < 1.5 * len(owners)
+    own_herd.start("watcher")
+
+    assert own_herd.passes() == len(owners) == reconciler.metric("tokenherd_requests_skipped_total")
 
 
 def test_a_repair_reads_only_the_owner_before_it_makes_the_account_again(own_herd, kube, ns):
