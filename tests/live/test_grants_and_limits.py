@@ -50,6 +50,7 @@ def test_the_condition_follows_the_role_and_the_token_stays(herd, kube, ns, kind
     kube.create(kind, role)
     assert grants(kube, f"{ns}/app", "Effective")["status"] == "True"
 
+    herd.settle()
     kube.delete(kind, role)
     grants(kube, f"{ns}/app", "RoleNotFound")
     assert herd.token(f"{ns}/app") == token

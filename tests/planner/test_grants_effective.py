@@ -57,6 +57,7 @@ def rule(groups, resources, verbs="get", **more):
         (rule("apps/v1", "*"), "UnknownResource", "Did you mean 'apps'?"),
         (rule("example.com", "widgets"), "UnknownResource", "no API group 'example.com'."),
         (rule("", "pods", "get lsit"), "UnknownVerb", "Did you mean 'list'?"),
+        (rule("", "nodes", "gte"), "UnknownVerb", "nodes is cluster-scoped"),
         (rule("", "pods", "GET"), "UnknownVerb", "Did you mean 'get'?"),
         (rule("", "pods", "read"), "UnknownVerb", "Did you mean 'get'?"),
         (rule("", "pods", resourceNames=["*"]), "WildcardResourceName", "takes no wildcard"),

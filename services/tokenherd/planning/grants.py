@@ -119,13 +119,15 @@ def _rule_faults(rule: Json, served: _Served) -> Iterator[tuple[Reason, str]]:
     groups, resources, verbs, names = (
         (rule.get(key) or ())[:MOST_WORDS] for key in ("apiGroups", "resources", "verbs", "resourceNames")
     )
+    usual = {*verbs} & {*_VERBS, "*"}
     for verb in verbs:
         if verb not in _VERBS and (meant := _FOREIGN_VERBS.get(verb) or _slip(verb, _VERB_SLIPS)):
+            usual.add(meant)
             yield Reason.UNKNOWN_VERB, f"{verb!r} is not a verb.{_did_you_mean(meant)}"
     if "*" in names:
         yield Reason.WILDCARD_NAME, "resourceNames takes no wildcard. Leave it out to mean every name."
     # Other verbs, such as use, bind and impersonate, are checked on resources that no API serves.
-    if (usual := {*verbs} & {*_VERBS, "*"}) and not served.unlisted.intersection(groups):
+    if usual and not served.unlisted.intersection(groups):
         for resource in resources:
             yield from _resource_faults(resource, groups, usual, served)
 
