@@ -104,16 +104,23 @@ def _why_nothing(
 
 def _print_timeline(events: tuple[Event, ...]) -> None:
     if not sys.stdout.isatty():
-        rows = ((event.time, *what_and_why(event), event.trace_id, about(event)) for event in events)
-        print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT"), rows)
+        rows = ((each.time, *what_and_why(each), each.trace_id, about(each), _cause(each)) for each in events)
+        print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT", "CAUSED BY"), rows)
         return
     # A trace is one cause with its effects. Naming it once leaves room for the rest.
     widths = column_widths(map(what_and_why, events))
     for trace_id, group in groupby(events, lambda event: event.trace_id):
         effects = list(group)
-        print_line(Styled(effects[0].time, "bold"), Styled(f"  trace {trace_id}", "dim"))
+        cause = _cause(effects[0])
+        print_line(
+            Styled(effects[0].time, "bold"), cause and f"  {cause}", Styled(f"  trace {trace_id}", "dim")
+        )
         for event in effects:
             print_row((*what_and_why(event), about(event)), widths, indent="  ")
+
+
+def _cause(event: Event) -> str:
+    return str(event.data.caused_by or "")
 
 
 def _print_state(history: History, *, now: bool) -> None:
