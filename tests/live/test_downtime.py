@@ -35,6 +35,8 @@ def test_at_rest_a_restart_of_everything_writes_nothing(own_herd, kube, ns):
     herd.stop()
     herd.nats.restart()
     _, reconciler = herd.start()
+    for name in ("app", "blocked", "waiting"):
+        herd.wake("ManagedToken", f"{ns}/{name}")
 
     assert herd.writes_since(mark) == []
     assert reconciler.metric("tokenherd_pass_duration_seconds_count") >= 3, "each owner was looked at"

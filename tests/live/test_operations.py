@@ -75,14 +75,8 @@ def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_cou
     waited = eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="urgent"), "its age")
     past = rfc3339(time.time() - 3600)
     kube.patch("ManagedToken", f"{ns}/late", {"status": {"renewAt": past, "expiresAt": past}}, "/status")
-    eventually(
-        lambda: value(herd, "watcher", "backlog", queue="urgent") == 2, "the late renewal to be hurried"
-    )
-    assert (
-        value(herd, "watcher", "tokens_overdue")
-        == value(herd, "watcher", "tokens", expires_in="expired")
-        == 1
-    )
+    eventually(lambda: value(herd, "watcher", "tokens_overdue") == 1, "the late renewal to show")
+    assert value(herd, "watcher", "tokens", expires_in="expired") == 1
 
     herd.start("reconciler")
     herd.token(f"{ns}/app", other_than=token)

@@ -118,8 +118,8 @@ def test_a_backlog_delays_neither_a_timer_nor_a_deletion(own_herd, kube, ns):
         kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/rotate": "1"}}})
         own_herd.token(f"{ns}/app", other_than=first)
         wire.hold = (crowd, released)
-        for number in range(150):
-            own_herd.declare(f"{crowd}/app-{number}")
+        for number in range(800):
+            own_herd.wake("ManagedToken", f"{crowd}/app-{number}")
 
         kube.delete("ManagedToken", f"{ns}/doomed")
 

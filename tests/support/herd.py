@@ -262,10 +262,10 @@ class Herd:
         self.settle()
         return [(event["what"], event["data"]["reason"]) for event in self.audit(where)[since:]]
 
-    def settle(self, unwatched=None, retrying=False):
+    def settle(self, unwatched=None):
         """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand.
 
-        `unwatched` is a kind whose watch has been silenced. `retrying` allows requests that wait for a retry.
+        `unwatched` is a kind whose watch has been silenced.
         """
 
         def position():
@@ -281,7 +281,7 @@ class Herd:
             for queue in ("urgent", "bulk", "timer"):
                 consumer = self.bus.consumer("TOKENHERD_WORK", queue)
                 assert consumer.num_pending == 0
-                assert retrying or queue == "timer" or consumer.num_ack_pending == 0
+                assert queue == "timer" or consumer.num_ack_pending == 0
             for reconciler in self.running("reconciler", "run"):
                 assert reconciler.metric("tokenherd_messages_in_hand") == 0
             return position() == before
@@ -318,7 +318,7 @@ class Herd:
 
     def _cluster(self):
         versions, self._must_be_cached = {}, set()
-        installation = installation_of(self.environment.get("TOKENHERD_NAME", "default"), {})
+        installation = installation_of(self.running("watcher", "run")[0].said("starting")[0]["name"], {})
         for kind in ("Namespace", *self._owner_kinds(), *MANAGED_KINDS):
             if kind == "Secret" and "ManagedToken" not in self._owner_kinds():
                 continue

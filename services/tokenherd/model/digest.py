@@ -27,6 +27,8 @@ def term_of(seen: Snapshot | None) -> int:
     if seen.ref.kind == NAMESPACE.name:
         # Other edits of a namespace bear on no owner in it. A selector is a dependency of its own.
         return term(seen.ref, f"{seen.uid} {seen.terminating} {seen.labels.get(PRIVILEGED)}")
+    if seen.ref.kind == CLUSTER_ROLE.name:
+        return term(seen.ref, seen.uid)  # An owner asks only whether it exists.
     if seen.ref.kind == SIGNING_KEYS.name:
         return term(seen.ref, str(seen.fields.get("keys")))
     return term(seen.ref, f"{seen.uid} {seen.version}")

@@ -27,7 +27,7 @@ from tokenherd.planning import retries, settling
 from tokenherd.planning.draft import Inputs
 from tokenherd.planning.plan import Plan, plan
 from tokenherd.planning.steps import Step, Write
-from tokenherd.planning.world import EVERY_NAMESPACE, World
+from tokenherd.planning.world import World
 from tokenherd.reconciler import refusals
 from tokenherd.reconciler.dependencies import with_digest
 from tokenherd.reconciler.journal import Busy, Journal
@@ -113,7 +113,6 @@ class Pass:
         held = self._memory.objects.union(owned)
         world.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
         world.get_all((self._owner, self._owner.its_namespace, *world.marked))
-        world.get_all(self._memory.needs - {EVERY_NAMESPACE})
 
     async def _work_through(self) -> Plan:
         """Returns the plan that has nothing left to do."""

@@ -56,6 +56,10 @@ class Worker:
             delay = await self._serve(request, message, step_aside)
         except Busy as busy:
             delay = busy.retry_in
+        except NotServed as error:
+            # Its CRD may be brand new. If it is gone, its return is a change, and the resync asks too.
+            log.debug("nothing is done without the owner's API", why=str(error))
+            delay = _backoff(message, 0.5, 1) if message.metadata.num_delivered < 3 else None
         except StoreFull as refusal:
             self._bus.found_full(refusal)
             delay = FULL_RETRY_SECONDS
@@ -115,13 +119,10 @@ class Worker:
     async def _attempt(self, one: Pass, message: Msg) -> tuple[str, float | None]:
         try:
             await one.run()
-        except (Busy, BusError):
+        except (Busy, BusError, NotServed):
             raise
         except Crowded:
             return "waiting", random.uniform(1, 3)
-        except NotServed as error:
-            log.debug("nothing is done without the owner's API", why=str(error))
-            return "waiting", SOURCE_RECHECK
         except Unreachable as error:
             self._server.down(error)
         except KubeError as error:
