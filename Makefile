@@ -29,7 +29,7 @@ lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -m tokenherd.cli.schemas --check schemas deploy/chart/generated
+	$(BIN)/python -m tokenherd.manifests.generate --check schemas deploy/chart/generated
 
 bench: tools ## Measure speed and memory against a bare script and kopf; ARGS=--help shows the sizes
 	$(BIN)/python -m benchmarks.speed $(ARGS)
@@ -41,7 +41,7 @@ bench-preflight: tools ## Time the preflight against one access review a permiss
 	$(BIN)/python benchmarks/preflight.py $(ARGS)
 
 schemas: $(INSTALLED) ## Generate schemas/ and the chart's copies from the model
-	$(BIN)/python -m tokenherd.cli.schemas schemas deploy/chart/generated
+	$(BIN)/python -m tokenherd.manifests.generate schemas deploy/chart/generated
 
 picture: $(INSTALLED) ## Draw the README's picture from real output
 	$(BIN)/python -m tokenherd.demo.picture docs/picture.svg

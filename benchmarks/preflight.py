@@ -14,10 +14,10 @@ import msgspec
 import yaml
 
 from tokenherd.concurrency import for_each
+from tokenherd.kube.access_reviews import AT_ONCE, review
+from tokenherd.kube.auth.kubeconfig import load_access
 from tokenherd.kube.discovery import read_kinds
-from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.reviews import AT_ONCE, review
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Subject, Verdict
 from tokenherd.preflight.input.manifests import read_manifests

@@ -18,15 +18,24 @@ import anyio.to_thread
 from anyio.abc import TaskStatus
 from opentelemetry import context, trace
 
+from tokenherd.bus.audit_log.replay import Start
+from tokenherd.bus.audit_log.subscribe import Follower, Gap
 from tokenherd.bus.connection import without_credentials
-from tokenherd.bus.following import Follower, Gap
-from tokenherd.bus.trail import Start
+from tokenherd.embedded_nats.private import default_nats_url
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events import Cause, Event, EventData, Grant, Object, Owner, SecretName, parse_event
-from tokenherd.model.narration import narrate
+from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.text import narrate
+from tokenherd.model.events.types import (
+    Cause,
+    Event,
+    EventData,
+    Grant,
+    Object,
+    Owner,
+    SecretName,
+    parse_event,
+)
 from tokenherd.model.permissions import Missing
-from tokenherd.model.selection import Selection
-from tokenherd.sandbox.own_nats import default_nats_url
 from tokenherd.telemetry.traces import context_from
 
 __all__ = [

@@ -5,11 +5,11 @@ from functools import cached_property
 
 from opentelemetry.trace import Tracer
 
-from tokenherd.kube.cluster import Cluster
-from tokenherd.kube.fleet import Fleet
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.clusters.manager import Fleet
 from tokenherd.model.marks import Installation
 from tokenherd.model.settings import Settings
-from tokenherd.planning.source import Source
+from tokenherd.planning.desired import Source
 from tokenherd.sources import enabled, installation_of
 from tokenherd.telemetry.health import Health
 

@@ -6,8 +6,8 @@ import shutil
 from contextlib import ExitStack
 
 from tests.support.proxies import LOOPBACK
+from tokenherd.embedded_nats.server import server_id_at
 from tokenherd.sandbox import Child, PrivateFolder, ReservedPort
-from tokenherd.sandbox.nats_server import server_id_at
 
 NODES = ("n0", "n1", "n2")
 

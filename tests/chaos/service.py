@@ -7,8 +7,8 @@ import sys
 from unittest.mock import patch
 
 from tokenherd.cli import main
-from tokenherd.kube import cluster
-from tokenherd.reconciler.passes import Pass
+from tokenherd.kube import client
+from tokenherd.reconciler.reconcile import Pass
 
 WATCH_SECONDS = (4, 8)  # So that a silent watch is given up within a short run.
 
@@ -23,11 +23,11 @@ async def _patch_any_version(self, seen, body, subresource=""):
 
 REMOVALS = {
     "settling": patch.object(Pass, "_settle", _settle_nothing),
-    "precondition": patch.object(cluster.Cluster, "patch", _patch_any_version),
+    "precondition": patch.object(client.Cluster, "patch", _patch_any_version),
 }
 
 if __name__ == "__main__":
-    patch.object(cluster, "WATCH_SECONDS", WATCH_SECONDS).start()
+    patch.object(client, "WATCH_SECONDS", WATCH_SECONDS).start()
     if (safeguard := sys.argv.pop(1)) != "nothing":
         REMOVALS[safeguard].start()
     main()

@@ -17,7 +17,7 @@ from tests.chaos.nats_cluster import NatsCluster
 from tests.chaos.witness import Witness
 from tests.support.herd import Herd, kubeconfig_text
 from tests.support.waiting import eventually
-from tokenherd.bus.records import decode
+from tokenherd.bus.kv import decode
 from tokenherd.model.journal import Entry
 from tokenherd.sandbox import Sandbox
 

@@ -4,8 +4,8 @@ import secrets
 
 import msgspec
 
-from tokenherd.model.events import Event
-from tokenherd.model.subjects import of_event
+from tokenherd.model.events.subjects import of_event
+from tokenherd.model.events.types import Event
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 

@@ -5,8 +5,8 @@ import pytest
 from tests.consumers.test_check import encoded
 from tests.support.herd import kubeconfig_text
 from tests.support.waiting import eventually
-from tokenherd.forensics.validity import LAST_USED
-from tokenherd.kube import inquest
+from tokenherd.cli.check import evidence
+from tokenherd.diagnose.validity import LAST_USED
 from tokenherd.model.tokens import LEGACY_INVALID
 from tokenherd.sandbox import ReservedPort
 from tokenherd.sandbox.certificates import Authority
@@ -43,7 +43,7 @@ def test_the_ca_for_an_address_that_only_pods_reach(kube, ns, tokenherd, monkeyp
     kube.create("ServiceAccount", f"{ns}/bot")
     eventually(lambda: kube.get("ConfigMap", f"{ns}/kube-root-ca.crt"), "the published CA")
     with ReservedPort() as port:
-        monkeypatch.setattr(inquest, "IN_CLUSTER_SERVER", server := f"https://127.0.0.1:{port}")
+        monkeypatch.setattr(evidence, "IN_CLUSTER_SERVER", server := f"https://127.0.0.1:{port}")
 
         def reason(ca):
             return tokenherd(

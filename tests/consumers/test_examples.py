@@ -16,7 +16,7 @@ from tests.consumers.events import made_up, subject_of
 from tests.support.herd import ROOT
 from tests.support.kube import claims
 from tests.support.waiting import eventually
-from tokenherd.model.events import EVENT_TYPES
+from tokenherd.model.events.types import EVENT_TYPES
 from tokenherd.sandbox import Child
 
 

@@ -7,7 +7,7 @@ import anyio.lowlevel
 import pytest
 
 from tests.consumers.test_subscribing import Stream
-from tokenherd.bus import trail
+from tokenherd.bus.audit_log import replay
 from tokenherd.bus.connection import connect
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
@@ -31,8 +31,8 @@ async def copy_store(server, source, target):
 
 async def extent_of(stream):
     async with connect(stream.server.url, "test") as bus:
-        extent = await trail.read_extent(bus)
-        return extent.created, await trail.whole_since(bus, extent)
+        extent = await replay.read_extent(bus)
+        return extent.created, await replay.whole_since(bus, extent)
 
 
 async def test_a_new_creation_time_is_no_gap(stream):

@@ -11,7 +11,7 @@ from opentelemetry import trace
 
 from tests.consumers.events import TRACE_ID, made_up, subject_of
 from tokenherd import audit
-from tokenherd.bus import following
+from tokenherd.bus.audit_log import subscribe
 from tokenherd.bus.connection import connect
 from tokenherd.bus.streams import ensure_streams
 from tokenherd.model.settings import Settings
@@ -128,7 +128,7 @@ async def test_an_event_whose_handler_raises_comes_again_and_holds_up_no_other(s
 
 
 async def test_replicas_share_the_work_and_a_slow_one_keeps_its_event(stream, monkeypatch):
-    monkeypatch.setattr(following, "ACK_WAIT_SECONDS", 0.9)
+    monkeypatch.setattr(subscribe, "ACK_WAIT_SECONDS", 0.9)
     failures = iter([True, True])
 
     async def outlast_the_ack_wait(event):

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from tests.support.chart import CHART
+from tokenherd.bus.auth import connect_options
 from tokenherd.bus.connection import servers_in
-from tokenherd.bus.credentials import connect_options
 from tokenherd.model.errors import TokenherdError
 
 

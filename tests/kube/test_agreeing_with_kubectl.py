@@ -7,9 +7,9 @@ import textwrap
 import pytest
 
 from tests.kube.test_kubeconfig import EXEC_V1, b64, document, whoami, write
-from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.suspects import suspect_in_file, suspect_in_secret
-from tokenherd.kube.transport import Transport
+from tokenherd.cli.check.input import suspect_in_file, suspect_in_secret
+from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError
 
 TEMPLATE = """\

@@ -8,8 +8,8 @@ import pytest
 import uvloop
 from yarl import URL
 
-from tokenherd.cli.event_loop import new_event_loop
-from tokenherd.kube.tls import client_context
+from tokenherd.cli.services.process import new_event_loop
+from tokenherd.kube.auth.tls import client_context
 
 
 async def cancel_a_connect_as_its_handshake_ends(sandbox):

@@ -21,13 +21,13 @@ from yarl import URL
 
 from tests.support.proxies import connect_proxy, https_server, reverse_proxy
 from tests.support.waiting import eventually
-from tokenherd.kube import credentials, material
+from tokenherd.kube.auth import credentials, reloading_file
+from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.proxy import proxy_from_environment
 from tokenherd.kube.errors import Unreachable
-from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.proxy import proxy_from_environment
-from tokenherd.kube.transport import Transport
-from tokenherd.model.endpoint import Endpoint
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.objects import Endpoint
 from tokenherd.sandbox.certificates import Authority
 
 pytestmark = pytest.mark.anyio
@@ -40,7 +40,7 @@ def clean_environment(monkeypatch, tmp_path):
     for name in ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "KUBERNETES_SERVICE_HOST"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(material, "REREAD_SECONDS", 0)
+    monkeypatch.setattr(reloading_file, "REREAD_SECONDS", 0)
     monkeypatch.setattr(credentials, "REST_SECONDS", 0)
 
 
@@ -263,7 +263,7 @@ class TestStoredCredentials:
             assert await whoami(transport) == account[0]
 
     async def test_a_401_reads_the_file_at_once(self, connect, sandbox, tmp_path, monkeypatch):
-        monkeypatch.setattr(material, "REREAD_SECONDS", 3600)
+        monkeypatch.setattr(reloading_file, "REREAD_SECONDS", 3600)
         write(tmp_path / "token", "dead")
         async with connect({"tokenFile": "token"}) as transport:
             write(tmp_path / "token", sandbox.admin_token)

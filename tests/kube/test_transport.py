@@ -21,12 +21,12 @@ from opentelemetry.trace import SpanKind, StatusCode
 from yarl import URL
 
 from tests.support.proxies import reverse_proxy
-from tokenherd.kube import spans as spans_module
-from tokenherd.kube import transport as transport_module
-from tokenherd.kube.access import Access
+from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.kubeconfig import load_access
 from tokenherd.kube.errors import ApiError, Unreachable
-from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.http import spans as spans_module
+from tokenherd.kube.http import transport as transport_module
+from tokenherd.kube.http.transport import Transport
 from tokenherd.sandbox import ReservedPort
 
 pytestmark = pytest.mark.anyio

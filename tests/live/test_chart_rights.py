@@ -6,7 +6,7 @@ from tests.support import upstream
 from tests.support.chart import render
 from tests.support.herd import Herd, kubeconfig_text
 from tests.support.waiting import eventually
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sources import SOURCES
 
 RBAC = upstream.RBAC_GROUP

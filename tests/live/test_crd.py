@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.herd import CRD, TOKENHERD, clean_environment
 from tests.support.waiting import eventually
-from tokenherd.model.times import parse_duration
+from tokenherd.model.text.times import parse_duration
 
 RULE = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"

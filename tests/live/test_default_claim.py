@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support.faults import tripwire
 from tests.support.herd import Herd
-from tokenherd.model.events import instant_of
+from tokenherd.model.events.types import instant_of
 
 
 def test_a_killed_workers_owner_is_taken_over_within_20_s(sandbox, kube, ns):

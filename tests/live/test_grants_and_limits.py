@@ -9,12 +9,12 @@ from tests.support import upstream
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import condition
 from tests.support.waiting import eventually
-from tokenherd.kube.cluster import Cluster
-from tokenherd.kube.kubeconfig import load_access
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.refs import Ref
-from tokenherd.planning.questions import RoleExists
-from tokenherd.reconciler.grant_lookups import GrantLookups
+from tokenherd.planning.observed import RoleExists
+from tokenherd.reconciler.lookups.grants import GrantLookups
 
 LIMIT = 20
 

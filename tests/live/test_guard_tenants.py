@@ -8,9 +8,9 @@ import pytest
 from tests.support.guard import member, tenant_namespace
 from tests.support.kube import claims, versions
 from tests.support.waiting import eventually
-from tokenherd.model import stored
 from tokenherd.model.marks import MARKS, Installation
 from tokenherd.model.refs import Ref
+from tokenherd.model.text import versioned_json
 
 RULES = [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]
 DELIVERY = "tokenherd.io/delivery"
@@ -41,7 +41,7 @@ def neighbour(herd, kube, ns):
 def marks(kind, where, owner):
     installation, ref = Installation("default"), Ref("local", kind, *where.split("/"))
     forged = installation.mark(ref, Ref("local", "ManagedToken", *owner.split("/")))
-    return {"labels": installation.labels(ref), "annotations": {MARKS: stored.dump(forged)}}
+    return {"labels": installation.labels(ref), "annotations": {MARKS: versioned_json.dump(forged)}}
 
 
 def subjects_of_tokens_in(kube, namespace):

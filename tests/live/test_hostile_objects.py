@@ -7,8 +7,8 @@ import pytest
 from tests.support import upstream
 from tests.support.herd import Herd
 from tests.support.waiting import eventually
+from tokenherd.embedded_nats.folders import write_private
 from tokenherd.sandbox import NatsServer
-from tokenherd.sandbox.folders import write_private
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 

@@ -11,7 +11,7 @@ import pytest
 from tests.support.chart import render
 from tests.support.containers import Containers, Pods, secret, tls_files
 from tests.support.herd import tokenherd
-from tokenherd.sandbox.nats_server import server_id_at
+from tokenherd.embedded_nats.server import server_id_at
 
 PASSWORD = "hunter2 @/,:$%41'"
 TLS = tls_files()

@@ -16,12 +16,11 @@ from tests.support.containers import Containers
 from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import connect
-from tokenherd.bus.consuming import finish, serve
-from tokenherd.bus.slots import Slots
+from tokenherd.bus.consumers import Slots, finish, serve
 from tokenherd.bus.streams import ensure_streams
 from tokenherd.bus.work_queue import Queue
 from tokenherd.model.settings import Settings
-from tokenherd.model.times import rfc3339
+from tokenherd.model.text.times import rfc3339
 from tokenherd.sandbox import ReservedPort
 from tokenherd.sandbox.tools import ensure_test_tools
 from tokenherd.telemetry import heartbeat

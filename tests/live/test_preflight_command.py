@@ -23,7 +23,7 @@ from tests.support.preflight import (
 from tests.support.waiting import eventually
 from tokenherd.cli.preflight import builtin
 from tokenherd.model.kinds import RBAC_GROUP
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sandbox import Sandbox
 from tokenherd.sandbox.configuration import kubeconfig
 from tokenherd.sandbox.tools import ensure_test_tools

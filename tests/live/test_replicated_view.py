@@ -7,9 +7,9 @@ from tests.support.waiting import eventually
 from tokenherd.bus import cache
 from tokenherd.bus.connection import BusError, connect
 from tokenherd.bus.streams import ensure_streams
+from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
-from tokenherd.model.snapshot import Change
 
 REF, ABSENT = (Ref("local", "Role", "ci", name) for name in ("app", "absent"))
 

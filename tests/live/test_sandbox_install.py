@@ -14,8 +14,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from tokenherd.embedded_nats import binary
 from tokenherd.model.errors import TokenherdError
-from tokenherd.sandbox import NatsServer, ensure_nats_server, ensure_tools, find_nats_server, nats_binary
+from tokenherd.sandbox import NatsServer, ensure_nats_server, ensure_tools, find_nats_server
 from tokenherd.sandbox import tools as installer
 
 SCRIPT = b"#!/bin/sh\n"
@@ -44,11 +45,11 @@ def bare_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENHERD_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(nats_binary, "SYSTEM_FOLDERS", (str(tmp_path / "sbin"),))
+    monkeypatch.setattr(binary, "SYSTEM_FOLDERS", (str(tmp_path / "sbin"),))
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "releases")
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setattr(nats_binary, "RELEASES", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(binary, "RELEASES", f"http://127.0.0.1:{server.server_port}")
         yield
         server.shutdown()
 
@@ -56,9 +57,9 @@ def bare_machine(tmp_path, monkeypatch):
 @pytest.fixture
 def release(tmp_path, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    stem = f"nats-server-{nats_binary.RELEASE}-{sys.platform}-arm64"
+    stem = f"nats-server-{binary.RELEASE}-{sys.platform}-arm64"
     packed = archive("w:gz", {f"{stem}/nats-server": SCRIPT + b"# release"})
-    folder = tmp_path / "releases" / nats_binary.RELEASE
+    folder = tmp_path / "releases" / binary.RELEASE
     sums = f"{'0' * 64}  other.zip\n{hashlib.sha256(packed).hexdigest()}  {stem}.tar.gz\n"
     place(folder / "SHA256SUMS", sums.encode())
     return place(folder / f"{stem}.tar.gz", packed)

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.planner import Simulation, forge, made_by_tokenherd, ref_of
-from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.events.reasons import Problem, Reason
 
 OWNER = ref_of("ManagedToken", "ci/app")
 ELSEWHERE = {

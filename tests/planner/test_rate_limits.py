@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.planner import Simulation
-from tokenherd.planning.limits import (
+from tokenherd.planning.observed import LimitUsed
+from tokenherd.planning.rate_limits import (
     CONTESTED_FROM,
     FREE_REPAIR_EVERY,
     LONGEST_WAIT,
@@ -11,7 +12,6 @@ from tokenherd.planning.limits import (
     REPAIR_GAP,
     SLOWED_FROM,
 )
-from tokenherd.planning.questions import LimitUsed
 from tokenherd.sources import SOURCES
 
 BINDING = ("RoleBinding", "ci/tokenherd:ci:app:clusterrole:view")

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.support.planner import RESTORE_GRACE, Simulation, made_by_tokenherd
+from tokenherd.dryrun.in_memory_cluster import as_manifest
 from tokenherd.model.marks import MARKS
 from tokenherd.model.tokens import DELIVERY, TOKEN
-from tokenherd.planning.anchors import MAX_LIVE_TOKENS
-from tokenherd.planning.renewal import FREE_REPAIRS
-from tokenherd.reconciler.pretence import as_manifest
+from tokenherd.planning.tokens.anchors import MAX_LIVE_TOKENS
+from tokenherd.planning.tokens.renewal import FREE_REPAIRS
 
 APP, SECRET = "ci/app", "ci/app-token"
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]

@@ -9,9 +9,9 @@ import pytest
 
 from tests.support.planner import Simulation, ref_of
 from tokenherd.kube.errors import ApiError
-from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.objects import Endpoint
 from tokenherd.model.tokens import DELIVERY, LEGACY_INVALID, LEGACY_TYPE, TOKEN
-from tokenherd.planning.questions import AddressRefusesTokens
+from tokenherd.planning.observed import AddressRefusesTokens
 
 APP, SECRET = "ci/app", "ci/app-token"
 

@@ -10,9 +10,9 @@ from tokenherd.cli.preflight.builtin import load_builtin
 from tokenherd.model.journal import Memory
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.refs import Ref
-from tokenherd.planning.gate import next_check
+from tokenherd.planning.tokens.preflight_gate import next_check
 from tokenherd.preflight.rbac.objects import Rbac
-from tokenherd.reconciler.judging import evaluate
+from tokenherd.reconciler.lookups.preflight import evaluate
 
 KINDS, ME = Kinds(load_builtin().kinds), account("ci", "me")
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n"

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.preflight import RBAC, thing
-from tokenherd.model.yamltext import InvalidInput, from_yaml, to_yaml
+from tokenherd.model.text.yaml import InvalidInput, from_yaml, to_yaml
 from tokenherd.preflight.input.manifests import read_manifests
 from tokenherd.preflight.limits import COMMAND
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.support.preflight import EXAMPLES, account, binding, role, rule, run_preflight, thing
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sandbox.tools import ensure_test_tools
 
 RBAC = ("--rbac", EXAMPLES / "rbac.yaml")

@@ -7,7 +7,7 @@ from tests.support.preflight import ALL_VERBS, EXAMPLES, account, binding, grant
 from tokenherd.cli.preflight.builtin import load_builtin
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Kinds, Missing, Permission, Subject
-from tokenherd.model.yamltext import InvalidInput, to_yaml
+from tokenherd.model.text.yaml import InvalidInput, to_yaml
 from tokenherd.preflight import check
 from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.preflight.report.fix import broad_grants, fix

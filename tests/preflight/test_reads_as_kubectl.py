@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.preflight import thing
 from tokenherd.cli.preflight.files import manifests_at
-from tokenherd.model.yamltext import Reader
+from tokenherd.model.text.yaml import Reader
 
 HEAD = "apiVersion: v1\nkind: Secret\n"
 A, B = (f"{HEAD}metadata:\n  name: {name}\n" for name in "ab")

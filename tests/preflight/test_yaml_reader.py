@@ -2,7 +2,7 @@
 
 import pytest
 
-from tokenherd.model.yamltext import InvalidInput, Reader, from_yaml
+from tokenherd.model.text.yaml import InvalidInput, Reader, from_yaml
 
 SCALARS = {
     **dict.fromkeys(["y", "Yes", "ON", "!!bool 'true'"], True),

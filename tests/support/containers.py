@@ -19,9 +19,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tests.support.chart import pick
 from tests.support.herd import Service
+from tokenherd.embedded_nats.ports import LOOPBACK
 from tokenherd.sandbox import PrivateFolder, ReservedPort, ensure_nats_server
 from tokenherd.sandbox.certificates import Authority, _name
-from tokenherd.sandbox.ports import LOOPBACK
 
 _MOUNTED = re.compile(r"(?<![\w/.])/(etc/(nats|tls|tokenherd)|data|examples)\b")
 

@@ -4,8 +4,8 @@ import json
 import secrets
 
 from tests.support.waiting import eventually
-from tokenherd.model.guard import GUARDS, guard_for
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.manifests.admission import GUARDS, guard_for
+from tokenherd.model.text.yaml import to_yaml
 
 ROLE_ANNOTATION = "iam.kubesphere.io/role"
 POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"

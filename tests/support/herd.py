@@ -20,13 +20,13 @@ from tests.support.chart import render
 from tests.support.guard import install_guard
 from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
 from tests.support.waiting import eventually
-from tokenherd.bus.records import decode
-from tokenherd.model.events import EVENT_TYPES
-from tokenherd.model.prerequisites import prerequisites
+from tokenherd.bus.kv import decode
+from tokenherd.manifests.prerequisites import prerequisites
+from tokenherd.model.events.subjects import of_ref
+from tokenherd.model.events.types import EVENT_TYPES
+from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Change
-from tokenherd.model.subjects import of_ref
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sandbox import Child, NatsServer, PrivateFolder, ReservedPort
 from tokenherd.sources import SOURCES, enabled, installation_of
 

@@ -16,25 +16,23 @@ from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
+from tokenherd.dryrun.in_memory_cluster import Pretence, as_manifest
+from tokenherd.kube.client import Minted
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.minting import Minted
-from tokenherd.model import stored
-from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.journal import Memory
 from tokenherd.model.kinds import KINDS
 from tokenherd.model.marks import MARKS
+from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.model.times import rfc3339
+from tokenherd.model.text import versioned_json
+from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import token_in
-from tokenherd.planning import retries, settling
-from tokenherd.planning.draft import Inputs
-from tokenherd.planning.plan import plan
-from tokenherd.planning.questions import WhoNames, WhyUnguarded
-from tokenherd.planning.world import EVERY_NAMESPACE, World
-from tokenherd.reconciler import refusals
-from tokenherd.reconciler.pretence import Pretence, as_manifest
-from tokenherd.reconciler.writing import Writer
+from tokenherd.planning import audit_intents, planner
+from tokenherd.planning.context import Inputs
+from tokenherd.planning.observed import EVERY_NAMESPACE, WhoNames, WhyUnguarded, World
+from tokenherd.planning.planner import plan
+from tokenherd.reconciler import api_errors
+from tokenherd.reconciler.writer import Writer
 from tokenherd.sources import SOURCES, enabled, installation_of, owners_in
 
 RESTORE_GRACE = 600
@@ -248,7 +246,7 @@ class Simulation:
             world.marked.update((intent.ref, *intent.also))
             if intent.verb == "delete" and live and live.uid == intent.uid:
                 world.doomed.add(intent.ref)
-            self._publish(memory, settling.settle(intent, live) or ())
+            self._publish(memory, audit_intents.settle(intent, live) or ())
         world.marked |= memory.objects | self._marked()[owner]
         for _ in range(50):
             planned, inputs = self._plan(owner, world, memory)
@@ -284,8 +282,8 @@ class Simulation:
             world.answered(question, self.answers.get(type(question), lambda _: None)(question))
 
     def _carry_out(self, planned, inputs, memory):
-        findings = [settling.event_for(notice, inputs, "") for notice in planned.findings]
-        intents = [settling.intent_for(step, inputs, "") for step in planned.steps]
+        findings = [audit_intents.event_for(notice, inputs, "") for notice in planned.findings]
+        intents = [audit_intents.intent_for(step, inputs, "") for step in planned.steps]
         run(self._request())
         self.journal[inputs.owner] = (planned.memory, findings, [each for each in intents if each.events])
         self._publish(memory, findings)
@@ -293,18 +291,18 @@ class Simulation:
         for step, intent in zip(planned.steps, intents, strict=True):
             self.steps.append(step)
             if error := self.refused.get(step.ref):
-                retries.record_failure(
-                    memory, step, planned.owner, refusals.problem_from(error, step), inputs.now
+                planner.record_failure(
+                    memory, step, planned.owner, api_errors.problem_from(error, step), inputs.now
                 )
             else:
-                self._publish(memory, settling.events_of_write(intent, run(writer.apply(step))))
+                self._publish(memory, audit_intents.events_of_write(intent, run(writer.apply(step))))
 
     def _publish(self, memory, events):
         for event in events:
             run(self._request())
             if all(event.id != other.id for other in self.events):
                 self.events.append(event)
-            settling.remember(memory, event)
+            audit_intents.remember(memory, event)
 
     async def _request(self):
         if self.stop_after == 0:
@@ -349,6 +347,6 @@ def forge(cluster, victim):
             key: text.replace(original.uid, theirs.uid).replace(f'"{original.ref.namespace}"', '"tenant"')
             for key, text in (original.annotations if original else {}).items()
         }
-        annotations[MARKS] = stored.dump(cluster.installation.mark(ref, victim))
+        annotations[MARKS] = versioned_json.dump(cluster.installation.mark(ref, victim))
         metadata = {"labels": cluster.installation.labels(ref), "annotations": annotations}
         cluster.patch(kind, ref.short, **manifest | {"metadata": metadata})

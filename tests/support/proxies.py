@@ -9,7 +9,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from tokenherd.kube.tls import fleeting_file
+from tokenherd.kube.auth.tls import fleeting_file
 from tokenherd.sandbox.certificates import Authority
 
 LOOPBACK = "127.0.0.1"

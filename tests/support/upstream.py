@@ -2,8 +2,8 @@
 
 import yaml
 
-from tokenherd.model.crd import rbac_definition_crd
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.manifests.crd import rbac_definition_crd
+from tokenherd.model.text.yaml import to_yaml
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
 ADDON_GROUP = "addon.open-cluster-management.io"

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from tests.support.herd import kubeconfig_text
+from tokenherd.kube.clusters.registration import Registration
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.registry import Registration
 
 
 def b64(text):

@@ -2,18 +2,17 @@
 
 import pytest
 
-from tokenherd.model import stored
-from tokenherd.model.endpoint import Endpoint
 from tokenherd.model.journal import Memory
 from tokenherd.model.kinds import DEFINITION, MANAGED_TOKEN
 from tokenherd.model.marks import MARKS, Installation
-from tokenherd.model.names import fingerprint
+from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.text import versioned_json
+from tokenherd.model.text.names import fingerprint
 from tokenherd.model.tokens import TOKEN, TokenRecord
-from tokenherd.planning.draft import Inputs
-from tokenherd.planning.plan import plan
-from tokenherd.planning.world import World
+from tokenherd.planning.context import Inputs
+from tokenherd.planning.observed import World
+from tokenherd.planning.planner import plan
 from tokenherd.sources import SOURCES
 
 HERE, NOW = Installation("default"), 10_000
@@ -24,14 +23,18 @@ CRD = Ref("local", DEFINITION.name, "", MANAGED_TOKEN.definition)
 
 def marked(ref, **annotations):
     return Snapshot(
-        ref, "uid", "1", NOW - 5, annotations={MARKS: stored.dump(HERE.mark(ref, OWNER)), **annotations}
+        ref,
+        "uid",
+        "1",
+        NOW - 5,
+        annotations={MARKS: versioned_json.dump(HERE.mark(ref, OWNER)), **annotations},
     )
 
 
 def anchor(recorded_uid):
     account = Ref("local", "ServiceAccount", "ci", "app")
     record = TokenRecord(1, "id", ANCHOR.name, recorded_uid, account, "a", "o", NOW - 5, 600, "", 600)
-    return marked(ANCHOR, **{TOKEN: stored.dump(record)})
+    return marked(ANCHOR, **{TOKEN: versioned_json.dump(record)})
 
 
 def deleted_by_a_pass(memory, *objects, now=NOW):

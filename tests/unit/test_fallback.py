@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 import pytest
 from yarl import URL
 
-from tokenherd.kube.access import Access
+from tokenherd.kube.auth.credentials import Access
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.fallback import WithFallback
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.http.fallback import WithFallback
+from tokenherd.kube.http.transport import Transport
 
 
 @pytest.mark.anyio

@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from tokenherd.bus.cache import OwnedObjects
-from tokenherd.bus.records import decode
+from tokenherd.bus.kv import decode
 from tokenherd.model.journal import Entry
 from tokenherd.model.marks import Installation, Marks
+from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Change
 from tokenherd.model.tokens import Delivery, TokenRecord, digest_of
 
 OWNER, ACCOUNT = ["local", "ManagedToken", "ci", "app"], ["local", "ServiceAccount", "ci", "app"]

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from tests.support.herd import tokenherd
-from tokenherd.model.crd import managed_token_crd
-from tokenherd.model.guard.managedtoken import MAX_BINDINGS, MAX_RESTARTS, managed_token_guard
+from tokenherd.manifests.admission.managedtoken import MAX_BINDINGS, MAX_RESTARTS, managed_token_guard
+from tokenherd.manifests.crd import managed_token_crd
 
 SPEC = managed_token_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 # Whoever may mint the token and create the Secret may choose these.

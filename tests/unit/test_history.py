@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.consumers.events import made_up, subject_of, typed
-from tokenherd.cli import retention
-from tokenherd.forensics.history import Record, fold
+from tokenherd.cli import options
+from tokenherd.history.fold import Record, fold
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events import EVENT_TYPES
-from tokenherd.model.quantities import parse_instant
-from tokenherd.model.selection import Selection
+from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.types import EVENT_TYPES
+from tokenherd.model.text.times import parse_instant
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 WHOLE = Record(NOON)
@@ -145,13 +145,13 @@ def test_what_is_no_instant_or_is_ambiguous(text):
 
 
 def test_retention_limits():
-    assert [retention.age(text) for text in (None, "0", "90d")] == [None, 0, 90 * 86400]
-    assert [retention.size(text) for text in ("", "0", "1.5Gi", "2 GB")] == [None, 0, 3 * 2**29, 2 * 10**9]
+    assert [options.age(text) for text in (None, "0", "90d")] == [None, 0, 90 * 86400]
+    assert [options.size(text) for text in ("", "0", "1.5Gi", "2 GB")] == [None, 0, 3 * 2**29, 2 * 10**9]
     for read, text in [
-        (retention.age, "90"),
-        (retention.age, "1ms"),
-        (retention.size, "500"),
-        (retention.size, "-1"),
+        (options.age, "90"),
+        (options.age, "1ms"),
+        (options.size, "500"),
+        (options.size, "-1"),
     ]:
         with pytest.raises(TokenherdError, match="--audit-"):
             read(text)

@@ -6,7 +6,7 @@ from tests.consumers.events import made_up, typed
 from tokenherd import audit
 from tokenherd.cli.names import parse_managed_token
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.selection import Selection
+from tokenherd.model.events.filter import Selection
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tokenherd.bus.credentials import connect_options
+from tokenherd.bus.auth import connect_options
 from tokenherd.model.errors import TokenherdError
 
 

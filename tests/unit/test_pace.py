@@ -3,7 +3,7 @@
 import pytest
 
 from tokenherd.bus.work_queue import Queue
-from tokenherd.reconciler.pace import Pace
+from tokenherd.reconciler.concurrency_limits import Pace
 
 
 @pytest.mark.parametrize(

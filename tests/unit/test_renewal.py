@@ -3,13 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tokenherd.model import stored
-from tokenherd.model.endpoint import Endpoint
+from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, TOKEN, Delivery, TokenRecord
-from tokenherd.planning.renewal import FREE_REPAIRS, Seen, next_repair_at, renew_at, why_replace
-from tokenherd.planning.wanted import Layout, Token
+from tokenherd.planning.desired import Layout, Token
+from tokenherd.planning.tokens.renewal import FREE_REPAIRS, Seen, next_repair_at, renew_at, why_replace
 
 ACCOUNT, SECRET = Ref("local", "ServiceAccount", "ci", "app"), Ref("local", "Secret", "ci", "app-token")
 RECORD = TokenRecord(1, "id", "anchor", "anchor-uid", ACCOUNT, "account-uid", "owner-uid", 0, 1000, "", 5000)
@@ -18,11 +17,11 @@ DELIVERED = Snapshot(
     SECRET,
     "u",
     "1",
-    annotations={DELIVERY: stored.dump(Delivery(1, RECORD, (), "whole", ""))},
+    annotations={DELIVERY: versioned_json.dump(Delivery(1, RECORD, (), "whole", ""))},
     digest="whole",
 )
-ANCHOR = Snapshot(RECORD.anchor_ref, "anchor-uid", "1", annotations={TOKEN: stored.dump(RECORD)})
-RETIRED = replace(ANCHOR, annotations={TOKEN: stored.dump(replace(RECORD, replaced_at=5))})
+ANCHOR = Snapshot(RECORD.anchor_ref, "anchor-uid", "1", annotations={TOKEN: versioned_json.dump(RECORD)})
+RETIRED = replace(ANCHOR, annotations={TOKEN: versioned_json.dump(replace(RECORD, replaced_at=5))})
 HEALTHY = Seen(WANTED, RECORD, "owner-uid", "account-uid", DELIVERED, ANCHOR, now=10)
 
 

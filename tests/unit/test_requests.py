@@ -3,10 +3,10 @@
 import pytest
 
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN
-from tokenherd.model.names import fit
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.sources.managedtoken_status import awaits_revocation
+from tokenherd.model.text.names import fit
+from tokenherd.sources.managedtoken.status import awaits_revocation
 
 OWNER, LONG = Ref("local", "ManagedToken", "ci", "app"), "x" * 200
 

@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from tokenherd.model.rbacdefinition import Selector
-from tokenherd.planning.selectors import fault_in, selects
+from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.api.selectors import fault_in, selects
 
 
 def term(operator, *values, key="team"):

@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from tokenherd.kube.clock import ServerClock
+from tokenherd.kube.http.clock import ServerClock
 
 
 @pytest.mark.parametrize("ahead", [3600, -3600])

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tokenherd.model.events import Event, EventData, Object, Owner
+from tokenherd.model.events.types import Event, EventData, Object, Owner
 from tokenherd.model.journal import Intent
 from tokenherd.model.marks import PLAN
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning.settling import settle
+from tokenherd.planning.audit_intents import settle
 
 MADE, UNSURE, NOT_MADE = True, False, None
 

@@ -9,12 +9,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tokenherd.model.events.subjects import escape, of_ref
 from tokenherd.model.kinds import can_exist
-from tokenherd.model.names import fit, uuid_of
 from tokenherd.model.refs import Ref
-from tokenherd.model.subjects import escape, of_ref
-from tokenherd.model.times import parse_duration, rfc3339
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.names import fit, uuid_of
+from tokenherd.model.text.times import parse_duration, rfc3339
+from tokenherd.model.text.yaml import to_yaml
 
 DNS_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 long_names = st.lists(st.sampled_from(["a", "b-c", "d.e"]), min_size=253, max_size=253).map(

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from tests.support.planner import Simulation
 from tokenherd.bus import cache
 from tokenherd.kube import decoding
-from tokenherd.kube.cluster import decoded
+from tokenherd.kube.client import decoded
 from tokenherd.model import digest
+from tokenherd.model.api import selectors
+from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import KINDS, KUBESPHERE_ROLE, MANAGED, MANAGED_PULL_SECRETS, REVOKE
 from tokenherd.model.marks import MANAGED_BY, MARKS, PLAN, SEAL
-from tokenherd.model.rbacdefinition import Selector
-from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
-from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.tokens import DELIVERY, TOKEN
-from tokenherd.planning import selectors
 from tokenherd.runtime import Runtime
 from tokenherd.sources import MAX_INDEXED_OWNERS, SOURCES
 from tokenherd.watcher.cache_writer import CacheWriter

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec import Struct
 
-from tokenherd.bus import records
+from tokenherd.bus import kv
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.streams import CHANGES
-from tokenherd.model import stored, subjects
+from tokenherd.model.events import subjects
 from tokenherd.model.kinds import can_exist
+from tokenherd.model.objects import Change, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Change, Snapshot
+from tokenherd.model.text import versioned_json
 
 EVERYTHING = "tokenherd.changes.>"
 OBJECTS = "tokenherd.changes.object."
@@ -42,27 +43,27 @@ def outline(seen: Snapshot) -> Snapshot:
 
 
 def encode_object(seen: Snapshot) -> bytes:
-    body = msgspec.json.encode(Change(stored.FORMAT, seen.ref, seen))
+    body = msgspec.json.encode(Change(versioned_json.FORMAT, seen.ref, seen))
     if len(body) <= MAX_ENTRY_BYTES:
         return body
-    return msgspec.json.encode(Change(stored.FORMAT, seen.ref, outline(seen), oversized=True))
+    return msgspec.json.encode(Change(versioned_json.FORMAT, seen.ref, outline(seen), oversized=True))
 
 
 def encode_tombstone(ref: Ref, deleted_uid: str) -> bytes:
-    return msgspec.json.encode(Change(stored.FORMAT, ref, deleted_uid=deleted_uid))
+    return msgspec.json.encode(Change(versioned_json.FORMAT, ref, deleted_uid=deleted_uid))
 
 
 def encode_owned(owner: Ref, objects: Iterable[Ref], room: int) -> bytes:
     refs = tuple(sorted(objects))
     # What does not fit now is listed once the rest has been dealt with.
-    while len(body := records.encode(OwnedObjects(stored.FORMAT, owner, refs))) > room:
+    while len(body := kv.encode(OwnedObjects(versioned_json.FORMAT, owner, refs))) > room:
         refs = refs[::2]
     return body
 
 
 def change_in(subject: str, body: bytes) -> Change | None:
     """None unless it is a valid entry for that subject."""
-    change = records.decode(body, Change)
+    change = kv.decode(body, Change)
     return (
         change
         if change and can_exist(change.ref) and _agrees(change) and subject == object_subject(change.ref)
@@ -71,7 +72,7 @@ def change_in(subject: str, body: bytes) -> Change | None:
 
 
 async def read_objects(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:
-    changes = await records.read_all(bus, CHANGES, map(object_subject, refs), Change)
+    changes = await kv.read_all(bus, CHANGES, map(object_subject, refs), Change)
     return [
         change if change and change.ref == ref and _agrees(change) else None
         for ref, change in zip(refs, changes, strict=True)
@@ -79,7 +80,7 @@ async def read_objects(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:
 
 
 async def read_owned(bus: Bus, owner: Ref) -> tuple[Ref, ...]:
-    owned = (await records.read(bus, CHANGES, owned_subject(owner), OwnedObjects)).record
+    owned = (await kv.read(bus, CHANGES, owned_subject(owner), OwnedObjects)).record
     return owned.objects if owned else ()
 
 

@@ -23,7 +23,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.errors import APIError
 
-from tokenherd.bus.credentials import connect_options
+from tokenherd.bus.auth import connect_options
 from tokenherd.model.errors import TokenherdError
 
 T = TypeVar("T", bound="Answer")

@@ -2,10 +2,11 @@
 
 from msgspec import Struct
 
-from tokenherd.bus import records
+from tokenherd.bus import kv
 from tokenherd.bus.connection import Bus
-from tokenherd.model import stored, subjects
+from tokenherd.model.events import subjects
 from tokenherd.model.refs import Ref
+from tokenherd.model.text import versioned_json
 
 EVERYTHING = "tokenherd.journal.>"
 OWNERS = "tokenherd.journal.owner."
@@ -25,4 +26,4 @@ def entry_subject(owner: Ref) -> str:
 
 
 async def publish_state(bus: Bus, ref: Ref, version: str) -> None:
-    await bus.publish(STATES + subjects.of_ref(ref), records.encode(State(stored.FORMAT, ref, version)))
+    await bus.publish(STATES + subjects.of_ref(ref), kv.encode(State(versioned_json.FORMAT, ref, version)))

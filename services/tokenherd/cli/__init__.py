@@ -17,7 +17,7 @@ def main() -> None:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="tokenherd", standalone_mode=False))
     except Exception as error:
-        from tokenherd.model.phrases import printable
+        from tokenherd.model.text.phrases import printable
 
         print("error:", printable(" ".join(_cause(first_of(error)).split())), file=sys.stderr)
         sys.exit(COULD_NOT_ANSWER)

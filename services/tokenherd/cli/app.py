@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import control, past, services
+from tokenherd.cli import audit, control, services
 from tokenherd.cli.check import check
-from tokenherd.cli.crds import crds
-from tokenherd.cli.demo import demo
 from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
-from tokenherd.cli.sandbox import sandbox
+from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status
 
 app = typer.Typer(
@@ -28,8 +26,8 @@ app.command("rotate")(control.rotate)
 app.command("revoke")(control.revoke)
 app.command("disable")(control.disable)
 app.command("enable")(control.enable)
-app.command()(past.history)
-app.command()(past.audit)
+app.command()(audit.history)
+app.command()(audit.audit)
 app.command()(check)
 app.command()(kubeconfig)
 app.command(cls=ManyPathsCommand)(preflight)

@@ -1,8 +1,8 @@
 """An owner's name as people type it: kubectl's KIND/NAME, and the NAMESPACE/NAME that tokenherd prints."""
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.events.filter import Selection, owner_kind
 from tokenherd.model.kinds import MANAGED_TOKEN
-from tokenherd.model.selection import Selection, owner_kind
 
 FORMS = "NAME, NAMESPACE/NAME, KIND/NAME or KIND/NAMESPACE/NAME"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 import typer
 
-from tokenherd.model.phrases import printable
+from tokenherd.model.text.phrases import printable
 
 if TYPE_CHECKING:
     from rich.table import Table

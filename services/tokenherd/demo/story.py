@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from tokenherd.demo.stage import Disproved, Stage
 from tokenherd.demo.subscriber import subscribed
-from tokenherd.model.events import Event
+from tokenherd.manifests.prerequisites import prerequisites
+from tokenherd.model.events.types import Event
 from tokenherd.model.kinds import MANAGED_TOKEN
-from tokenherd.model.prerequisites import prerequisites
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sandbox import Sandbox, ensure_tools
 
 EXAMPLE = """\

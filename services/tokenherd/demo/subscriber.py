@@ -9,7 +9,7 @@ from anyio.from_thread import start_blocking_portal
 from nats.aio.msg import Msg
 
 from tokenherd.bus.connection import connect
-from tokenherd.model.events import Event
+from tokenherd.model.events.types import Event
 
 
 @contextmanager

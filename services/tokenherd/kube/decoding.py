@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tokenherd.model import stored
 from tokenherd.model.kinds import KINDS, SECRET, Kind
 from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN
+from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Json, Snapshot
+from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, delivered_digest, digest_of
 
 MAX_DEPTH = 100
@@ -88,7 +88,7 @@ def without_deep_nesting(answer: bytes) -> bytes:
 def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snapshot:
     meta = raw.metadata
     written = meta.annotations or {}
-    delivery = stored.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
+    delivery = versioned_json.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
     kept = _KEPT[kind.name].union(delivery.annotations) - {LAST_APPLIED} if delivery else _KEPT[kind.name]
     annotations = {key: text for key, text in written.items() if key in kept}
     fields = {name: value for name in kind.fields if (value := _plain(getattr(raw, name))) is not None}

@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.concurrency import for_each
-from tokenherd.kube.cluster import decoded
+from tokenherd.kube.client import decoded
 from tokenherd.kube.errors import KubeError
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.permissions import Kinds, Resource
 
 # The server answers this from memory, so an aggregated API that is down neither fails it nor slows it.

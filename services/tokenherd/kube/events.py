@@ -1,15 +1,25 @@
-"""Kubernetes Events on an owner, as `kubectl describe` shows them."""
+"""Kubernetes Events on an owner, as `kubectl describe` shows them.
 
-from tokenherd.kube.cluster import Cluster
-from tokenherd.model.events import Event
-from tokenherd.model.kinds import KINDS
-from tokenherd.model.names import fit
-from tokenherd.model.narration import narrate
-from tokenherd.model.reasons import REPAIRS, Reason
-from tokenherd.model.snapshot import Snapshot
+Reading back the Kubernetes Events in which tokenherd says that an owner fails, or has recovered.
+"""
+
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from tokenherd.kube.client import Cluster, decoded
+from tokenherd.model.events.reasons import REPAIRS, Problem, Reason
+from tokenherd.model.events.text import narrate
+from tokenherd.model.events.types import Event
+from tokenherd.model.kinds import KINDS, Kind
+from tokenherd.model.objects import Snapshot
+from tokenherd.model.text.names import fit
 
 WARNINGS = ("reconcile.failed", "preflight.failed", "token.invalidated", "token.expiring")
 _MAX_MESSAGE = 1024
+_FAILURES = (Reason.FORBIDDEN, Reason.INVALID, Reason.WRITE_FAILED, Reason.CONFLICT)
+_MOST_READ = 5000
 
 
 def is_worth_showing(event: Event) -> bool:
@@ -43,3 +53,38 @@ async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:
             "count": 1,
         },
     )
+
+
+class _Metadata(Struct, rename="camel"):
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Event(Struct, rename="camel"):
+    metadata: _Metadata
+    involved_object: _Metadata
+    reason: str = ""
+    message: str = ""
+
+
+class _Events(Struct):
+    items: list[_Event] | None = None
+
+
+async def last_failures(cluster: Cluster, kind: Kind, namespace: str) -> dict[str, Problem]:
+    """By the UID of each owner that has not recovered since. The API server keeps an Event for an hour."""
+    namespace = namespace if kind.namespaced else "default"
+    within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    params = {"fieldSelector": f"source=tokenherd,involvedObject.kind={kind.name}", "limit": str(_MOST_READ)}
+    answer = await cluster.transport.request("GET", f"/api/v1{within}/events", params=params)
+    events = decoded(msgspec.json.Decoder(_Events).decode, answer).items or []
+    # Their times have only whole seconds.
+    events.sort(key=lambda event: event.metadata.resource_version.zfill(20))
+    last = {
+        each.involved_object.uid: each for each in events if each.reason in (*_FAILURES, Reason.RECOVERED)
+    }
+    return {
+        uid: Problem(Reason(event.reason), uid, event.message)
+        for uid, event in last.items()
+        if event.reason in _FAILURES
+    }

@@ -6,13 +6,13 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from tokenherd.kube.cluster import NotServed, decoded
+from tokenherd.kube.auth.schema import Opaque
+from tokenherd.kube.client import NotServed, decoded
 from tokenherd.kube.decoding import Metadata
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.kubeconfig_format import Opaque
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.http.transport import Transport
+from tokenherd.model.api.managedtoken import Status
 from tokenherd.model.kinds import MANAGED_TOKEN
-from tokenherd.model.managedtoken import Status
 from tokenherd.model.tokens import LEGACY_TYPE
 
 T = TypeVar("T")

@@ -1,4 +1,7 @@
-"""Reading a cluster's roles and bindings."""
+"""Reading a cluster's roles and bindings.
+
+The names of a cluster's roles, without their rules.
+"""
 
 from typing import Any, TypedDict, cast
 from urllib.parse import quote
@@ -7,16 +10,18 @@ import msgspec
 from msgspec import Struct, field
 
 from tokenherd.concurrency import for_each
-from tokenherd.kube.cluster import LIST_TIMEOUT, decoded
+from tokenherd.kube.client import LIST_TIMEOUT, decoded
+from tokenherd.kube.decoding import decode_list
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.transport import Transport
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.kinds import RBAC_GROUP
-from tokenherd.model.snapshot import Json
+from tokenherd.model.objects import Json
 
 PAGE_SIZE = 5000
 
 _ROOT = f"/apis/{RBAC_GROUP}/v1"
 _KINDS = ("RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole")
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 # Fields that are not named here, such as managedFields, are skipped and never built.
@@ -85,3 +90,18 @@ async def _get(transport: Transport, collection: str, name: str) -> bytes | None
         if error.status == 404 and error.is_status:
             return None
         raise
+
+
+async def read_role_names(transport: Transport, namespace: str) -> frozenset[str]:
+    """Every ClusterRole. Or one page of a namespace's Roles, since a tenant can make any number."""
+    collection = f"namespaces/{quote(namespace, safe='')}/roles" if namespace else "clusterroles"
+    path, params = f"/apis/{RBAC_GROUP}/v1/{collection}", {"limit": str(PAGE_SIZE)}
+    names: set[str] = set()
+    while True:
+        page = decoded(
+            decode_list, await transport.request("GET", path, params=params, accept=_METADATA_ONLY)
+        )
+        names.update(item.metadata.name for item in page.items or ())
+        if namespace or not page.metadata.next_page:
+            return frozenset(names)
+        params["continue"] = page.metadata.next_page

@@ -10,8 +10,8 @@ from importlib import metadata
 
 from tokenherd.model.kinds import CLUSTER_ROLE, KINDS, NAMESPACE, SIGNING_KEYS, lists_only_ours
 from tokenherd.model.marks import MANAGED_BY, PRIVILEGED
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Snapshot
 
 
 def term(ref: Ref, version: str) -> int:

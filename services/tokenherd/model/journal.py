@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tokenherd.model.events import Event
-from tokenherd.model.reasons import Problem
+from tokenherd.model.events.reasons import Problem
+from tokenherd.model.events.types import Event
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import TokenRecord
 

@@ -8,11 +8,11 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from tokenherd.model import stored
 from tokenherd.model.kinds import can_exist
-from tokenherd.model.names import fingerprint
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
-from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.text import versioned_json
+from tokenherd.model.text.names import fingerprint
 
 PREFIX = "tokenherd.io/"
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -50,12 +50,12 @@ class Installation(Struct, frozen=True):
         return {MANAGED_BY: "tokenherd", SEAL: _seal(self.name, ref)}
 
     def mark(self, ref: Ref, *owners: Ref) -> Marks:
-        return Marks(stored.FORMAT, self.name, ref.key, tuple(sorted(owner.key for owner in owners)))
+        return Marks(versioned_json.FORMAT, self.name, ref.key, tuple(sorted(owner.key for owner in owners)))
 
     def marks_on(self, seen: Snapshot) -> Marks | None:
         if MARKS not in seen.annotations:
             return self._inherited(seen)
-        marks = stored.load(seen.annotations[MARKS], Marks)
+        marks = versioned_json.load(seen.annotations[MARKS], Marks)
         return marks if marks and (marks.installation, marks.object) == (self.name, seen.ref.key) else None
 
     def owners_of(self, seen: Snapshot) -> frozenset[Ref]:
@@ -65,14 +65,14 @@ class Installation(Struct, frozen=True):
 
     def other_on(self, seen: Snapshot) -> str:
         """The name of the other installation that made the object, if one did."""
-        marks = stored.load(seen.annotations.get(MARKS, ""), Marks)
+        marks = versioned_json.load(seen.annotations.get(MARKS, ""), Marks)
         name = marks.installation if marks and marks.object == seen.ref.key else ""
         return name if name != self.name and is_dns_label(name) else ""
 
     def lost_its_marks(self, seen: Snapshot) -> bool:
         """Ours by its seal, with marks that were wiped or spoilt. Those of a later format are neither."""
         sealed = seen.labels.get(SEAL) == self.labels(seen.ref)[SEAL]
-        return sealed and not self.marks_on(seen) and not stored.is_later(seen.annotations.get(MARKS))
+        return sealed and not self.marks_on(seen) and not versioned_json.is_later(seen.annotations.get(MARKS))
 
     def _inherited(self, seen: Snapshot) -> Marks | None:
         claims = (claim_on(seen) for claim_on in self.claims if seen.ref.cluster == LOCAL)
@@ -81,7 +81,7 @@ class Installation(Struct, frozen=True):
             return None
         key = claim.owner.key
         pull_secrets = {key: claim.pull_secrets} if claim.pull_secrets else {}
-        return Marks(stored.FORMAT, self.name, seen.ref.key, (key,), pull_secrets)
+        return Marks(versioned_json.FORMAT, self.name, seen.ref.key, (key,), pull_secrets)
 
 
 # A pass asks for the same few again and again.

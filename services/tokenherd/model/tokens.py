@@ -10,13 +10,13 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from tokenherd.model import stored
-from tokenherd.model.events import instant_of
+from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import PREFIX
-from tokenherd.model.names import MAX_NAME
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
+from tokenherd.model.text import versioned_json
+from tokenherd.model.text.names import MAX_NAME
 
 TOKEN_ID = PREFIX + "token-id"  # A label on the anchor.
 TOKEN = PREFIX + "token"  # An annotation on the anchor.
@@ -101,11 +101,11 @@ class _ArgoConfig(Struct, rename="camel"):
 
 
 def delivery_in(secret: Snapshot) -> Delivery | None:
-    return stored.load(secret.annotations.get(DELIVERY), Delivery)
+    return versioned_json.load(secret.annotations.get(DELIVERY), Delivery)
 
 
 def record_on(anchor: Snapshot) -> TokenRecord | None:
-    return stored.load(anchor.annotations.get(TOKEN), TokenRecord)
+    return versioned_json.load(anchor.annotations.get(TOKEN), TokenRecord)
 
 
 def legacy_id(secret: Snapshot) -> str:

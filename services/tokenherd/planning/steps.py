@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from tokenherd.model.events import EventData
+from tokenherd.model.events.types import EventData
+from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Json, Snapshot
 from tokenherd.model.tokens import Requests
-from tokenherd.planning.wanted import Token
+from tokenherd.planning.desired import Token
 
 
 class Notice(Struct, frozen=True):

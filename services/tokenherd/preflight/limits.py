@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tokenherd.model.yamltext import InvalidInput
+from tokenherd.model.text.yaml import InvalidInput
 
 MAX_WORD = 1024  # Characters in a rule's verb, group, resource, name or URL.
 

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from tokenherd.bus import journal, records
+from tokenherd.bus import journal, kv
 from tokenherd.bus.connection import Bus, TooLarge
 from tokenherd.bus.streams import JOURNAL
-from tokenherd.model import stored
-from tokenherd.model.events import Event
+from tokenherd.model.events.types import Event
 from tokenherd.model.journal import Entry, Intent, Memory
 from tokenherd.model.refs import Ref
+from tokenherd.model.text import versioned_json
 
-_NO_ENTRY = Entry(stored.FORMAT, "done", Memory())
+_NO_ENTRY = Entry(versioned_json.FORMAT, "done", Memory())
 
 
 class Busy(Exception):
@@ -32,7 +32,7 @@ class Journal:
         self.claimed = False
 
     async def open(self) -> None:
-        last = await records.read(self._bus, JOURNAL, self._subject, Entry)
+        last = await kv.read(self._bus, JOURNAL, self._subject, Entry)
         self._stand_at(last.sequence, last.record or _NO_ENTRY)
         left = self.entry.claimed_until - time.time()
         # No worker wrote a claim that runs for much longer than one can.
@@ -48,7 +48,7 @@ class Journal:
 
     async def plan(self, memory: Memory, findings: tuple[Event, ...], intents: tuple[Intent, ...]) -> None:
         until = time.time() + self._claim_seconds
-        await self._append(Entry(stored.FORMAT, "planned", memory, until, findings, intents))
+        await self._append(Entry(versioned_json.FORMAT, "planned", memory, until, findings, intents))
         self.claimed = True
 
     async def hold(self) -> None:
@@ -70,11 +70,11 @@ class Journal:
 
     async def _append(self, entry: Entry) -> None:
         try:
-            sequence = await records.swap(self._bus, self._subject, self._sequence, entry)
+            sequence = await kv.swap(self._bus, self._subject, self._sequence, entry)
         except TooLarge:
             # These are only hints, and anyone can add to them by marking objects of their own.
             lean = replace(entry, memory=replace(entry.memory, objects=frozenset(), asked=None, failures={}))
-            sequence = await records.swap(self._bus, self._subject, self._sequence, lean)
+            sequence = await kv.swap(self._bus, self._subject, self._sequence, lean)
         if sequence is None:
             self.claimed = False
             raise Busy

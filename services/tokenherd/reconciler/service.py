@@ -7,13 +7,12 @@ import anyio
 import structlog
 
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consuming import serve
-from tokenherd.bus.sessions import in_sessions
-from tokenherd.bus.slots import Slots
+from tokenherd.bus.consumers import Slots, serve
+from tokenherd.bus.reconnect import in_sessions
 from tokenherd.bus.work_queue import Queue
 from tokenherd.kube.errors import KubeError
-from tokenherd.reconciler.reach import Reach
-from tokenherd.reconciler.reading import Lookups
+from tokenherd.reconciler.cluster_health import Reach
+from tokenherd.reconciler.reader import Lookups
 from tokenherd.reconciler.states import StatePublisher
 from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime

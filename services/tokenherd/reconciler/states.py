@@ -6,15 +6,15 @@ from typing import NoReturn
 import anyio
 from nats.aio.msg import Msg
 
-from tokenherd.bus import journal, records
+from tokenherd.bus import journal, kv
 from tokenherd.bus.connection import Bus, StoreFull
-from tokenherd.bus.consuming import scan
+from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.kinds import CLUSTER_STATE, cluster_state, guard_state
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
-from tokenherd.reconciler.guard_check import GuardCheck
-from tokenherd.reconciler.reach import Reach
+from tokenherd.reconciler.cluster_health import Reach
+from tokenherd.reconciler.lookups.admission import GuardCheck
 
 CHECK_SECONDS = 1
 GUARD_SECONDS = 3  # While it is missing.
@@ -33,7 +33,7 @@ class StatePublisher:
         raise AssertionError("neither returns")
 
     async def _load(self, message: Msg) -> None:
-        if state := records.decode(message.data, journal.State):
+        if state := kv.decode(message.data, journal.State):
             self._published[state.ref] = state.version
 
     async def _follow_clusters(self) -> NoReturn:

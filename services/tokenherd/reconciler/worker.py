@@ -10,16 +10,16 @@ from nats.aio.msg import Msg
 from opentelemetry import trace
 
 from tokenherd.bus.connection import Bus, BusError, StoreFull
-from tokenherd.bus.consuming import again_in, finish, still_working
-from tokenherd.bus.sessions import FULL_RETRY_SECONDS
+from tokenherd.bus.consumers import again_in, finish, still_working
+from tokenherd.bus.reconnect import FULL_RETRY_SECONDS
 from tokenherd.bus.work_queue import Queue, Request, request_in, set_timers
-from tokenherd.kube.cluster import NotServed
+from tokenherd.kube.client import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
+from tokenherd.reconciler.cluster_health import Crowded, Reach, Visit
 from tokenherd.reconciler.journal import Busy, Journal
-from tokenherd.reconciler.passes import Pass
-from tokenherd.reconciler.reach import Crowded, Reach, Visit
-from tokenherd.reconciler.reading import Lookups
+from tokenherd.reconciler.reader import Lookups
+from tokenherd.reconciler.reconcile import Pass
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Dependency

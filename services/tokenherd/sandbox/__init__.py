@@ -3,13 +3,13 @@
 Everything here blocks: call it from a thread in async code. Importing it needs no extra.
 """
 
-from tokenherd.sandbox.child import Child
+from tokenherd.embedded_nats.binary import ensure_nats_server, find_nats_server
+from tokenherd.embedded_nats.child import Child
+from tokenherd.embedded_nats.folders import PrivateFolder
+from tokenherd.embedded_nats.ports import ReservedPort
+from tokenherd.embedded_nats.private import default_nats_url, find_private_nats, private_nats
+from tokenherd.embedded_nats.server import NatsServer
 from tokenherd.sandbox.control_plane import Sandbox
-from tokenherd.sandbox.folders import PrivateFolder
-from tokenherd.sandbox.nats_binary import ensure_nats_server, find_nats_server
-from tokenherd.sandbox.nats_server import NatsServer
-from tokenherd.sandbox.own_nats import default_nats_url, find_private_nats, private_nats
-from tokenherd.sandbox.ports import ReservedPort
 from tokenherd.sandbox.tools import Tools, ensure_tools
 
 __all__ = [

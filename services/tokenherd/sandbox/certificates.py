@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from tokenherd.sandbox.ports import LOOPBACK
+from tokenherd.embedded_nats.ports import LOOPBACK
 
 LIFETIME = timedelta(days=365)
 CLOCK_SKEW = timedelta(hours=1)

@@ -4,7 +4,7 @@ import base64
 
 import yaml
 
-from tokenherd.sandbox.ports import LOOPBACK
+from tokenherd.embedded_nats.ports import LOOPBACK
 
 ADMIN = "admin"
 CONTROLLER_MANAGER = "system:kube-controller-manager"

@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
+from tokenherd.embedded_nats.child import Child
+from tokenherd.embedded_nats.folders import PrivateFolder, write_private
+from tokenherd.embedded_nats.installing import require_extra
+from tokenherd.embedded_nats.ports import LOOPBACK, ReservedPort
+from tokenherd.embedded_nats.server import NatsServer
 from tokenherd.model.errors import TokenherdError
 from tokenherd.sandbox import configuration
-from tokenherd.sandbox.child import Child
-from tokenherd.sandbox.folders import PrivateFolder, write_private
-from tokenherd.sandbox.installing import require_extra
-from tokenherd.sandbox.nats_server import NatsServer
-from tokenherd.sandbox.ports import LOOPBACK, ReservedPort
 from tokenherd.sandbox.tools import Tools, ensure_tools
 
 APISERVER = "kube-apiserver"

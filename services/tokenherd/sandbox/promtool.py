@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
+from tokenherd.embedded_nats import installing
+from tokenherd.embedded_nats.installing import Progress, find_program, locked_cache, print_progress
 from tokenherd.model.errors import TokenherdError
-from tokenherd.sandbox import debian
-from tokenherd.sandbox.installing import Progress, find_program, locked_cache, print_progress
 
 PROGRAM = "promtool"
 PACKAGES = ("promtool", "prometheus")  # Up to Debian 12 it has no package of its own.
@@ -24,7 +24,7 @@ def _install(cache: Path, progress: Progress) -> Path:
     for package in PACKAGES:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             try:
-                return debian.unpack(package, PROGRAM, Path(scratch)).replace(cache / PROGRAM)
+                return installing.unpack(package, PROGRAM, Path(scratch)).replace(cache / PROGRAM)
             except TokenherdError as error:
                 failures.append(str(error))
     raise TokenherdError(

@@ -8,10 +8,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenherd.embedded_nats.binary import ensure_nats_server
+from tokenherd.embedded_nats.folders import cache_folder
+from tokenherd.embedded_nats.installing import Progress, locked_cache, print_progress, require_extra
 from tokenherd.model.errors import TokenherdError
-from tokenherd.sandbox.folders import cache_folder
-from tokenherd.sandbox.installing import Progress, locked_cache, print_progress, require_extra
-from tokenherd.sandbox.nats_binary import ensure_nats_server
 
 CHANNEL = "conda-forge"
 PLATFORMS = (("linux", "x86_64"), ("darwin", "arm64"))  # Where it has these packages.

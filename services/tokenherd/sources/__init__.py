@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import could_own
 from tokenherd.model.marks import Installation
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning.source import Source
+from tokenherd.planning.desired import Source
 from tokenherd.sources.addon import AddonSource
 from tokenherd.sources.kubesphere import KubeSphereSource
-from tokenherd.sources.managedtoken import ManagedTokenSource
+from tokenherd.sources.managedtoken.desired import ManagedTokenSource
 from tokenherd.sources.rbacdefinition import RBACDefinitionSource
 
 MAX_INDEXED_OWNERS = 8

@@ -4,13 +4,11 @@ import re
 
 from tokenherd.model.kinds import ADDON, RBAC_GROUP
 from tokenherd.model.marks import Claim
+from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.planning.conditions import as_message, conditions_of, with_condition
-from tokenherd.planning.rbac import role_with_binding
-from tokenherd.planning.source import Source, Surroundings
-from tokenherd.planning.standing import UNSEEN, Standing, State
-from tokenherd.planning.wanted import Account, Outcome, Recalled, Wanted
+from tokenherd.planning.desired import Account, Outcome, Recalled, Source, Surroundings, Wanted
+from tokenherd.planning.objects.rbac import role_with_binding
+from tokenherd.planning.status import UNSEEN, Standing, State, as_message, conditions_of, with_condition
 
 CONDITION = "TokenInfrastructureReady"
 _NAME_LABEL = f"{ADDON.group}/name"

@@ -1,14 +1,13 @@
 """KubeSphere's role annotation: it binds the account that bears it to a Role of its namespace."""
 
+from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import ACCOUNT, KUBESPHERE_ROLE
 from tokenherd.model.marks import Claim
-from tokenherd.model.names import fingerprint, fit
-from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning.rbac import account_subject, binding
-from tokenherd.planning.source import Source, Surroundings
-from tokenherd.planning.wanted import Rbac, Wanted
+from tokenherd.model.text.names import fingerprint, fit
+from tokenherd.planning.desired import Rbac, Source, Surroundings, Wanted
+from tokenherd.planning.objects.rbac import account_subject, binding
 
 _ACCOUNT_LABEL = "iam.kubesphere.io/serviceaccount-ref"
 _ROLE_LABEL = "iam.kubesphere.io/role-ref"

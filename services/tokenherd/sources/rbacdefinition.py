@@ -5,18 +5,17 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from tokenherd.model.api import selectors
+from tokenherd.model.api.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
+from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import MANAGED_PULL_SECRETS, RBAC_DEFINITION, RBAC_GROUP, can_exist
 from tokenherd.model.marks import Claim
-from tokenherd.model.names import MAX_NAME
-from tokenherd.model.phrases import some_of
-from tokenherd.model.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
-from tokenherd.model.reasons import Problem, Reason
+from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Json, Snapshot
-from tokenherd.planning import selectors
-from tokenherd.planning.rbac import binding
-from tokenherd.planning.source import Source, Surroundings
-from tokenherd.planning.wanted import Account, Rbac, Wanted
+from tokenherd.model.text.names import MAX_NAME
+from tokenherd.model.text.phrases import some_of
+from tokenherd.planning.desired import Account, Rbac, Source, Surroundings, Wanted
+from tokenherd.planning.objects.rbac import binding
 
 _LABEL = {"rbac-manager": "reactiveops"}
 _DNS_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")

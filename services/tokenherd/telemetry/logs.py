@@ -11,7 +11,7 @@ import structlog
 from opentelemetry import trace
 from structlog.typing import EventDict, Processor
 
-from tokenherd.model.times import rfc3339
+from tokenherd.model.text.times import rfc3339
 
 
 def set_up_logs(level: str) -> None:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from tokenherd.model.events import Event
-from tokenherd.model.reasons import REPAIRS, Reason
+from tokenherd.model.events.reasons import REPAIRS, Reason
+from tokenherd.model.events.types import Event
 from tokenherd.telemetry import metrics
 
 _counter_of = cache(metrics.AUDIT_EVENTS.labels)

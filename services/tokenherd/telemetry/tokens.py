@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 from prometheus_client.core import Metric
 
-from tokenherd.model.events import instant_of
-from tokenherd.model.reasons import Reason
+from tokenherd.model.events.reasons import Reason
+from tokenherd.model.events.types import instant_of
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning.conditions import conditions_of
+from tokenherd.planning.status import conditions_of
 from tokenherd.telemetry.metrics import gauge
 
 OVERDUE_AFTER = 60  # Seconds past its time, since a renewal is never quite on the dot.

@@ -4,9 +4,9 @@ import anyio
 from msgspec import Struct
 from nats.aio.msg import Msg
 
-from tokenherd.bus import cache, records
+from tokenherd.bus import cache, kv
 from tokenherd.bus.connection import AT_ONCE, Ack, Bus, StoreFull
-from tokenherd.bus.consuming import scan
+from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import CHANGES, stream_info
 from tokenherd.concurrency import for_each, in_batches
 
@@ -65,13 +65,13 @@ class CacheWriter:
                 unknown.append(sequence)
 
         await scan(self._bus, CHANGES, cache.EVERYTHING, visit, headers_only=True)
-        await for_each(unknown, lambda sequence: records.forget(self._bus, CHANGES, sequence), at_once=2)
+        await for_each(unknown, lambda sequence: kv.forget(self._bus, CHANGES, sequence), at_once=2)
         intact = True
         for sequence, key in missing.items():
             async with self._writing:
                 # We may have replaced it meanwhile, or a replica that is behind may have served the scan.
                 is_current = (stored := self._stored.get(key)) and stored.sequence == sequence
-                if is_current and not await records.exists(self._bus, CHANGES, sequence):
+                if is_current and not await kv.exists(self._bus, CHANGES, sequence):
                     del self._stored[key]
                     intact = False
         return intact
@@ -98,4 +98,4 @@ class CacheWriter:
         for subject in list(self.pending):
             if stored := self._stored.pop(hash(subject), None):
                 # Not a purge of the subject: NATS 2.9 goes on counting those bytes as used.
-                await records.forget(self._bus, CHANGES, stored.sequence)
+                await kv.forget(self._bus, CHANGES, stored.sequence)

@@ -5,8 +5,8 @@ from contextlib import suppress
 import structlog
 from nats.aio.msg import Msg
 
-from tokenherd.bus import cache, records
-from tokenherd.model.events import Cause
+from tokenherd.bus import cache, kv
+from tokenherd.model.events.types import Cause
 from tokenherd.model.kinds import (
     ACCOUNT,
     MANAGED_TOKEN,
@@ -16,12 +16,12 @@ from tokenherd.model.kinds import (
     can_exist,
     could_own,
 )
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.snapshot import Snapshot
 from tokenherd.model.tokens import delivery_in
 from tokenherd.runtime import Runtime
 from tokenherd.sources import indexed_owners
-from tokenherd.sources.managedtoken_status import awaits_revocation
+from tokenherd.sources.managedtoken.status import awaits_revocation
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.tokens import TokenTally
 from tokenherd.watcher.cache_writer import CacheWriter
@@ -39,7 +39,7 @@ class ChangeHandler:
     def load(self, message: Msg, watched_kinds: set[str]) -> None:
         """Takes over an entry of the cache, so that a watcher that starts publishes only what has changed."""
         if message.subject.startswith(cache.OWNED):
-            owned = records.decode(message.data, cache.OwnedObjects)
+            owned = kv.decode(message.data, cache.OwnedObjects)
             if owned and could_own(owned.owner) and message.subject == cache.owned_subject(owned.owner):
                 self._writer.found(message)
                 self._index.owned_changed.add(owned.owner)

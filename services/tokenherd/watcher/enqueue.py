@@ -16,11 +16,11 @@ from opentelemetry.trace import Tracer
 
 from tokenherd.bus import cache, work_queue
 from tokenherd.bus.connection import Bus, StoreFull
-from tokenherd.bus.sessions import FULL_RETRY_SECONDS
+from tokenherd.bus.reconnect import FULL_RETRY_SECONDS
 from tokenherd.bus.work_queue import RESYNC, Queue, Request
-from tokenherd.model import stored
-from tokenherd.model.events import Cause
+from tokenherd.model.events.types import Cause
 from tokenherd.model.refs import Ref
+from tokenherd.model.text import versioned_json
 from tokenherd.telemetry.traces import current_traceparent
 from tokenherd.watcher.cache_writer import CacheWriter
 from tokenherd.watcher.index import Index
@@ -147,7 +147,7 @@ class Enqueuer:
             "tokenherd.change": "deleted" if cause.change == "deleted" else "seen",
         }
         with self._tracer.start_as_current_span(f"watch {cause.kind}", attributes=about):
-            request = Request(stored.FORMAT, owner, cause, self._index.digest(owner), change.noticed)
+            request = Request(versioned_json.FORMAT, owner, cause, self._index.digest(owner), change.noticed)
             return queue, request, current_traceparent()
 
     def _resync_requests(self, owners: dict[Ref, bool]) -> Iterator[tuple[Queue, Request, str]]:
@@ -156,7 +156,7 @@ class Enqueuer:
             if force or not (last and last.digest == digest):
                 with self._tracer.start_as_current_span("wake", attributes={"tokenherd.owner": owner.key}):
                     traceparent = current_traceparent()
-                yield Queue.NORMAL, Request(stored.FORMAT, owner, RESYNC, digest), traceparent
+                yield Queue.NORMAL, Request(versioned_json.FORMAT, owner, RESYNC, digest), traceparent
 
 
 def in_turns(owners: Iterable[Ref]) -> list[Ref]:

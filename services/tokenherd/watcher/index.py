@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from tokenherd.model import digest
+from tokenherd.model.api import selectors
+from tokenherd.model.api.rbacdefinition import Selector
 from tokenherd.model.kinds import NAMESPACE, NAMESPACE_SELECTOR
-from tokenherd.model.rbacdefinition import Selector
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.snapshot import Snapshot
-from tokenherd.planning import selectors
 
 
 class Indexed(Struct, frozen=True, gc=False):

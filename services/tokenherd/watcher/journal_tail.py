@@ -6,12 +6,12 @@ import anyio
 from msgspec import Struct
 from nats.aio.msg import Msg
 
-from tokenherd.bus import journal, records
+from tokenherd.bus import journal, kv
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consuming import scan
+from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.model import digest
-from tokenherd.model.events import Cause
+from tokenherd.model.events.types import Cause
 from tokenherd.model.kinds import CLUSTER_STATE, GUARD_STATE, could_own
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.watcher.enqueue import Enqueuer
@@ -46,11 +46,11 @@ class JournalTail:
         elif message.subject.startswith(journal.STATES):
             self._take_state(message)
         if is_obsolete:
-            await records.forget(self._bus, JOURNAL, message.metadata.sequence.stream)
+            await kv.forget(self._bus, JOURNAL, message.metadata.sequence.stream)
 
     def _take_entry(self, message: Msg) -> bool:
         """True for the last entry of an owner that has nothing left."""
-        entry = records.decode(message.data, _Entry)
+        entry = kv.decode(message.data, _Entry)
         if not (entry and (owner := entry.owner) and could_own(owner) and owner.kind in self._owner_kinds):
             return False
         if entry.digest:
@@ -63,7 +63,7 @@ class JournalTail:
         return not entry.digest
 
     def _take_state(self, message: Msg) -> None:
-        state = records.decode(message.data, journal.State)
+        state = kv.decode(message.data, journal.State)
         if state and state.ref.cluster == LOCAL and state.ref.kind in (CLUSTER_STATE, GUARD_STATE):
             self._index.put(state.ref, Indexed(digest.term(state.ref, state.version)))
             # Also if the version is the same: this reconciler may only now have noticed what another has.

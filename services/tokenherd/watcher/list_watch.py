@@ -5,9 +5,9 @@ from typing import NoReturn
 
 import anyio
 
-from tokenherd.kube.cluster import Cluster, NotServed, WatchExpired
+from tokenherd.kube.client import Cluster, NotServed, WatchExpired
 from tokenherd.kube.errors import KubeError, Unreachable
-from tokenherd.kube.inquiries import signing_keys
+from tokenherd.kube.token_reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, Kind
 from tokenherd.model.refs import LOCAL
 from tokenherd.telemetry.health import Health

@@ -10,10 +10,10 @@ from prometheus_client.core import Metric
 
 from tokenherd.bus import cache
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consuming import scan
-from tokenherd.bus.sessions import in_sessions
+from tokenherd.bus.consumers import scan
+from tokenherd.bus.reconnect import in_sessions
 from tokenherd.bus.streams import CHANGES
-from tokenherd.kube.cluster import Cluster
+from tokenherd.kube.client import Cluster
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET, SIGNING_KEYS, Kind
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Resource
-from tokenherd.model.snapshot import Json
 
 TABLE = Path(__file__).with_name("builtin.jsonl")
 
@@ -27,10 +27,10 @@ def load_builtin() -> Builtin:
 
 async def generate(kubeconfig: str) -> bytes:
     """One entry a line, so that the difference between two versions can be read."""
+    from tokenherd.kube.auth.kubeconfig import load_access
     from tokenherd.kube.discovery import read_kinds, read_version
-    from tokenherd.kube.kubeconfig import load_access
+    from tokenherd.kube.http.transport import Transport
     from tokenherd.kube.rbac import read_rbac
-    from tokenherd.kube.transport import Transport
 
     async with Transport(load_access(kubeconfig)) as transport:
         entries: list[Any] = [{"version": (await read_version(transport)).partition("-")[0]}]

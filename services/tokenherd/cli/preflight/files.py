@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.phrases import printable
-from tokenherd.model.yamltext import too_large
+from tokenherd.model.text.phrases import printable
+from tokenherd.model.text.yaml import too_large
 from tokenherd.preflight.input.manifests import Manifest, read_manifests
 from tokenherd.preflight.limits import COMMAND
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from tokenherd.cli.preflight.options import Options
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import Kinds
-from tokenherd.model.yamltext import too_large
+from tokenherd.model.text.yaml import too_large
 from tokenherd.preflight.limits import COMMAND
 
 

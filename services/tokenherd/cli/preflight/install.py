@@ -7,8 +7,8 @@ from tokenherd.cli.preflight.files import manifests_at
 from tokenherd.cli.preflight.helm import HelmFailed, installed_release, render
 from tokenherd.cli.preflight.options import Options
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Kinds, Verdict
-from tokenherd.model.snapshot import Json
 from tokenherd.preflight.input.kinds import with_definitions
 from tokenherd.preflight.input.manifests import Manifest, read_manifests
 from tokenherd.preflight.rbac.evaluator import Evaluator

@@ -10,16 +10,16 @@ from tokenherd.cli.preflight.files import read_files
 from tokenherd.cli.preflight.install import Install, Result
 from tokenherd.cli.preflight.options import Options
 from tokenherd.concurrency import for_each
-from tokenherd.kube.access import Access
+from tokenherd.kube.access_reviews import read_caller, review
+from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.kubeconfig import load_access
 from tokenherd.kube.discovery import read_kinds, read_version
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.kubeconfig import load_access
+from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.rbac import namespace_exists, read_rbac, read_role
-from tokenherd.kube.reviews import read_caller, review
-from tokenherd.kube.transport import Transport
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Subject, Verdict
-from tokenherd.model.snapshot import Json
 from tokenherd.preflight.input.manifests import Manifest, read_manifests
 from tokenherd.preflight.rbac.objects import Rbac, RoleKey
 from tokenherd.preflight.report.verdict import Reviewed, denied_requests, unheld_permissions, verdict_of

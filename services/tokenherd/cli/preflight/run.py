@@ -10,8 +10,8 @@ from tokenherd.cli.output import print_json
 from tokenherd.cli.preflight.install import Result
 from tokenherd.cli.preflight.options import Options
 from tokenherd.model.permissions import Subject
-from tokenherd.model.phrases import printable
-from tokenherd.model.yamltext import to_yaml
+from tokenherd.model.text.phrases import printable
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.preflight.report.fix import broad_grants, fix
 from tokenherd.preflight.report.table import table
 

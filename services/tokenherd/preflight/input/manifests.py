@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.model.kinds import DEFINITION, RBAC_GROUP
-from tokenherd.model.yamltext import InvalidInput, Origin, Reader
+from tokenherd.model.text.yaml import InvalidInput, Origin, Reader
 from tokenherd.preflight.input.kinds import Definition
 from tokenherd.preflight.limits import COMMAND, Limits
 from tokenherd.preflight.rbac.objects import RBAC_KINDS, Binding, Metadata, Role

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
+from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Permission
-from tokenherd.model.snapshot import Json
 
 # Go reads a null in a list or a map of strings as "". A bare `-` for the core group is common.
 Texts = tuple[str | None, ...] | None

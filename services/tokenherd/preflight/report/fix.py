@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from tokenherd.model.kinds import RBAC_GROUP
-from tokenherd.model.names import fingerprint
+from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Missing, Permission, Subject
-from tokenherd.model.phrases import some_of
-from tokenherd.model.snapshot import Json
+from tokenherd.model.text.names import fingerprint
+from tokenherd.model.text.phrases import some_of
 from tokenherd.preflight.report.text import spelled
 
 _API_VERSION = f"{RBAC_GROUP}/v1"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from tokenherd.model.permissions import Missing, Subject, Verdict
-from tokenherd.model.phrases import counted, printable, some_of
+from tokenherd.model.text.phrases import counted, printable, some_of
 from tokenherd.preflight.report.risks import route_to_admin
 from tokenherd.preflight.report.text import target
 

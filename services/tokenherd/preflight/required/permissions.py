@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Kinds, Permission, Resource
 from tokenherd.model.refs import is_dns_label
-from tokenherd.model.yamltext import Origin
+from tokenherd.model.text.yaml import Origin
 from tokenherd.preflight.input.kinds import Definition, why_unknown, with_definitions
 from tokenherd.preflight.input.manifests import Manifest
 from tokenherd.preflight.limits import COMMAND, Limits

@@ -1,0 +1,1 @@
+"""TOKENHERD_AUDIT: the log of public events."""

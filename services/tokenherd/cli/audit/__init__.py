@@ -1,0 +1,143 @@
+"""`tokenherd audit` and `history`"""
+
+import re
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tokenherd.cli import options
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.text.times import parse_instant
+
+_TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
+_CREDENTIAL_ID = re.compile(r"JTI=([\w-]+)", re.IGNORECASE)
+
+
+def _complete_type(incomplete: str) -> list[str]:
+    from tokenherd.model.events.types import EVENT_TYPES
+
+    return [what for what in EVENT_TYPES if what.startswith(incomplete)]
+
+
+def audit(
+    credential: Annotated[
+        str | None, typer.Argument(metavar="JTI=ID", help="The same as --token-id.", show_default=False)
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--type",
+            "-t",
+            metavar="TYPE",
+            autocompletion=_complete_type,
+            help="Such as token.issued, token or '*.deleted'. Repeat it, or use commas.",
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The owner's. Default: all.")
+    ] = None,
+    all_namespaces: options.AllNamespaces = False,
+    owner: Annotated[
+        str | None, typer.Option(metavar="[KIND/]NAME", help="Only the events of this owner.")
+    ] = None,
+    token_id: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="One token's events and its fate. An API audit log line will do."),
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIMES)] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new events.")] = False,
+    output: options.Output = options.Format.TABLE,
+    nats: options.Nats = None,
+    name: options.Name = None,
+    # No cluster is asked. These are for scripts that pass them to every command.
+    kubeconfig: Annotated[str | None, typer.Option(hidden=True)] = None,
+    context: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Print the audit events that NATS has kept, oldest first. With -o json, one a line.
+
+    Exit status: 0 fine, 1 the token id is in no event, 2 could not answer.
+
+    Example: tokenherd audit --type token.invalidated --since 24h
+
+    Example: tokenherd audit JTI=0f8a6c1e-5b7d-4e0a-9c3f-2d1b8e7a6f50
+    """
+    from tokenherd.cli.audit.events import list_events
+    from tokenherd.cli.audit.stream import nats_url
+    from tokenherd.cli.names import parse_owner
+    from tokenherd.model.events.filter import Selection
+
+    if credential and token_id:
+        raise TokenherdError("give the token id once: as the argument, or with --token-id")
+    within = None if all_namespaces else namespace or None
+    named = Selection(namespace=within) if owner is None else parse_owner(owner, within)
+    found = list_events(
+        nats_url(nats, options.installation_name(name)),
+        Selection(
+            types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
+        ),
+        _token_id(token_id if credential is None else credential),
+        _instant("--since", since),
+        follow=follow,
+        as_json=output is options.Format.JSON,
+    )
+    raise typer.Exit(0 if found else 1)
+
+
+def history(
+    owner: Annotated[
+        str, typer.Argument(metavar="[KIND/]NAME", help="A ManagedToken or another owner. It may be deleted.")
+    ],
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"As it was then. {_TIMES}")] = None,
+    namespace: options.Namespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    output: options.Output = options.Format.TABLE,
+    nats: options.Nats = None,
+    name: options.Name = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Tell one owner's life from the audit events, and its account, grants and tokens at the end of it.
+
+    If the kubeconfig leads to the cluster, it says where the cluster differs from the events.
+
+    Exit status: 0 fine, 1 there is no record of it, 2 could not answer.
+
+    Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
+    """
+    from tokenherd.cli.audit.owner_history import tell_history
+    from tokenherd.cli.audit.stream import context_namespace, nats_url
+    from tokenherd.cli.names import parse_owner
+    from tokenherd.kube.auth.kubeconfig import load_access
+    from tokenherd.model.events.filter import Selection
+
+    named = parse_owner(owner, None if all_namespaces else namespace)
+    found = tell_history(
+        nats_url(nats, options.installation_name(name)),
+        Selection(kind=named.kind, name=named.name),
+        named.namespace or (None if all_namespaces else context_namespace(kubeconfig, context)),
+        _instant("--at", at),
+        partial(load_access, kubeconfig, context),
+        as_json=output is options.Format.JSON,
+    )
+    raise typer.Exit(0 if found else 1)
+
+
+def _token_id(text: str | None) -> str | None:
+    if text is None:
+        return None
+    token_id, *others = dict.fromkeys([found[1] for found in _CREDENTIAL_ID.finditer(text)] or [text.strip()])
+    if others:
+        # The line of a TokenRequest has the caller's id, and that of the token that was issued.
+        raise TokenherdError(f"that line has several token ids; choose one: {', '.join((token_id, *others))}")
+    if not re.fullmatch(r"[\w-]{1,128}", token_id):
+        raise TokenherdError(
+            "that is no token id, and has no JTI=ID in it; tokenherd check shows a token's id"
+        )
+    return token_id
+
+
+def _instant(flag: str, text: str | None) -> datetime | None:
+    with options.parsing(flag):
+        return None if text is None else parse_instant(text, datetime.now(UTC))

@@ -1,0 +1,162 @@
+"""Printing one owner's history."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from itertools import groupby
+
+import anyio
+
+from tokenherd.cli.audit.cluster_state import observe
+from tokenherd.cli.audit.stream import read_stream, what_and_why
+from tokenherd.cli.output import (
+    Cell,
+    Styled,
+    column_widths,
+    print_fields,
+    print_json,
+    print_line,
+    print_row,
+    print_table,
+)
+from tokenherd.history.comparison import Observed, corrected, differences
+from tokenherd.history.fold import History, Record, fold
+from tokenherd.history.text import about, account_name, fate_words, grant_name, rule_words
+from tokenherd.kube.auth.credentials import Access
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.types import Event, parse_event
+from tokenherd.model.text.phrases import some_of
+from tokenherd.model.text.times import rfc3339
+
+_EVENT_LAG_SECONDS = 1  # An event follows its change, so a difference gets a second look.
+_MOST_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
+
+
+def tell_history(
+    url: str,
+    named: Selection,
+    namespace: str | None,
+    at: datetime | None,
+    access: Callable[[], Access],
+    *,
+    as_json: bool,
+) -> bool:
+    """False if there is none. As in kubectl, an owner without a namespace is found from any."""
+    for is_last_look in (False, True):
+        events, of_that_name, record = _read(url, named, namespace)
+        # The reconciler's clock may be ahead of this one.
+        latest = fold(events, max([datetime.now(UTC), *(event.at for event in events)]), record)
+        history = fold(events, at, record) if at else latest
+        if history is None or latest is None:
+            print_line(_why_nothing(events, of_that_name, named, namespace, record), err=True)
+            return False
+        seen = anyio.run(_observe, access, latest)
+        if is_last_look or not any(differences(latest, seen)):
+            break
+        time.sleep(_EVENT_LAG_SECONDS)
+    assert history and latest
+    history = corrected(history, latest, seen, is_present=at is None)
+    if as_json:
+        print_json(history)
+    else:
+        _print_timeline(history.events)
+        _print_state(history, now=at is None)
+    return True
+
+
+def _read(url: str, named: Selection, namespace: str | None) -> tuple[list[Event], list[Event], Record]:
+    """The owner's events, and those of its namesakes too."""
+    read: list[Event | None] = []
+    extent, since = anyio.run(
+        read_stream, url, named.subject, None, lambda body: read.append(parse_event(body))
+    )
+    of_that_name = [event for event in read if event and named.matches(event)]
+    events = [
+        each for each in of_that_name if namespace is None or each.data.owner.namespace in (namespace, "")
+    ]
+    if len(owners := _owners(events)) > 1:
+        raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
+    return events, of_that_name, Record(since, extent.dropped > 0, read.count(None))
+
+
+async def _observe(access: Callable[[], Access], latest: History) -> Observed:
+    try:
+        return await observe(access(), latest)
+    except TokenherdError as error:
+        return Observed(unchecked=(f"Whether the cluster agrees with these events: {error}",))
+
+
+def _owners(events: list[Event]) -> list[str]:
+    return sorted({f"{event.data.owner.kind.lower()}/{event.data.owner.short}" for event in events})
+
+
+def _why_nothing(
+    events: list[Event], of_that_name: list[Event], named: Selection, namespace: str | None, record: Record
+) -> str:
+    reach = f"The record reaches back to {rfc3339(record.whole_since.timestamp())}."
+    if events:
+        return f"No event of {named.name} is that old: its first is at {events[0].time}. {reach}"
+    hint = f"There are some for {some_of(_owners(of_that_name), 5)}." if of_that_name else reach
+    return f"No events for {named.name}{f' in namespace {namespace}' if namespace else ''}. {hint}"
+
+
+def _print_timeline(events: tuple[Event, ...]) -> None:
+    if not sys.stdout.isatty():
+        rows = ((each.time, *what_and_why(each), each.trace_id, about(each), _cause(each)) for each in events)
+        print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT", "CAUSED BY"), rows)
+        return
+    # A trace is one cause with its effects. Naming it once leaves room for the rest.
+    widths = column_widths(map(what_and_why, events))
+    for trace_id, group in groupby(events, lambda event: event.trace_id):
+        effects = list(group)
+        cause = _cause(effects[0])
+        print_line(
+            Styled(effects[0].time, "bold"), cause and f"  {cause}", Styled(f"  trace {trace_id}", "dim")
+        )
+        for event in effects:
+            print_row((*what_and_why(event), about(event)), widths, indent="  ")
+
+
+def _cause(event: Event) -> str:
+    return str(event.data.caused_by or "")
+
+
+def _print_state(history: History, *, now: bool) -> None:
+    owner = history.owner
+    when = "now" if now else f"at {rfc3339(history.at.timestamp(), 'milliseconds')}"
+    print_line()
+    print_line(Styled(f"{owner.kind} {owner.short}, {when}{': deleted' if history.deleted else ''}", "bold"))
+    print_fields(
+        *_section("Account", [account_name(account) for account in history.accounts] or ["none"]),
+        *_section("Grants", list(_grants(history)) or ["none"]),
+        *_section("Tokens", list(_tokens(history))),
+        *_section("Failing", [Styled(problem, "red") for problem in history.problems]),
+        *_section("Incomplete", [Styled(caveat, "yellow") for caveat in history.caveats]),
+        ("Checked", history.checked_against and f"against {history.checked_against}"),
+        *_section("Not checked", [Styled(what, "yellow") for what in history.unchecked]),
+    )
+
+
+def _section(label: str, lines: list[Cell]) -> Iterator[tuple[str, Cell]]:
+    return (("" if number else label, line) for number, line in enumerate(lines))
+
+
+def _grants(history: History) -> Iterator[Cell]:
+    for grant in history.grants:
+        # With one account, it goes without saying who is bound.
+        subjects = grant.subjects if history.owner.kind != "ManagedToken" else None
+        whom = ", ".join(f"{subject.get('kind')} {subject.get('name')}" for subject in subjects or ())
+        yield grant_name(grant) + (f", for {whom}" if whom else "")
+        yield from (f"  {rule_words(rule)}" for rule in grant.rules or ())
+
+
+def _tokens(history: History) -> Iterator[Cell]:
+    dead = [fate for fate in history.tokens if fate.state != "alive"]
+    if len(dead) > _MOST_DEAD_TOKENS:
+        yield Styled(f"{len(dead) - _MOST_DEAD_TOKENS} earlier ones are dead", "dim")
+    for fate in (*dead[-_MOST_DEAD_TOKENS:], *(fate for fate in history.tokens if fate.state == "alive")):
+        yield Styled(
+            f"{fate.token_id or 'legacy'} {fate_words(fate)}", "green" if fate.state == "alive" else "dim"
+        )

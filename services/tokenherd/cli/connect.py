@@ -1,0 +1,27 @@
+"""An installation's clusters, for a command that looks once."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.http.transport import Transport
+from tokenherd.model.refs import LOCAL
+from tokenherd.model.settings import Settings
+from tokenherd.telemetry.logs import set_up_logs
+
+
+@asynccontextmanager
+async def open_fleet(settings: Settings) -> AsyncIterator[Fleet]:
+    set_up_logs("warning")
+    async with Transport(load_access(settings.kubeconfig, settings.context)) as transport:
+        fleet = Fleet(Cluster(LOCAL, transport), settings, "tokenherd")
+        await fleet.home.ping()  # A service would wait for the server. A command says that it is not there.
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(fleet.run)
+            await fleet.loaded.wait()
+            yield fleet
+            tasks.cancel_scope.cancel()

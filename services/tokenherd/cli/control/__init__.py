@@ -1,0 +1,92 @@
+"""`tokenherd rotate`, `revoke`, `disable` and `enable`"""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from tokenherd.cli import options
+from tokenherd.model.errors import TokenherdError
+
+_Name = Annotated[str | None, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, show_default=False)]
+_Selector = Annotated[
+    str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels.")
+]
+_All = Annotated[bool, typer.Option("--all", help="All in the namespace, or with -A in the cluster.")]
+_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before acting on several.")]
+_Timeout = Annotated[
+    str, typer.Option("--timeout", metavar="DURATION", help="How long to wait for tokenherd.")
+]
+
+
+def _command(verb: str, about: str) -> Callable[..., None]:
+    def command(
+        name: _Name = None,
+        token_id: Annotated[
+            str | None,
+            typer.Option("--token-id", metavar="ID", help="Kill only this token.", hidden=verb != "revoke"),
+        ] = None,
+        selector: _Selector = None,
+        everything: _All = False,
+        yes: _Yes = False,
+        timeout: _Timeout = "30s",
+        namespace: options.Namespace = None,
+        all_namespaces: options.AllNamespaces = False,
+        output: options.Output = options.Format.TABLE,
+        kubeconfig: options.Kubeconfig = None,
+        context: options.Context = None,
+        own_namespace: options.OwnNamespace = None,
+    ) -> None:
+        if [bool(name), bool(selector), everything].count(True) != 1:
+            raise TokenherdError(f"say what to {verb}: one of NAME, -l LABELS and --all")
+        if name and all_namespaces:
+            raise TokenherdError("a NAME is in one namespace: use -n, not -A")
+        if token_id is not None and not (verb == "revoke" and name and token_id):
+            raise TokenherdError("--token-id takes an id, and goes with `revoke NAME`")
+        patience = options.seconds("--timeout", timeout)
+        from tokenherd.cli.control.actions import order_for
+        from tokenherd.cli.control.run import Choice, carry_out
+        from tokenherd.cli.names import parse_managed_token
+        from tokenherd.kube.auth.kubeconfig import load_access
+
+        if name:
+            namespace, name = parse_managed_token(name, namespace)
+        access = load_access(kubeconfig, context)
+        choice = Choice(
+            "" if all_namespaces else namespace or access.namespace, name, selector or "", yes, own_namespace
+        )
+        done = carry_out(access, order_for(verb, token_id), choice, patience, output is options.Format.JSON)
+        raise typer.Exit(0 if done else 1)
+
+    command.__doc__ = about
+    return command
+
+
+rotate = _command(
+    "rotate",
+    """Issue a new token now. The one that it replaces lives out its overlap.
+
+    Example: tokenherd rotate deployer -n ci
+    """,
+)
+revoke = _command(
+    "revoke",
+    """Kill every token so far, and issue a new one. The account and other owners' tokens stay.
+
+    Example: tokenherd revoke deployer -n ci
+    """,
+)
+disable = _command(
+    "disable",
+    """Kill every token, and issue none until it is enabled.
+
+    Example: tokenherd disable -l team=payments -A
+    """,
+)
+enable = _command(
+    "enable",
+    """Undo `disable`: issue a new token.
+
+    Example: tokenherd enable deployer -n ci
+    """,
+)

@@ -1,0 +1,36 @@
+"""`tokenherd kubeconfig`"""
+
+from typing import Annotated
+
+import typer
+
+from tokenherd.cli import options
+
+
+def kubeconfig(
+    name: Annotated[str, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN)],
+    namespace: options.Namespace = None,
+    output: Annotated[
+        options.Format,
+        typer.Option("--output", "-o", metavar="json", show_default=False, help="Not as YAML."),
+    ] = options.Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Print a ManagedToken's delivered kubeconfig, token included. Its expiry goes to standard error.
+
+    Exit status: 0 fine, 1 it is not ready, 2 could not answer.
+
+    Example: tokenherd kubeconfig deployer -n ci > deployer.kubeconfig
+    """
+    import anyio
+
+    from tokenherd.cli.kubeconfig.run import hand_over
+    from tokenherd.cli.names import parse_managed_token
+    from tokenherd.kube.auth.kubeconfig import load_access
+
+    namespace, name = parse_managed_token(name, namespace)
+    access = load_access(kubeconfig, context)
+    as_json = output is options.Format.JSON
+    ready = anyio.run(hand_over, access, namespace or access.namespace, name, as_json)
+    raise typer.Exit(0 if ready else 1)

@@ -1,0 +1,142 @@
+"""Running services as a process: telemetry, signals and a clean end.
+
+The event loop that the services run on.
+"""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
+from queue import SimpleQueue
+from typing import Any, NoReturn
+
+import anyio
+import structlog
+import uvloop
+from msgspec.structs import replace
+from opentelemetry.trace import Tracer
+
+from tokenherd.bus.connection import servers_in
+from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.http.transport import Transport
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.refs import LOCAL
+from tokenherd.model.settings import Settings
+from tokenherd.runtime import Runtime
+from tokenherd.sandbox import default_nats_url, private_nats
+from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.logs import set_up_logs
+from tokenherd.telemetry.metrics import api_call_counter
+from tokenherd.telemetry.traces import tracing
+
+_DEATH_CHECK_SECONDS = 0.2
+
+log = structlog.get_logger()
+
+
+def host(services: Sequence[str], settings: Settings) -> None:
+    set_up_logs(settings.log_level)
+    access = load_access(settings.kubeconfig, settings.context)
+    if access.in_cluster and not settings.namespace:
+        settings = replace(settings, namespace=access.namespace)
+    for path in settings.clusters.values():
+        load_access(path)  # A mistake at the start is an error. Later, a file may be half rewritten.
+    _allow_many_connections()
+    deaths = SimpleQueue[TokenherdError]()
+    with ExitStack() as stack:
+        tracers = stack.enter_context(tracing(*(f"tokenherd-{service}" for service in services)))
+        if settings.nats_url:
+            servers_in(settings.nats_url)
+        elif len(services) > 1:
+            url = stack.enter_context(private_nats(settings.name, deaths.put))
+            settings = replace(settings, nats_url=url)
+        else:
+            settings = replace(settings, nats_url=default_nats_url(settings.name))
+        by_service = dict(zip(services, tracers, strict=True))
+        anyio.run(
+            _serve, by_service, settings, access, deaths, backend_options={"loop_factory": new_event_loop}
+        )
+        for request in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(request, signal.SIG_IGN)
+    log.info("stopped")
+
+
+async def _serve(
+    tracers: dict[str, Tracer], settings: Settings, access: Access, deaths: SimpleQueue[TokenherdError]
+) -> None:
+    health = Health()
+    async with AsyncExitStack() as stack:
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        runtimes = {}
+        for service, tracer in tracers.items():
+            transport = await stack.enter_async_context(Transport(access, user_agent=f"tokenherd-{service}"))
+            transport.count = api_call_counter("home")
+            fleet = Fleet(Cluster(LOCAL, transport), settings, f"tokenherd-{service}")
+            runtimes[service] = Runtime(settings, fleet, health, tracer)
+        if settings.listen:
+            from tokenherd.telemetry.endpoints import listening
+
+            await stack.enter_async_context(listening(*settings.listen, health))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_raise_on_death, deaths)
+            for service, runtime in runtimes.items():
+                log.info("starting", service=service, name=settings.name, server=str(access.server))
+                tasks.start_soon(runtime.fleet.run)
+                tasks.start_soon(_program(service), runtime)
+            # What is loaded by now lives for ever. The collector need not walk it again at every turn.
+            gc.freeze()
+            await anext(signals)
+            tasks.cancel_scope.cancel()
+
+
+def _program(service: str) -> Callable[[Runtime], Coroutine[None, None, None]]:
+    """Neither service loads the other's code."""
+    if service == "watcher":
+        from tokenherd.watcher.service import watch
+
+        return watch
+    from tokenherd.reconciler.service import reconcile
+
+    return reconcile
+
+
+def _allow_many_connections() -> None:
+    """Each watch is a connection, and the usual limit of 1024 files would end at 170 clusters."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+async def _raise_on_death(deaths: SimpleQueue[TokenherdError]) -> NoReturn:
+    while deaths.empty():
+        await anyio.sleep(_DEATH_CHECK_SECONDS)
+    raise deaths.get()
+
+
+def new_event_loop() -> asyncio.AbstractEventLoop:
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(_report)
+    return loop
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if not _is_a_late_write(context):
+        loop.default_exception_handler(context)
+
+
+def _is_a_late_write(context: dict[str, Any]) -> bool:
+    """To a socket that is closed. Nothing is lost: whoever had the connection has given it up, or is told.
+
+    uvloop's TLS makes one when a connect is cancelled, and nats-py when it finds its connection reset.
+    """
+    error = context.get("exception")
+    is_closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if isinstance(task := context.get("future"), asyncio.Task):
+        is_nats = getattr(task.get_coro(), "__qualname__", "").startswith("Client.")
+        return is_nats and (is_closed or isinstance(error, OSError))
+    return is_closed and context["message"] == "Fatal error on SSL protocol"

@@ -1,0 +1,106 @@
+"""`tokenherd crds`
+
+`tokenherd demo`
+
+`tokenherd sandbox`
+"""
+
+import os
+import shlex
+import signal
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from tokenherd.cli import options
+from tokenherd.model.errors import TokenherdError
+
+CHECK_SECONDS = 0.2
+
+
+def crds(
+    source: options.Sources = None,
+    rbac_definition: Annotated[
+        bool,
+        typer.Option(
+            "--rbac-definition", help="Add RBACDefinition's CRD, for a cluster without rbac-manager."
+        ),
+    ] = False,
+    remote: Annotated[
+        bool, typer.Option("--remote", help="Print instead the account and RBAC that another cluster needs.")
+    ] = False,
+    name: options.Name = None,
+) -> None:
+    """Print the CRD, the guard for the enabled sources, and the users' roles. It needs no cluster.
+
+    Example: tokenherd crds | kubectl apply -f -
+    """
+    from tokenherd.manifests.crd import rbac_definition_crd
+    from tokenherd.manifests.prerequisites import prerequisites
+    from tokenherd.manifests.remote_rbac import remote_manifests
+    from tokenherd.model.text.yaml import to_yaml
+
+    sources = options.source_names(source)
+    if remote and rbac_definition:
+        raise TokenherdError("--remote and --rbac-definition are for different clusters: give one of them")
+    if remote:
+        documents = remote_manifests(name and options.installation_name(name))
+    else:
+        documents = [*prerequisites(sources), *([rbac_definition_crd()] if rbac_definition else [])]
+    typer.echo(to_yaml(*documents), nl=False)
+
+
+def demo() -> None:
+    """Watch a token heal itself, on a local control plane that is removed afterwards.
+
+    It exits with 1 if any step does not hold.
+
+    Example: tokenherd demo
+    """
+    from tokenherd.demo.stage import Disproved
+    from tokenherd.demo.story import tell
+
+    # The user's own login and TLS settings are for the user's own NATS.
+    for name in [name for name in os.environ if name.startswith("NATS_")]:
+        del os.environ[name]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        tell()
+    except Disproved as error:
+        typer.echo(f"FAILED: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def sandbox(
+    apiserver_flag: Annotated[
+        list[str] | None, typer.Option(metavar="FLAG", help="One more flag for kube-apiserver. Repeatable.")
+    ] = None,
+) -> None:
+    """Run a local Kubernetes control plane and NATS, until Ctrl-C.
+
+    Example: tokenherd sandbox --apiserver-flag=--service-account-max-token-expiration=1h
+    """
+    from tokenherd.embedded_nats.folders import write_private
+    from tokenherd.sandbox import Sandbox, ensure_tools
+
+    # SIGINT too, because a script's background jobs start with it ignored.
+    for request in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        tools = ensure_tools()
+        typer.echo("Starting etcd, kube-apiserver, kube-controller-manager and nats-server", err=True)
+        with Sandbox(tools, apiserver_flags=apiserver_flag or ()) as running:
+            exports = (
+                f"export KUBECONFIG={shlex.quote(os.fspath(running.kubeconfig))}\n"
+                f"export NATS_URL={shlex.quote(running.nats_url)}\n"
+                f'export PATH={shlex.quote(os.fspath(tools.bin))}:"$PATH"\n'
+            )
+            env_file = write_private(running.folder / "env", exports)
+            typer.echo(exports, nl=False)
+            typer.echo(f"Ready. In another shell: . {shlex.quote(os.fspath(env_file))}", err=True)
+            typer.echo("Ctrl-C stops the servers and deletes their data.", err=True)
+            while True:
+                running.raise_if_dead()
+                time.sleep(CHECK_SECONDS)

@@ -1,0 +1,1 @@
+"""Why a token does not work. Nothing here does I/O."""

@@ -1,1 +1,0 @@
-"""Working out what happened: to an owner, from its events, and to a token, from what a cluster says."""

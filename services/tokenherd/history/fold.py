@@ -1,0 +1,153 @@
+"""Folding one owner's events into what was true of it at some time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tokenherd.history.token_status import Fate, Fates
+from tokenherd.model.events.reasons import Reason
+from tokenherd.model.events.types import Event, Grant, Object, Owner
+from tokenherd.model.objects import Json
+from tokenherd.model.refs import Ref
+from tokenherd.model.text.times import rfc3339
+
+_BINDINGS = ("rolebinding", "clusterrolebinding")
+_BEGINNINGS = (Reason.REQUESTED, Reason.ADOPTED)
+
+
+class Record(Struct, frozen=True):
+    """What is known of the stream that the events came from."""
+
+    whole_since: datetime
+    has_dropped: bool = False
+    unreadable: int = 0
+
+
+class Held(Grant, frozen=True, omit_defaults=True):
+    subjects: list[Json] | None = None
+
+
+class History(Struct, frozen=True, rename="camel"):
+    at: datetime
+    owner: Owner
+    deleted: bool
+    accounts: tuple[Object, ...]
+    grants: tuple[Held, ...]
+    tokens: tuple[Fate, ...]
+    problems: tuple[str, ...]
+    complete: bool
+    caveats: tuple[str, ...]  # Why it is not complete.
+    events: tuple[Event, ...]
+    checked_against: str = ""  # The API server's URL, if one answered.
+    unchecked: tuple[str, ...] = ()
+
+
+def fold(events: Iterable[Event], at: datetime, record: Record) -> History | None:
+    """None if nothing had happened by then."""
+    firsts: dict[str, Event] = {}
+    for event in events:
+        firsts.setdefault(event.id, event)
+    told = tuple(event for event in firsts.values() if event.at <= at)
+    if not told:
+        return None
+    state = _State()
+    for event in told:
+        state.add(event)
+    caveats = tuple(_caveats(told, record))
+    return History(
+        at=at,
+        owner=told[-1].data.owner,
+        deleted=told[-1].data.reason == Reason.OWNER_DELETED,
+        accounts=tuple(state.accounts.values()),
+        grants=state.grants(),
+        tokens=state.fates.as_of(at),
+        problems=tuple(state.problems.values()),
+        complete=not caveats,
+        caveats=caveats,
+        events=told,
+    )
+
+
+class _State:
+    def __init__(self) -> None:
+        self.accounts: dict[Ref, Object] = {}
+        self.fates = Fates()
+        self.problems: dict[str, str] = {}
+        self._bindings: dict[Ref, Held] = {}
+        self._listed: list[Grant] = []  # By token.issued: it fills in for bindings that the record lacks.
+        self._rules: dict[tuple[str | None, str], list[Json] | None] = {}
+
+    def add(self, event: Event) -> None:
+        data, (noun, _, verb) = event.data, event.what.partition(".")
+        self.fates.add(event)
+        if noun == "serviceaccount" and verb in ("created", "updated", "replaced"):
+            self.accounts[data.object.ref] = data.object
+        elif event.what == "token.issued":
+            self.accounts, self._listed = {data.object.ref: data.object}, list(data.grants or ())
+            self._rules |= {(each.namespace, each.name): each.rules for each in self._listed if each.rules}
+        elif event.what == "serviceaccount.deleted" or (
+            event.what == "token.invalidated" and data.reason == Reason.ACCOUNT_DELETED
+        ):
+            self.accounts = {ref: each for ref, each in self.accounts.items() if each != data.object}
+        elif noun == "role":
+            self._rules[data.object.namespace, data.object.name] = [] if verb == "deleted" else data.rules
+        elif noun in _BINDINGS and data.role_ref:
+            self._bind(data.object, data.role_ref, data.subjects, deleted=verb == "deleted")
+        elif event.what == "reconcile.failed":
+            self.problems[event.id] = f"{data.reason}: {data.message}"
+        if event.what == "reconcile.recovered" or data.reason == Reason.OWNER_DELETED:
+            self.problems.clear()
+
+    def _bind(self, binding: Object, role: Json, subjects: list[Json] | None, *, deleted: bool) -> None:
+        held = Held(str(role.get("kind")), str(role.get("name")), binding.namespace or None, None, subjects)
+        self._listed = [grant for grant in self._listed if _role(grant) != _role(held)]
+        if deleted:
+            self._bindings.pop(binding.ref, None)
+        else:
+            self._bindings[binding.ref] = held
+
+    def grants(self) -> tuple[Held, ...]:
+        bound = {_role(held) for held in self._bindings.values()}
+        listed = (Held(*_role(grant)) for grant in self._listed if _role(grant) not in bound)
+        return tuple(
+            replace(held, rules=self._rules.get((held.namespace, held.name))) if held.kind == "Role" else held
+            for held in (*self._bindings.values(), *listed)
+        )
+
+
+def _role(grant: Grant) -> tuple[str, str, str | None]:
+    return grant.kind, grant.name, grant.namespace
+
+
+def _caveats(events: Sequence[Event], record: Record) -> Iterator[str]:
+    since, first = rfc3339(record.whole_since.timestamp()), events[0]
+    from_birth = (first.what, first.data.reason) == ("serviceaccount.created", Reason.REQUESTED)
+    has_loose_ends = _has_loose_ends(events)
+    if record.has_dropped and (has_loose_ends or not from_birth):
+        yield f"Retention has dropped the events from before {since}."
+    elif has_loose_ends:
+        yield f"It refers to things that it never saw made. The audit stream began at {since}."
+    if unconfirmed := sum(not event.data.confirmed for event in events):
+        yield f"{unconfirmed} of its events could not be confirmed after a crash."
+    if truncated := sum(event.data.truncated for event in events):
+        yield f"{truncated} of its events had rules or subjects left out, as too large."
+    if record.unreadable:
+        yield f"{record.unreadable} of the messages under its name could not be read."
+
+
+def _has_loose_ends(events: Sequence[Event]) -> bool:
+    """Whether an event is about a token or an object whose beginning is not told."""
+    if events[0].data.reason not in _BEGINNINGS and not events[0].what.endswith((".failed", ".passed")):
+        return True
+    made = {
+        event.data.object.ref
+        for event in events
+        if event.what.endswith(".created") or event.data.reason == Reason.ADOPTED
+    }
+    changed = {event.data.object.ref for event in events if event.what.endswith((".updated", ".deleted"))}
+    issued = {event.data.token_id for event in events if event.what == "token.issued"}
+    named = {each for event in events for each in (event.data.token_id, event.data.previous_token_id) if each}
+    # An account may be another owner's making.
+    return bool(named - issued) or any(ref.kind != "ServiceAccount" for ref in changed - made)

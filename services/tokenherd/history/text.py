@@ -1,0 +1,55 @@
+"""Events, grants and fates in a few words."""
+
+from tokenherd.history.token_status import Fate
+from tokenherd.model.events.types import Event, Grant, Object, Owner
+from tokenherd.model.objects import Json
+from tokenherd.model.refs import LOCAL
+
+
+def owner_name(owner: Owner) -> str:
+    """One word, for a table."""
+    return owner.short if owner.kind == "ManagedToken" else f"{owner.kind.lower()}/{owner.short}"
+
+
+def account_name(account: Object) -> str:
+    cluster = "" if account.cluster == LOCAL else f" on {account.cluster}"
+    return f"{account.ref.short}{cluster}, UID {account.uid}"
+
+
+def about(event: Event) -> str:
+    data = event.data
+    if event.what.startswith("token."):
+        every = "every token" if event.what == "token.invalidated" else "the token"
+        words = data.token_id or f"{every} of {data.object.ref.short}"
+    elif event.what == "serviceaccount.replaced":
+        words = f"{data.object.ref.short}, was UID {data.previous_uid}"
+    elif data.role_ref:
+        role = Grant(str(data.role_ref.get("kind")), str(data.role_ref.get("name")), data.object.namespace)
+        names = ", ".join(str(subject.get("name")) for subject in (data.subjects or ())[:3])
+        words = grant_name(role) + (f", for {names}" if names and data.owner.kind == "RBACDefinition" else "")
+    elif data.missing:
+        words = f"permissions missing: {len(data.missing)}"
+    else:
+        words = data.message or data.object.ref.short
+    return words if data.confirmed else f"{words} (unconfirmed)"
+
+
+def grant_name(grant: Grant) -> str:
+    return f"{grant.kind} {grant.name} {f'in {grant.namespace}' if grant.namespace else 'cluster-wide'}"
+
+
+def rule_words(rule: Json) -> str:
+    def listed(field: str) -> list[str]:
+        return list(map(str, rule.get(field) or ()))
+
+    groups = listed("apiGroups") or [""]
+    targets = [f"{resource}.{group}".rstrip(".") for group in groups for resource in listed("resources")]
+    names = f" named {', '.join(listed('resourceNames'))}" if listed("resourceNames") else ""
+    return f"{', '.join(listed('verbs'))} on {', '.join(targets + listed('nonResourceURLs'))}{names}"
+
+
+def fate_words(fate: Fate) -> str:
+    if fate.state == "alive":
+        return f"alive until {fate.expires_at}" if fate.expires_at else "alive, with no expiry"
+    when = f" at {fate.ended_at}" if fate.ended_at else ""
+    return fate.state + when + (f" ({fate.end_reason})" if fate.end_reason else "")

@@ -1,0 +1,78 @@
+"""What became of each token, by the audit events."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tokenherd.model.events.reasons import Reason
+from tokenherd.model.events.types import Event, Object, Owner, instant_of
+
+State = Literal["alive", "expired", "revoked", "invalidated", "unknown"]
+
+_ENDS: dict[str, State] = {
+    "token.revoked": "revoked",
+    "token.invalidated": "invalidated",
+    "serviceaccount.replaced": "invalidated",
+    "serviceaccount.deleted": "revoked",
+}
+
+
+class Fate(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="camel"):
+    token_id: str = field(name="tokenID")  # Empty if its event has none.
+    state: State
+    owner: Owner
+    account: Object
+    issued_at: str | None = None  # None if that event is not in the record.
+    expires_at: str | None = None
+    replaced_by: str | None = None
+    ended_at: str | None = None
+    end_reason: str | None = None
+
+    def as_of(self, instant: datetime) -> "Fate":
+        if self.state == "alive" and self.expires_at and instant_of(self.expires_at) <= instant:
+            return replace(self, state="expired", ended_at=self.expires_at)
+        return self
+
+
+class Fates:
+    """Feed it events in order. A repeat changes nothing."""
+
+    def __init__(self) -> None:
+        self._tokens: dict[str, Fate] = {}
+
+    def as_of(self, instant: datetime) -> tuple[Fate, ...]:
+        return tuple(fate.as_of(instant) for fate in self._tokens.values())
+
+    def add(self, event: Event) -> None:
+        data = event.data
+        if event.what == "token.issued" or (data.token_id and event.what.startswith("token.")):
+            fate = Fate(
+                token_id=data.token_id or "",
+                state="alive",
+                owner=data.owner,
+                account=data.object,
+                issued_at=event.time if event.what == "token.issued" else None,
+                expires_at=data.expires_at,
+            )
+            self._tokens.setdefault(data.token_id or event.id, fate)
+        if previous := self._tokens.get(data.previous_token_id or ""):
+            self._tokens[previous.token_id] = replace(previous, replaced_by=data.token_id)
+        if state := _ENDS.get(event.what):
+            # The account's deletion is what killed the token, and its own event says so too.
+            reason = Reason.ACCOUNT_DELETED.value if event.what == "serviceaccount.replaced" else data.reason
+            for key in [data.token_id] if data.token_id in self._tokens else self._tokens:
+                fate = self._tokens[key]
+                if is_killed_by(event, fate) and fate.as_of(event.at).state == "alive":
+                    self._tokens[key] = replace(fate, state=state, ended_at=event.time, end_reason=reason)
+
+
+def is_killed_by(event: Event, fate: Fate) -> bool:
+    data, account = event.data, fate.account
+    if event.what not in _ENDS:
+        return False
+    if data.token_id:
+        return data.token_id == fate.token_id
+    uid = data.previous_uid if event.what == "serviceaccount.replaced" else data.object.uid
+    return data.object.ref == account.ref and uid in ("", account.uid)

@@ -1,0 +1,1 @@
+"""Kubeconfigs, credentials and TLS, as kubectl has them."""

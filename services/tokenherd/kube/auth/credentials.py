@@ -1,0 +1,137 @@
+"""All that it takes to talk to one API server.
+
+Keeps one connection's credentials current.
+"""
+
+import math
+import time
+from typing import Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+from yarl import URL
+
+from tokenherd.kube.auth.reloading_file import Material
+from tokenherd.kube.auth.schema import Opaque
+from tokenherd.model.errors import TokenherdError
+
+ISSUE_TIMEOUT_SECONDS = 60.0
+RENEW_EARLY_SECONDS = 10.0
+# An issuer that fails, or hands out what is about to expire, is not asked again for every request.
+REST_SECONDS = 1.0
+
+
+class Credential(Opaque, frozen=True):
+    authorization: str = ""  # The value of the header.
+    key_pair: bytes = b""  # A client certificate and its key, as PEM.
+    expires_at: float | None = None  # Unix time. None: good until the server refuses it.
+
+
+class Issuer(Protocol):
+    """Makes credentials on demand, and may be slow."""
+
+    description: str
+
+    async def issue(self, refused: Credential | None) -> Credential:
+        """`refused` is the credential that just got a 401. Raises TokenherdError."""
+
+
+class Access(Opaque, frozen=True):
+    server: URL
+    namespace: str = "default"
+    in_cluster: bool = False
+    ca: Material[str] | None = None  # None: the system's trust store.
+    tls_server_name: str = ""
+    insecure: bool = False
+    proxy: URL | None = None  # The kubeconfig's own; the environment's is looked up by the transport.
+    headers: tuple[tuple[str, str], ...] = ()
+    authorization: Material[str] | None = None
+    key_pair: Material[bytes] | None = None
+    issuer: Issuer | None = None
+
+    def with_token(self, token: bytes | None) -> "Access":
+        """With no other credential. As in kubectl, a server without TLS gets none at all."""
+        bearer = None if token is None else Material("the token", parse_bearer, token)
+        secure = self.server.scheme == "https"
+        return replace(self, authorization=bearer if secure else None, key_pair=None, issuer=None)
+
+
+def parse_bearer(content: bytes) -> str:
+    """The Authorization header for a token."""
+    token = content.decode("utf-8-sig", errors="replace").strip()
+    if not token:
+        raise ValueError("is empty")
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("is not one line of ASCII text")
+    return f"Bearer {token}"
+
+
+class StoredCredentials:
+    """Those that are in the kubeconfig, or in files that it names."""
+
+    waiting_for = ""
+
+    def __init__(self, access: Access) -> None:
+        self._authorization = access.authorization
+        self._key_pair = access.key_pair
+
+    async def current(self) -> Credential:
+        return Credential(
+            self._authorization.current() if self._authorization else "",
+            self._key_pair.current() if self._key_pair else b"",
+        )
+
+    def refused(self, credential: Credential) -> None:
+        for material in (self._authorization, self._key_pair):
+            if material:
+                material.reread()
+
+
+class IssuedCredentials:
+    """Those of a plug-in or an identity provider. One run serves all the requests that wait for it."""
+
+    def __init__(self, issuer: Issuer, tasks: TaskGroup) -> None:
+        self._issuer = issuer
+        self._tasks = tasks
+        self._outcome: Credential | str = ""  # Or why there is none.
+        self._good_until = -math.inf
+        self._running: anyio.Event | None = None
+        self._refused: Credential | None = None
+
+    @property
+    def waiting_for(self) -> str:
+        return self._issuer.description if self._running else ""
+
+    async def current(self) -> Credential:
+        if time.time() >= self._good_until:
+            if self._running is None:
+                # A task of its own, so that an issuer slower than one request's timeout still finishes.
+                self._running = anyio.Event()
+                self._tasks.start_soon(self._issue, self._running)
+            await self._running.wait()
+        if isinstance(self._outcome, str):
+            raise TokenherdError(self._outcome)
+        return self._outcome
+
+    def refused(self, credential: Credential) -> None:
+        # A late 401 for an earlier credential says nothing of this one.
+        if credential is self._outcome:
+            self._refused = credential
+            self._good_until = -math.inf
+
+    async def _issue(self, finished: anyio.Event) -> None:
+        refused, self._refused = self._refused, None
+        self._outcome = f"{self._issuer.description} was stopped after {ISSUE_TIMEOUT_SECONDS:g} s"
+        good_until = -math.inf
+        try:
+            with anyio.move_on_after(ISSUE_TIMEOUT_SECONDS):
+                self._outcome = credential = await self._issuer.issue(refused)
+                expires_at = math.inf if credential.expires_at is None else credential.expires_at
+                good_until = expires_at - RENEW_EARLY_SECONDS
+        except TokenherdError as error:
+            self._outcome = str(error)
+        finally:
+            self._good_until = max(good_until, time.time() + REST_SECONDS)
+            self._running = None
+            finished.set()

@@ -1,0 +1,1 @@
+"""The other clusters that an installation manages."""

@@ -1,0 +1,200 @@
+"""The clusters that an installation manages, as they come, change and go."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import NoReturn
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup, TaskStatus
+
+from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.client import Cluster, decoded
+from tokenherd.kube.clusters import registration
+from tokenherd.kube.clusters.registration import Registration
+from tokenherd.kube.decoding import decode_list
+from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.http.fallback import WithFallback
+from tokenherd.kube.http.transport import Transport
+from tokenherd.model.errors import TokenherdError, first_of
+from tokenherd.model.marks import CLUSTER_LABEL
+from tokenherd.model.refs import LOCAL
+from tokenherd.model.settings import Settings
+from tokenherd.telemetry.metrics import api_call_counter
+
+FILE_CHECK_SECONDS = 1
+RESTART_SECONDS = 10
+SECRET_WATCH_SECONDS = 120
+LINGER_SECONDS = 120  # For passes that still use a connection that was replaced.
+
+log = structlog.get_logger()
+
+
+class Fleet:
+    """Each process reads the credentials for itself. They never cross the bus."""
+
+    def __init__(self, home: Cluster, settings: Settings, user_agent: str) -> None:
+        self.home = home
+        self.remotes: dict[str, Cluster] = {}
+        self.revisions: Counter[str] = Counter()  # How often each registration has changed.
+        self.loaded = anyio.Event()
+        self._settings, self._user_agent = settings, user_agent
+        self._from_files: dict[str, Registration | TokenherdError] = {}
+        self._from_secrets: dict[str, Registration | TokenherdError] = {}
+        self._applied: dict[str, Registration | str] = {}
+        self.faults: dict[str, str] = {}
+        self._secrets_fault = ""
+        self._holders: dict[str, anyio.CancelScope] = {}
+        self._changed = anyio.Event()
+        self._updating = anyio.Lock()
+
+    def get(self, name: str) -> Cluster | None:
+        return self.home if name == LOCAL else self.remotes.get(name)
+
+    def why_unknown(self, name: str) -> str:
+        settings = self._settings
+        if fault := self.faults.get(name) or self._secrets_fault:
+            return f"The cluster {name} cannot be used: {fault}."
+        if not settings.named:
+            return f"The cluster {name} is not known. To use other clusters, set TOKENHERD_NAME."
+        secret = (
+            f", or a Secret in {settings.namespace} labelled {CLUSTER_LABEL}={name}"
+            if settings.namespace
+            else ""
+        )
+        return f"The cluster {name} is not known. Add it with TOKENHERD_CLUSTERS{secret}."
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            # Only ManagedTokens reach other clusters, and no other source has rights on Secrets.
+            if self._settings.namespace and self._settings.named and "managedtoken" in self._settings.sources:
+                await tasks.start(self._follow_secrets, tasks)
+            while True:
+                self._from_files = {name: _read(path) for name, path in self._settings.clusters.items()}
+                await self._update(tasks)
+                self.loaded.set()
+                await anyio.sleep(FILE_CHECK_SECONDS)
+
+    async def for_each_remote(self, serve: Callable[[Cluster], Awaitable[object]]) -> None:
+        """Runs `serve` for each other cluster, until that is removed or its credentials change."""
+        serving: dict[Cluster, anyio.CancelScope] = {}
+
+        async def run(cluster: Cluster, scope: anyio.CancelScope) -> None:
+            with scope:
+                while True:
+                    try:
+                        await serve(cluster)
+                    except Exception as error:
+                        if isinstance(first_of(error), TokenherdError):
+                            raise
+                        # Whatever one cluster's answers trip over must not stop the others.
+                        log.exception("serving a cluster failed unexpectedly", cluster=cluster.name)
+                    await anyio.sleep(RESTART_SECONDS)
+
+        async with anyio.create_task_group() as tasks:
+            while True:
+                current = set(self.remotes.values())
+                for cluster in serving.keys() - current:
+                    serving.pop(cluster).cancel()
+                for cluster in current - serving.keys():
+                    serving[cluster] = anyio.CancelScope()
+                    tasks.start_soon(run, cluster, serving[cluster])
+                await self._changed.wait()
+
+    async def _follow_secrets(self, tasks: TaskGroup, *, task_status: TaskStatus[None]) -> NoReturn:
+        """Any event is only a cue to list again: there are few of these Secrets, and they seldom change."""
+        path, home = f"/api/v1/namespaces/{self._settings.namespace}/secrets", self.home.transport
+        scope, started = {"labelSelector": CLUSTER_LABEL}, False
+        while True:
+            try:
+                listed = decoded(decode_list, await home.request("GET", path, params=scope))
+                self._from_secrets, self._secrets_fault = registration.from_secrets(listed.items or []), ""
+                if started:
+                    await self._update(tasks)
+                else:
+                    started = True
+                    task_status.started()
+                since = {"resourceVersion": listed.metadata.resource_version, "watch": "1"}
+                params = scope | since | {"timeoutSeconds": str(SECRET_WATCH_SECONDS)}
+                async with home.stream(path, params=params, timeout=SECRET_WATCH_SECONDS + 15) as lines:
+                    await anext(lines, None)
+                await anyio.sleep(0.1)
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status == 403:
+                    if not self._secrets_fault:
+                        log.warning("cannot read the Secrets that register clusters", why=str(error))
+                    self._secrets_fault = str(error)
+                    if not started:  # The home cluster's owners must not wait for this.
+                        started = True
+                        task_status.started()
+                await anyio.sleep(1)
+
+    async def _update(self, tasks: TaskGroup) -> None:
+        async with self._updating:
+            wanted = self._from_secrets | self._from_files
+            for name in sorted(wanted.keys() | self._applied.keys()):
+                entry = wanted.get(name)
+                comparable = str(entry) if isinstance(entry, TokenherdError) else entry
+                if comparable != self._applied.get(name):
+                    await self._replace(tasks, name, entry)
+                    if comparable is None:
+                        del self._applied[name]
+                    else:
+                        self._applied[name] = comparable
+
+    async def _replace(
+        self, tasks: TaskGroup, name: str, entry: Registration | TokenherdError | None
+    ) -> None:
+        self.faults.pop(name, None)
+        old = self._holders.get(name)
+        try:
+            if isinstance(entry, TokenherdError):
+                raise entry
+            if entry:
+                self.remotes[name], self._holders[name] = await tasks.start(
+                    self._hold, name, entry.accesses()
+                )
+                log.info("cluster registered", cluster=name, origin=entry.origin)
+            else:
+                self._drop(name)
+                log.info("cluster removed", cluster=name)
+        except (TokenherdError, ValueError) as error:
+            log.warning("a cluster cannot be used", cluster=name, why=str(error))
+            if name in self._from_files and name in self.remotes:
+                return  # A file that is being rewritten can be missing or half there.
+            self.faults[name] = str(error)
+            self._drop(name)
+        self.revisions[name] += 1
+        if old:
+            old.deadline = anyio.current_time() + LINGER_SECONDS
+        self._changed.set()
+        self._changed = anyio.Event()
+
+    def _drop(self, name: str) -> None:
+        self.remotes.pop(name, None)
+        self._holders.pop(name, None)
+
+    async def _hold(
+        self, name: str, accesses: list[Access], *, task_status: TaskStatus[tuple[Cluster, anyio.CancelScope]]
+    ) -> None:
+        """A transport must be left in the task that entered it."""
+        with anyio.CancelScope() as scope:
+            async with AsyncExitStack() as stack:
+                transport = await stack.enter_async_context(
+                    Transport(accesses[-1], user_agent=self._user_agent)
+                )
+                transport.count = api_call_counter("other")
+                if len(accesses) > 1:
+                    preferred = WithFallback(accesses[0], transport, user_agent=self._user_agent)
+                    preferred.count = transport.count
+                    transport = await stack.enter_async_context(preferred)
+                task_status.started((Cluster(name, transport), scope))
+                await anyio.sleep_forever()
+
+
+def _read(path: str) -> Registration | TokenherdError:
+    try:
+        return registration.from_file(path)
+    except TokenherdError as error:
+        return error

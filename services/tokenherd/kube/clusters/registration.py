@@ -1,0 +1,89 @@
+"""Where other clusters' credentials come from: files, and labelled Secrets."""
+
+import base64
+from collections import defaultdict
+from pathlib import Path
+
+from msgspec import Struct
+
+from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.kubeconfig import inline_access, load_access
+from tokenherd.kube.auth.schema import parse_kubeconfig
+from tokenherd.kube.decoding import RawObject
+from tokenherd.model.errors import TokenherdError
+from tokenherd.model.marks import CLUSTER_LABEL
+from tokenherd.model.refs import LOCAL, is_dns_label
+from tokenherd.model.text import versioned_json
+from tokenherd.model.tokens import DELIVERY, Delivery
+
+
+class Registration(Struct, frozen=True):
+    """What is on file for one cluster. It is compared to tell whether that has changed."""
+
+    origin: str
+    kubeconfig: bytes
+    path: str = ""  # For a file, whose relative paths and plug-ins are trusted.
+    own_token: bytes = b""  # One that tokenherd keeps fresh for itself.
+
+    def __repr__(self) -> str:
+        return f"Registration({self.origin!r})"
+
+    def accesses(self) -> list[Access]:
+        """In the order to try them."""
+        given = (
+            load_access(self.path)
+            if self.path
+            else inline_access(parse_kubeconfig(self.kubeconfig, self.origin), self.origin)
+        )
+        try:
+            # The address and the CA stay the bootstrap's, or a new CA could never reach our own Secret.
+            own = given.with_token(self.own_token)
+        except TokenherdError:
+            return [given]  # There is none, or it is damaged and the bootstrap token must repair it.
+        return [own, given] if own.authorization else [given]
+
+
+def from_file(path: str) -> Registration:
+    try:
+        return Registration(path, Path(path).expanduser().read_bytes(), path)
+    except OSError as error:
+        raise TokenherdError(f"the kubeconfig {path} cannot be read: {error.strerror}") from None
+
+
+def from_secrets(secrets: list[RawObject]) -> dict[str, Registration | TokenherdError]:
+    by_cluster = defaultdict(list)
+    for secret in secrets:
+        by_cluster[(secret.metadata.labels or {}).get(CLUSTER_LABEL, "")].append(secret)
+    return {name: _choose(name, found) for name, found in by_cluster.items()}
+
+
+def _choose(name: str, secrets: list[RawObject]) -> Registration | TokenherdError:
+    names = ", ".join(secret.metadata.name for secret in secrets)
+    if name == LOCAL or not is_dns_label(name):
+        return TokenherdError(
+            f"the Secret {names} is labelled with {name!r}, which cannot name another cluster"
+        )
+    own = [secret for secret in secrets if _holds_a_token_for(name, secret)]
+    bootstrap = [secret for secret in secrets if not _holds_a_token_for(name, secret)]
+    # A Secret that we delivered for another cluster has this label by mistake, if an administrator's has too.
+    bootstrap = [
+        secret for secret in bootstrap if DELIVERY not in (secret.metadata.annotations or {})
+    ] or bootstrap
+    if len(bootstrap) > 1:
+        return TokenherdError(
+            f"more than one Secret registers it ({names}): remove the label from all but one"
+        )
+    chosen = (bootstrap or own)[0]
+    origin = f"the Secret {chosen.metadata.namespace}/{chosen.metadata.name}"
+    if not (kubeconfig := _value(chosen, "kubeconfig")):
+        return TokenherdError(f"{origin} has no key named kubeconfig")
+    return Registration(origin, kubeconfig, own_token=_value(own[0], "token") if own and bootstrap else b"")
+
+
+def _holds_a_token_for(cluster: str, secret: RawObject) -> bool:
+    delivery = versioned_json.load((secret.metadata.annotations or {}).get(DELIVERY), Delivery)
+    return delivery is not None and delivery.token.account.cluster == cluster
+
+
+def _value(secret: RawObject, key: str) -> bytes:
+    return base64.b64decode((secret.data or {}).get(key) or "")

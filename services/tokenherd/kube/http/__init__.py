@@ -1,0 +1,1 @@
+"""HTTP to an API server, on kubernetes_asyncio's REST client."""

@@ -1,0 +1,1 @@
+"""What tokenherd generates for installing: CRDs, admission policies, RBAC and event schemas."""

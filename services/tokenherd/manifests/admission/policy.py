@@ -1,0 +1,93 @@
+"""How a ValidatingAdmissionPolicy is spelled. It spells out the server's defaults, so it reads back equal.
+
+Whether what a cluster has of the guard refuses all that this version's would.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from tokenherd.model.kinds import Kind
+from tokenherd.model.objects import Json
+
+API_VERSION = "admissionregistration.k8s.io/v1"
+POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
+PLURALS = {POLICY: "validatingadmissionpolicies", BINDING: "validatingadmissionpolicybindings"}
+_DECISIVE = ("failurePolicy", "matchConstraints", "matchConditions", "variables", "validations", "paramKind")
+
+
+def policy_with_binding(
+    name: str,
+    kind: Kind,
+    *,
+    when: str,
+    variables: Mapping[str, str],
+    validations: Iterable[Json],
+    subresources: Iterable[str] = (),
+) -> list[Json]:
+    """The server's cost budget allows a policy 28 questions to the authorizer."""
+    writes = {
+        "apiGroups": [kind.group],
+        "apiVersions": ["*"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": [kind.plural, *(f"{kind.plural}/{each}" for each in subresources)],
+        "scope": "*",
+    }
+    policy = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {},
+            "objectSelector": {},
+            "resourceRules": [writes],
+        },
+        "matchConditions": [{"name": "asks-for-something", "expression": when}],
+        "variables": [{"name": key, "expression": value} for key, value in variables.items()],
+        "validations": list(validations),
+    }
+    specs = {POLICY: policy, BINDING: {"policyName": name, "validationActions": ["Deny"]}}
+    return [
+        {"apiVersion": API_VERSION, "kind": kind_name, "metadata": {"name": name}, "spec": spec}
+        for kind_name, spec in specs.items()
+    ]
+
+
+def rule(holds: str, otherwise: str) -> Json:
+    """Both are CEL: a condition, and the text of the refusal."""
+    return {"expression": holds, "messageExpression": otherwise, "reason": "Forbidden"}
+
+
+def permission(
+    field: str, verb: str, group: str, resource: str, *, namespace: str, name: str = "", when: str = ""
+) -> Json:
+    """Asks the authorizer about the author.
+
+    `resource`, `namespace`, `name` and `when` are CEL. A namespace that comes out empty is the whole cluster.
+    """
+    plural, _, subresource = resource.partition("/")
+    target = f".resource({plural}').subresource('{subresource})" if subresource else f".resource({resource})"
+    named = f".name({name})" if name else ""
+    allowed = f"authorizer.group('{group}'){target}.namespace({namespace}){named}.check('{verb}').allowed()"
+    words = [
+        f"'{field} needs a permission that you lack: {verb} '",
+        resource,
+        *([f"'.{group}'"] if group else []),
+        *(["' named '", name] if name else []),
+        f"({namespace} == '' ? ' cluster-wide' : ' in the namespace ' + {namespace})",
+    ]
+    return rule(f"!({when}) || {allowed}" if when else allowed, _concatenated(words))
+
+
+def _concatenated(words: list[str]) -> str:
+    return " + ".join(words).replace("' + '", "")
+
+
+def flaw_in(installed: Json, expected: Json) -> str:
+    """Empty if there is none. An older policy does not know a newer version's fields."""
+    spec, wanted = installed.get("spec") or {}, expected["spec"]
+    if expected["kind"] == POLICY:
+        differs = any(spec.get(part) != wanted.get(part) for part in _DECISIVE)
+        return "is not the one of this version of tokenherd" if differs else ""
+    if spec.get("policyName") != wanted["policyName"] or "Deny" not in spec.get("validationActions", ()):
+        return "does not deny by its policy"
+    limits = spec.get("matchResources") or {}
+    is_narrowed = any(value for name, value in limits.items() if name != "matchPolicy")
+    return "applies to only some objects" if is_narrowed else ""

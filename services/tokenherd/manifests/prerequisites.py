@@ -1,0 +1,35 @@
+"""What an administrator installs before tokenherd runs.
+
+The rights on ManagedTokens that Kubernetes adds to its roles `view`, `edit` and `admin`.
+"""
+
+from tokenherd.manifests.admission import guard_for
+from tokenherd.manifests.crd import managed_token_crd
+from tokenherd.model.kinds import MANAGED_TOKEN, RBAC_GROUP
+from tokenherd.model.objects import Json
+
+_READ = ["get", "list", "watch"]
+_WRITE = ["create", "update", "patch", "delete", "deletecollection"]
+
+
+def prerequisites(sources: tuple[str, ...]) -> list[Json]:
+    """In the order to apply them: the guard is there before anyone is given the right to write."""
+    return [managed_token_crd(), *guard_for(sources), *(user_roles() if "managedtoken" in sources else ())]
+
+
+def user_roles() -> list[Json]:
+    """None on /status, which records the spec that was accepted."""
+    return [
+        _role("tokenherd-view", _READ, ("view", "edit", "admin")),
+        _role("tokenherd-edit", _READ + _WRITE, ("edit", "admin")),
+    ]
+
+
+def _role(name: str, verbs: list[str], part_of: tuple[str, ...]) -> Json:
+    labels = {f"{RBAC_GROUP}/aggregate-to-{role}": "true" for role in part_of}
+    return {
+        "apiVersion": f"{RBAC_GROUP}/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": name, "labels": labels},
+        "rules": [{"apiGroups": [MANAGED_TOKEN.group], "resources": [MANAGED_TOKEN.plural], "verbs": verbs}],
+    }

@@ -1,0 +1,1 @@
+"""The APIs that owners are written in."""

@@ -1,0 +1,64 @@
+"""Label selectors."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import xor
+
+import msgspec
+
+from tokenherd.model import digest
+from tokenherd.model.api.rbacdefinition import Requirement, Selector
+from tokenherd.model.kinds import NAMESPACE_SELECTOR
+from tokenherd.model.objects import Snapshot
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.text import versioned_json
+
+_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_VALUE}")
+
+
+def fault_in(selector: Selector) -> str | None:
+    for term in _terms(selector):
+        if not _KEY.fullmatch(term.key):
+            return f"{term.key!r} is not a label key"
+        if (term.operator in ("In", "NotIn")) != bool(term.values):
+            return f"{term.operator} on {term.key} {'takes no' if term.values else 'needs'} values"
+        for value in term.values:
+            if value and not re.fullmatch(_VALUE, value):
+                return f"{value!r} is not a label value"
+    return None
+
+
+def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return all(_holds(term, labels) for term in _terms(selector))
+
+
+def matching(selector: Selector, namespaces: Iterable[Snapshot]) -> list[Snapshot]:
+    return [seen for seen in namespaces if not seen.terminating and selects(selector, seen.labels)]
+
+
+def term(dependency: Ref, selected: Iterable[Snapshot]) -> int:
+    """For the digest: it changes only when the selector's result does."""
+    return reduce(xor, (digest.term(dependency, seen.uid) for seen in selected), 0)
+
+
+def as_dependency(selector: Selector) -> Ref:
+    return Ref(LOCAL, NAMESPACE_SELECTOR, "", versioned_json.dump(selector))
+
+
+def from_dependency(ref: Ref) -> Selector | None:
+    try:
+        return msgspec.json.decode(ref.name, type=Selector)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _terms(selector: Selector) -> list[Requirement]:
+    exact = (Requirement(key, "In", (value,)) for key, value in (selector.match_labels or {}).items())
+    return [*exact, *selector.match_expressions]
+
+
+def _holds(term: Requirement, labels: Mapping[str, str]) -> bool:
+    found = labels.get(term.key) in term.values if term.values else term.key in labels
+    return found == (term.operator in ("In", "Exists"))

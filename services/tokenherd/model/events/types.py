@@ -1,0 +1,215 @@
+"""Audit events: CloudEvents 1.0, in structured JSON. The descriptions here go into schemas/."""
+
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated, Literal, Self
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from tokenherd.model.kinds import MAX_NAME_LENGTH
+from tokenherd.model.objects import Json
+from tokenherd.model.permissions import Missing
+from tokenherd.model.refs import LOCAL, Ref
+
+
+class EventType(Struct, frozen=True):
+    when: str
+    always: tuple[str, ...] = ()  # The fields of `data`, besides those that every event has.
+    maybe: tuple[str, ...] = ()
+
+
+def _written(kind: str, always: tuple[str, ...] = (), maybe: tuple[str, ...] = ()) -> dict[str, EventType]:
+    return {
+        f"{kind.lower()}.{verb}": EventType(f"tokenherd {verb} a {kind}.", always, maybe)
+        for verb in ("created", "updated", "deleted")
+    }
+
+
+EVENT_TYPES = {
+    **_written("ServiceAccount"),
+    **_written("Role", maybe=("rules",)),
+    **_written("RoleBinding", ("roleRef",), ("subjects",)),
+    **_written("ClusterRoleBinding", ("roleRef",), ("subjects",)),
+    **_written("Secret"),
+    "serviceaccount.replaced": EventType(
+        "An owner's account has a new UID, whoever made it.", ("previousUID",)
+    ),
+    "token.issued": EventType(
+        "A token was delivered.",
+        ("secret",),
+        ("tokenID", "previousTokenID", "expiresAt", "audiences", "grants"),
+    ),
+    "token.invalidated": EventType(
+        "Someone else killed a token: its account, anchor or signing key went away.", maybe=("tokenID",)
+    ),
+    "token.revoked": EventType("tokenherd killed a token before it expired.", ("tokenID",)),
+    "token.expiring": EventType("A token's renewal is overdue.", ("tokenID", "expiresAt")),
+    "preflight.passed": EventType("The account can now install its manifests.", maybe=("missing",)),
+    "preflight.failed": EventType("The account cannot install its manifests.", maybe=("missing",)),
+    "workload.restarted": EventType("A workload was rolled for a new token.", maybe=("tokenID",)),
+    "reconcile.failed": EventType("An owner has a new problem. Retries are not told.", ("message",)),
+    "reconcile.recovered": EventType("An owner's last problem is gone."),
+}
+
+_INSTANT = Meta(extra_json_schema={"format": "date-time"})
+
+
+class Owner(Struct, frozen=True):
+    """The object that asked, such as a ManagedToken. Its namespace is empty if it has none."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+    @property
+    def short(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Object(Struct, frozen=True):
+    """What was written. For a token event, the token's account; for a reconcile event, the owner."""
+
+    cluster: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+    @classmethod
+    def at(cls, ref: Ref, uid: str = "") -> Self:
+        return cls(ref.cluster, ref.kind, ref.namespace, ref.name, uid)
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.cluster, self.kind, self.namespace, self.name)
+
+
+_Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
+
+
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """The change that prompted tokenherd to act. A timer or a resync names no object. For readers only."""
+
+    change: Literal["created", "updated", "deleted", "timer", "resync"]
+    cluster: _Name | None = None
+    kind: _Name | None = None
+    namespace: _Name | None = None
+    name: _Name | None = None
+    uid: _Name | None = None
+
+    @classmethod
+    def of(cls, change: Literal["created", "updated", "deleted"], ref: Ref, uid: str) -> Self:
+        return cls(change, ref.cluster, ref.kind, ref.namespace, ref.name, uid)
+
+    def __str__(self) -> str:
+        if self.kind is None:
+            return f"a {self.change}"
+        cluster = "" if self.cluster == LOCAL else f" on {self.cluster}"
+        return f"{Ref('', self.kind, self.namespace or '', self.name or '')}{cluster} was {self.change}"
+
+
+class SecretName(Struct, frozen=True):
+    namespace: str
+    name: str
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """A role that the account is bound to. No namespace means the whole cluster."""
+
+    kind: str
+    name: str
+    namespace: str | None = None
+    rules: list[Json] | None = None  # Only for the Role that tokenherd made.
+
+
+class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """What happened. Fields may be added."""
+
+    owner: Owner
+    object: Object
+    reason: Annotated[str, Meta(description="Why, in one word. Reasons may be added.")]
+    message: Annotated[str | None, Meta(description="More about it, for people.")] = None
+    confirmed: Annotated[
+        bool, Meta(description="False if the write was planned before a crash, and may not have been made.")
+    ] = True
+    truncated: Annotated[
+        bool, Meta(description="True if rules, subjects and grants were left out, as too large for the bus.")
+    ] = False
+    previous_uid: Annotated[str | None, Meta(description="The UID that the account had before.")] = field(
+        default=None, name="previousUID"
+    )
+    token_id: Annotated[
+        str | None,
+        Meta(description="The token's jti claim. Where token.invalidated has none, all of the account's."),
+    ] = field(default=None, name="tokenID")
+    previous_token_id: Annotated[str | None, Meta(description="The token that this one replaces.")] = field(
+        default=None, name="previousTokenID"
+    )
+    expires_at: Annotated[
+        str | None, Meta(description="When the token expires. A legacy token never does."), _INSTANT
+    ] = None
+    audiences: Annotated[tuple[str, ...] | None, Meta(description="Who accepts the token.")] = None
+    secret: Annotated[SecretName | None, Meta(description="Where the token is, on the home cluster.")] = None
+    grants: Annotated[
+        tuple[Grant, ...] | None, Meta(description="The roles that tokenherd had bound the account to.")
+    ] = None
+    rules: Annotated[list[Json] | None, Meta(description="All of the Role's rules.")] = None
+    role_ref: Annotated[Json | None, Meta(description="The binding's roleRef.")] = None
+    subjects: Annotated[list[Json] | None, Meta(description="All of the binding's subjects.")] = None
+    missing: Annotated[
+        tuple[Missing, ...] | None, Meta(description="The permissions that the account lacks.")
+    ] = None
+    caused_by: Cause | None = None
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    specversion: Literal["1.0"] = "1.0"
+    id: Annotated[str, Meta(description="A repeat of an event has the same id.")]
+    source: Annotated[str, Meta(description="/tokenherd/ and the installation's name.")]
+    type: str
+    time: Annotated[str, Meta(description="When tokenherd made or saw the change."), _INSTANT]
+    datacontenttype: str = "application/json"
+    traceparent: Annotated[str, Meta(description="The W3C trace context. It is a NATS header too.")]
+    data: EventData
+
+    @property
+    def what(self) -> str:
+        """The type's `noun.verb`."""
+        return short_type(self.type)
+
+    @property
+    def at(self) -> datetime:
+        return instant_of(self.time)
+
+    @property
+    def trace_id(self) -> str:
+        return self.traceparent.partition("-")[2].partition("-")[0]
+
+
+def event_type(what: str) -> str:
+    return f"io.tokenherd.{what}.v1"
+
+
+@lru_cache(maxsize=64)
+def short_type(type_name: str) -> str:
+    return type_name.removeprefix("io.tokenherd.").removesuffix(".v1")
+
+
+def instant_of(text: str) -> datetime:
+    instant = msgspec.convert(text, datetime)
+    if instant.tzinfo is None:
+        raise ValueError("the time has no zone")
+    return instant
+
+
+def parse_event(body: bytes) -> Event | None:
+    """None for what is no event. Unknown types and fields are fine."""
+    try:
+        event = msgspec.json.decode(body, type=Event)
+        for text in (event.time, event.data.expires_at or event.time):
+            instant_of(text)
+    except (ValueError, RecursionError):
+        return None
+    return event

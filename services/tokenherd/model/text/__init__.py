@@ -1,0 +1,1 @@
+"""Names, times, YAML and JSON."""

@@ -1,0 +1,204 @@
+"""What a source asks for, and what it is told back. Everything between the two is shared.
+
+What an API must say for itself. Everything else is shared.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from msgspec import Struct
+
+from tokenherd.model.api import selectors
+from tokenherd.model.api.managedtoken import LiveToken
+from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.events.reasons import Problem, Reason
+from tokenherd.model.events.types import Grant
+from tokenherd.model.kinds import Kind
+from tokenherd.model.marks import Claim
+from tokenherd.model.objects import Endpoint, Json, Snapshot
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.tokens import Requests, TokenRecord
+from tokenherd.planning.observed import EVERY_NAMESPACE, Judgement, WhyUnguarded, World
+from tokenherd.planning.status import Standing
+
+
+class Account(Struct, frozen=True):
+    ref: Ref
+    create: bool = True
+    pull_secrets: tuple[str, ...] = ()
+    automount: bool | None = None
+
+
+class Rbac(Struct, frozen=True):
+    """A Role or a binding, with its fields as the API server would store them."""
+
+    ref: Ref
+    fields: Json
+    own_role: Ref | None = None  # For a binding to a Role that the same owner asks for.
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """All that shapes a Secret but the token. Give a new field a default, or each Secret is rewritten."""
+
+    account: Ref
+    endpoint: Endpoint
+    mount_path: str | None = None
+    format: str = "kubeconfig"
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    data: dict[str, str] = {}
+
+
+class Token(Struct, frozen=True):
+    secret: Ref
+    layout: Layout
+    lifetime: int
+    audiences: tuple[str, ...] = ()
+    overlap: float | None = None
+    grants: dict[Ref, Grant] = {}  # By the binding that gives each.
+    legacy: bool = False
+    disabled: bool = False
+    requests: Requests = Requests()
+    revoke_token: str = ""
+    restart: tuple[Ref, ...] = ()
+    preflight: Ref | None = None  # A ConfigMap.
+
+    @property
+    def account(self) -> Ref:
+        return self.layout.account
+
+
+class Wanted(Struct, frozen=True):
+    cluster: str = LOCAL
+    accounts: tuple[Account, ...] = ()
+    rbac: tuple[Rbac, ...] = ()
+    token: Token | None = None
+    # The API's own marks, for every object: labels, and an ownerReference where no other owner shares it.
+    labels: dict[str, str] = {}
+    controlled: bool = False
+    spared: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
+    formerly: frozenset[Ref] = frozenset()  # What it asked for before its last edit, by its status.
+    problems: tuple[Problem, ...] = ()
+    accepted: str = ""  # What all this was made from, for the status to remember.
+
+
+class Term(Struct, frozen=True):
+    token_id: str
+    account: Ref
+    account_uid: str
+    renew_at: float
+    ends_at: float
+
+
+class Recalled(Struct, frozen=True):
+    """What the owner's status says of the last pass. It stands in when the journal was lost."""
+
+    account_uids: dict[Ref, str] = {}
+    token_id: str | None = None
+    live_tokens: tuple[LiveToken, ...] = ()
+    term: Term | None = None
+    disabled: bool = False
+    settled: bool = False  # It was ready, with the spec that it has now.
+    restarted_for: str | None = None
+    verdict: str = ""
+    ineffective_since: float | None = None
+
+
+class Outcome(Struct, frozen=True):
+    wanted: Wanted | None  # None if nothing could be done.
+    account_uids: dict[Ref, str]
+    token: TokenRecord | None  # The one last delivered, if it is alive.
+    problems: tuple[Problem, ...]
+    notes: tuple[str, ...]  # Worth saying, but no obstacle.
+    now: float
+    live_tokens: tuple[LiveToken, ...] = ()
+    overdue: Term | None = None
+    handled: dict[str, str] = {}  # Requests that are carried out in full.
+    restarted: bool = False  # No workload is left to roll for the token.
+    judgement: Judgement | None = None  # None if the preflight was not run in this pass.
+    accepted: str = ""
+    warnings: tuple[Problem, ...] = ()
+    grant_faults: tuple[Problem, ...] = ()
+
+
+class InvalidOwner(Exception):
+    """The owner cannot be understood, so what it has is left exactly as it is."""
+
+
+class Surroundings:
+    """What a source may look at. Its owner is woken when any of that changes."""
+
+    def __init__(self, world: World, held: Mapping[Ref, Snapshot]) -> None:
+        self._world = world
+        self.held = held  # What bears the owner's marks now.
+        self.installation = world.installation.name
+        self.endpoint_of = world.endpoint_of
+        self.used: set[Ref] = set()
+        self.unguarded: Problem | None = None
+
+    def get(self, ref: Ref) -> Snapshot | None:
+        self.used.add(ref)
+        return self._world.get(ref)
+
+    def is_guarded(self, owner: Snapshot) -> bool:
+        """Whether something new may be taken from the owner. If not, it is told why."""
+        self._world.confirm(owner.ref)
+        why = self._world.ask(WhyUnguarded(owner.ref.kind, owner.version))
+        if why:
+            message = f"Nothing new or changed is accepted without the guard: {why}"
+            self.unguarded = Problem(Reason.GUARD_MISSING, owner.ref.key, message)
+        return why == ""
+
+    def namespaces_matching(self, selector: Selector) -> list[str]:
+        """Those that are not being deleted."""
+        self.used.add(EVERY_NAMESPACE)
+        matching, dependency = (
+            selectors.matching(selector, self._world.namespaces()),
+            selectors.as_dependency(selector),
+        )
+        self._world.states[dependency] = selectors.term(dependency, matching)
+        return [seen.ref.name for seen in matching]
+
+
+class Source(ABC):
+    name: ClassVar[str]
+    kind: ClassVar[Kind]
+    reaches_out: ClassVar[bool] = False  # Whether an owner can have objects outside its own namespace.
+    # An annotation in which the API lists an account's declared pull secrets.
+    pull_secrets_annotation: ClassVar[str | None] = None
+
+    @abstractmethod
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+        """None leaves everything as it is."""
+
+    def is_owner(self, seen: Snapshot) -> bool:
+        """For an object of this source's kind."""
+        return True
+
+    def claim(self, seen: Snapshot) -> Claim | None:
+        """Whose an object is, by the marks of the controller that tokenherd stands in for."""
+        return None
+
+    def accounts(self, owner: Snapshot) -> frozenset[Ref]:
+        """The accounts that the owner names. None of them may be deleted."""
+        return frozenset()
+
+    def where_named(self, account: Ref) -> str | None:
+        """The namespace of the owners that could name the account: empty for any, None if none could."""
+        return None
+
+    def recalled(self, owner: Snapshot) -> Recalled:
+        return Recalled()
+
+    def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
+        """A merge patch of the owner's status, or None if it is right already."""
+        return None
+
+    def is_active(self, seen: Snapshot) -> bool:
+        """Whether it asks for anything now, and so is worth a line in an overview."""
+        return self.is_owner(seen)
+
+    def standing(self, owner: Snapshot, now: float) -> Standing | None:
+        """From its status. None if the API has none."""
+        return None

@@ -1,0 +1,1 @@
+"""Planning ServiceAccounts and RBAC: making them, and removing them."""

@@ -1,0 +1,223 @@
+"""What a planner can ask beyond an object. The worker puts each but LimitUsed to the API server.
+
+What a pass has read so far.
+
+A planner does no I/O. It asks for what it needs here; what has not been read is noted, the worker reads
+it, and the planner runs again. `get` accepts the bus's view. `confirm` accepts only the API server's word,
+and stands before everything that leads to a write.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar, cast
+
+from msgspec import Struct
+
+from tokenherd.model.events.reasons import Problem
+from tokenherd.model.kinds import NAMESPACE
+from tokenherd.model.marks import Installation
+from tokenherd.model.objects import Endpoint, Snapshot
+from tokenherd.model.permissions import Kinds, Missing
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.text.names import fingerprint
+
+Answer = TypeVar("Answer")
+EVERY_NAMESPACE = Ref(LOCAL, NAMESPACE.name, "", "*")
+
+
+class Question(Struct, Generic[Answer], frozen=True):
+    pass
+
+
+class WhoNames(Question[frozenset[Ref]], frozen=True):
+    """Every owner that names the account, joined yet or not. None if some cannot be listed."""
+
+    account: Ref
+
+
+class IsRefused(Question[bool], frozen=True):
+    """Whether the cluster refuses the token that this version of the Secret holds."""
+
+    cluster: str
+    secret: Ref
+    version: str
+    audiences: tuple[str, ...]
+
+
+class AddressRefusesTokens(Question[bool], frozen=True):
+    """Whether tokenherd's own address for the cluster refuses valid tokens, such as this Secret's."""
+
+    cluster: str
+    secret: Ref
+    version: str
+    audiences: tuple[str, ...]
+
+
+class WhyUnguarded(Question[str], frozen=True):
+    """What is wrong with the guard for this kind of owner, now that this version of one was read."""
+
+    kind: str
+    version: str
+
+
+class Judgement(Struct, frozen=True):
+    missing: tuple[Missing, ...] = ()
+    fault: str = ""  # Why the manifests could not be checked.
+    unlisted: int = 0  # How many more are missing.
+
+    @property
+    def passed(self) -> bool:
+        return not (self.missing or self.unlisted or self.fault)
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(self.fault, *map(repr, self.missing), *map(str, filter(None, [self.unlisted])))
+
+
+class CouldInstall(Question[Judgement], frozen=True):
+    """Whether the account could install the manifests in the ConfigMap."""
+
+    account: Ref
+    config_map: Ref
+
+
+class RoleExists(Question[bool | str], frozen=True):
+    """Or as text, why that cannot be told. Unlike a failed `confirm`, that stops nothing."""
+
+    role: Ref
+
+    @property
+    def cluster(self) -> str:
+        return self.role.cluster
+
+
+class RoleNames(Question[frozenset[str]], frozen=True):
+    """Some seconds old, and empty if they cannot be read. With no namespace, those of the ClusterRoles."""
+
+    cluster: str
+    namespace: str
+
+
+class ServedKinds(Question[Kinds | str], frozen=True):
+    """Some seconds old. Or as text, why they cannot be read."""
+
+    cluster: str
+
+
+class LimitUsed(Question[float], frozen=True):
+    """The share of its limit on audit events that a namespace has used."""
+
+    namespace: Ref
+
+
+class World:
+    def __init__(self, installation: Installation, endpoint_of: Callable[[str], Endpoint]) -> None:
+        self.installation = installation
+        self.endpoint_of = endpoint_of
+        self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
+        self.written: set[Ref] = set()
+        self.doomed: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
+        self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
+        self.clock_offsets: dict[str, float] = {}  # By cluster: how far its clock is ahead of ours.
+        self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
+        self.deleted_uids: set[str] = set()  # By the word of the view.
+        self.found_right: dict[Ref, object] = {}  # With all that the finding rests on.
+        self.states: dict[Ref, int] = {}  # The digest's terms for dependencies that are not objects.
+        self.surprises = 0  # How often the API server has said otherwise than what was known.
+        self.to_view: set[Ref] = set()
+        self.to_confirm: set[Ref] = set()
+        self.to_ask: set[Question[Any]] = set()
+        self.doubted: set[Ref] = set()
+        self._seen: dict[Ref, Snapshot | None] = {}
+        self._live: set[Ref] = set()
+        self._answers: dict[Question[Any], Any] = {}
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.to_view or self.to_confirm or self.to_ask or self.doubted)
+
+    def get(self, ref: Ref) -> Snapshot | None:
+        if ref.cluster in self.obstacles:
+            # The owner was read before the obstacle was met, or there would be no pass.
+            return self._seen.get(ref) if ref.cluster == LOCAL else None
+        if ref not in self._seen and ref not in self.doubted:
+            self.to_view.add(ref)
+        return self._seen.get(ref)
+
+    def get_all(self, refs: Iterable[Ref]) -> None:
+        """For what the planner is sure to ask for, which saves a turn."""
+        for ref in refs:
+            self.get(ref)
+
+    def confirm(self, ref: Ref) -> Snapshot | None:
+        if ref.cluster in self.obstacles:
+            return self.get(ref)
+        if ref not in self._live:
+            self.to_confirm.add(ref)
+        return self._seen.get(ref)
+
+    def confirm_all(self, refs: Iterable[Ref]) -> None:
+        for ref in refs:
+            self.confirm(ref)
+
+    def namespaces(self) -> list[Snapshot]:
+        """Those of the home cluster, by name."""
+        self.get(EVERY_NAMESPACE)
+        found = (
+            seen for ref, seen in self._seen.items() if ref.kind == NAMESPACE.name and ref.cluster == LOCAL
+        )
+        return sorted(filter(None, found), key=lambda seen: seen.ref.name)
+
+    def ask(self, question: Question[Answer]) -> Answer | None:
+        if question not in self._answers and LOCAL not in self.obstacles:
+            self.to_ask.add(question)
+        return cast(Answer | None, self._answers.get(question))
+
+    def peek(self, ref: Ref) -> Snapshot | None:
+        """What was read of it, if anything."""
+        return self._seen.get(ref)
+
+    def saw_in_view(self, ref: Ref, seen: Snapshot | None) -> None:
+        self.to_view.discard(ref)
+        if ref not in self._live:
+            self._seen[ref] = seen
+
+    def saw_live(self, ref: Ref, seen: Snapshot | None) -> None:
+        for asked in (self.to_view, self.to_confirm, self.doubted):
+            asked.discard(ref)
+        self.surprises += seen != self._seen.get(ref)
+        self._seen[ref] = seen
+        self._live.add(ref)
+
+    def answered(self, question: Question[Any], answer: object) -> None:
+        self.to_ask.discard(question)
+        self._answers[question] = answer
+
+    def wrote(self, ref: Ref, result: Snapshot | None) -> None:
+        self.saw_live(ref, result)
+        self.written.add(ref)
+        self.doomed.discard(ref)
+        self.marked.add(ref)
+        if ref.kind.endswith(("Role", "RoleBinding")):
+            self._answers = {
+                asked: told for asked, told in self._answers.items() if not isinstance(asked, CouldInstall)
+            }
+
+    def doubt(self, refs: Iterable[Ref]) -> None:
+        """These are not, or may not be, as they were read."""
+        for ref in refs:
+            if ref.cluster not in self.obstacles:
+                self._live.discard(ref)
+                self.to_view.discard(ref)
+                self.doubted.add(ref)
+
+    def doubt_the_view(self) -> bool:
+        """Asks for everything that came from the bus to be read live. False if nothing did."""
+        self.doubt(self._seen.keys() - self._live - {EVERY_NAMESPACE})
+        return bool(self.doubted)
+
+    def obstruct(self, cluster: str, obstacle: Problem) -> None:
+        self.surprises += 1
+        self.obstacles.setdefault(cluster, obstacle)
+        for asked in (self.to_view, self.to_confirm, self.doubted):
+            asked.difference_update([ref for ref in asked if ref.cluster == cluster])
+        self.to_ask.clear()

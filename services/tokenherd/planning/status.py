@@ -1,0 +1,61 @@
+"""Status conditions, in a list that other controllers write too.
+
+How an owner is doing, for people.
+"""
+
+import math
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from tokenherd.model.objects import Json, Snapshot
+from tokenherd.model.text.times import rfc3339
+
+_MAX_MESSAGE = 4096
+
+
+def conditions_of(owner: Snapshot) -> list[Json]:
+    return list((owner.fields.get("status") or {}).get("conditions") or [])
+
+
+def with_condition(conditions: list[Json], condition: Json, now: float) -> list[Json]:
+    """Sets one condition in place. Its transition time moves only when its status flips."""
+    old = next((other for other in conditions if other.get("type") == condition["type"]), None)
+    since = old.get("lastTransitionTime") if old and old.get("status") == condition["status"] else None
+    new = condition | {"lastTransitionTime": since or rfc3339(now)}
+    return [new if other is old else other for other in conditions] if old else [*conditions, new]
+
+
+def as_message(sentences: Iterable[str]) -> str:
+    text = " ".join(dict.fromkeys(sentences))
+    return text if len(text) <= _MAX_MESSAGE else text[: _MAX_MESSAGE - 3] + "..."
+
+
+class State(StrEnum):
+    """Worst first."""
+
+    EXPIRED = "Expired"
+    FAILING = "Failing"
+    OVERDUE = "Overdue"
+    DEGRADED = "Degraded"
+    PENDING = "Pending"
+    DISABLED = "Disabled"
+    READY = "Ready"
+    DELETED = "Deleted"
+
+
+class Standing(Struct, frozen=True):
+    state: State
+    reason: str = ""
+    message: str = ""
+    token_id: str | None = None
+    expires_at: float | None = None
+
+    @property
+    def rank(self) -> tuple[int, bool, float]:
+        """Within a state: those with no token, then those that expire soonest."""
+        return list(State).index(self.state), self.token_id is not None, self.expires_at or math.inf
+
+
+UNSEEN = Standing(State.PENDING, "", "tokenherd has not acted on it yet. Is it running?")

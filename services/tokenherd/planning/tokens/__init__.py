@@ -1,0 +1,1 @@
+"""Planning tokens: issuing, renewing and revoking them."""

@@ -1,0 +1,66 @@
+"""Telling what a pass did: on the audit stream, in the log, and as Kubernetes Events."""
+
+import structlog
+from msgspec.structs import replace
+from opentelemetry.trace import SpanKind, get_current_span
+
+from tokenherd.bus.audit_log.publish import send_event
+from tokenherd.bus.connection import Ack, Bus, Sent
+from tokenherd.kube import events as kube_events
+from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.model.events.text import narrate
+from tokenherd.model.events.types import Event
+from tokenherd.model.objects import Snapshot
+from tokenherd.runtime import Runtime
+from tokenherd.telemetry.repairs import count_event
+from tokenherd.telemetry.traces import context_of, current_traceparent
+
+MOST_KUBERNETES_EVENTS = 10  # For one pass. The audit stream has them all.
+
+log = structlog.get_logger(service="reconciler")
+
+
+class Outbox:
+    def __init__(self, runtime: Runtime, bus: Bus) -> None:
+        self._runtime, self._bus = runtime, bus
+        self._to_show: list[Event] = []
+        self._last: Sent | None = None
+        self._log = log.bind()
+        # A span that nobody records is not worth making.
+        self._unrecorded_trace = None if get_current_span().is_recording() else current_traceparent()
+
+    async def tell(self, event: Event, cluster: str) -> None:
+        """Does not wait until the event is stored. The next one does, so that they are stored in order."""
+        await self.flush()
+        if event.traceparent == self._unrecorded_trace:
+            await self._send(event, cluster)
+        else:
+            # After a crash, the event's trace is still that of the pass that planned it.
+            parent, tracer = context_of(event.traceparent), self._runtime.tracer
+            with tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
+                await self._send(replace(event, traceparent=current_traceparent()), cluster)
+        count_event(event)
+        if kube_events.is_worth_showing(event):
+            self._to_show.append(event)
+
+    async def _send(self, event: Event, cluster: str) -> None:
+        self._last, what = await send_event(self._bus, event, cluster), event.what
+        say = self._log.warning if what in kube_events.WARNINGS else self._log.info
+        say(what, reason=str(event.data.reason), message=narrate(event))
+
+    async def flush(self) -> None:
+        """Before the journal lets go of the events."""
+        if self._last:
+            await self._last.answer(Ack)
+            self._last = None
+
+    async def show_on(self, owner: Snapshot) -> None:
+        """Best effort, and after the writes, so that a repair never waits for it."""
+        for event in self._to_show[:MOST_KUBERNETES_EVENTS]:
+            try:
+                await kube_events.show(self._runtime.home, owner, event)
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status == 409:
+                    continue
+                log.warning("cannot write a Kubernetes Event", why=str(error))
+                return

@@ -1,0 +1,87 @@
+"""Which owners name an account, by the API server's word. Asked before an account is deleted."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+import structlog
+
+from tokenherd.concurrency import for_each
+from tokenherd.kube.client import NotServed
+from tokenherd.kube.errors import ApiError
+from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE
+from tokenherd.model.marks import PRIVILEGED
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.planning.desired import Source
+from tokenherd.reconciler.lookups.admission import GuardCheck
+from tokenherd.runtime import Runtime
+
+log = structlog.get_logger(service="reconciler")
+
+
+@dataclass(eq=False)
+class _Question:
+    account: Ref
+    answered: bool = False
+    answer: frozenset[Ref] | None = None
+
+
+class Census:
+    """The reconciles that are waiting at one time share the lists."""
+
+    def __init__(self, runtime: Runtime, guard: GuardCheck) -> None:
+        self._runtime, self._guard = runtime, guard
+        self._lock = anyio.Lock()
+        self._questions: list[_Question] = []
+
+    async def owners_naming(self, account: Ref) -> frozenset[Ref] | None:
+        """None if a source that could name it may not be listed."""
+        question = _Question(account)
+        self._questions.append(question)
+        try:
+            async with self._lock:
+                if not question.answered:
+                    await self._answer(list(self._questions))
+        finally:
+            self._questions.remove(question)
+        return question.answer
+
+    async def _answer(self, questions: list[_Question]) -> None:
+        naming: dict[Ref, set[Ref]] = {question.account: set() for question in questions}
+        unknown: set[Ref] = set()
+
+        async def look_in(source: Source, namespace: str) -> None:
+            async for page, _ in self._runtime.home.pages(source.kind, namespace):
+                for owner in page:
+                    for account in source.accounts(owner) & naming.keys():
+                        naming[account].add(owner.ref)
+
+        for source in self._runtime.sources.values():
+            accounts = {account for account in naming if source.where_named(account) is not None}
+            try:
+                await for_each(await self._namespaces(source, accounts), partial(look_in, source))
+            except NotServed:
+                pass
+            except ApiError as error:
+                log.warning("a ServiceAccount stays until all that may use it can be listed", why=str(error))
+                unknown |= accounts
+        for question in questions:
+            question.answered = True
+            question.answer = None if question.account in unknown else frozenset(naming[question.account])
+
+    async def _namespaces(self, source: Source, accounts: set[Ref]) -> set[str]:
+        """Where the source's owners could name these. The empty name is the whole cluster."""
+        places = {source.where_named(account) or "" for account in accounts}
+        if "" not in places:
+            return places
+        if source.kind is MANAGED_TOKEN and await self._is_guarded():
+            # The guard lets only a privileged namespace name an account outside it.
+            with suppress(ApiError):
+                pages = self._runtime.home.pages(NAMESPACE, selector=f"{PRIVILEGED}=true")
+                privileged = {seen.ref.name async for page, _ in pages for seen in page}
+                return privileged | {account.namespace for account in accounts if account.cluster == LOCAL}
+        return {""}
+
+    async def _is_guarded(self) -> bool:
+        return not (self._runtime.settings.no_guard or await self._guard.why_unguarded(MANAGED_TOKEN.name))

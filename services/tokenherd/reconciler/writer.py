@@ -1,0 +1,140 @@
+"""Making the write that a step asks for."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from typing import Protocol, assert_never
+
+from tokenherd.kube.client import Minted
+from tokenherd.kube.errors import ApiError
+from tokenherd.model.marks import PLAN
+from tokenherd.model.objects import Json, Snapshot
+from tokenherd.model.refs import Ref
+from tokenherd.model.text import versioned_json
+from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id
+from tokenherd.planning.observed import World
+from tokenherd.planning.steps import Delete, Issue, Report, Rewrite, Step, Write
+from tokenherd.planning.tokens.anchors import with_record
+from tokenherd.planning.tokens.secret import secret_body
+
+
+class Writable(Protocol):
+    """A cluster, or the pretence of one."""
+
+    async def create(self, ref: Ref, body: Json) -> Snapshot: ...
+    async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot: ...
+    async def delete(self, seen: Snapshot) -> Snapshot | None: ...
+    async def token_in(self, secret: Snapshot) -> str | None: ...
+    async def mint(
+        self, account: Ref, account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]
+    ) -> Minted: ...
+
+
+class Writer:
+    """Stamps each write with the plan's id, and leaves each result in the world."""
+
+    def __init__(
+        self,
+        at: Callable[[str], AbstractContextManager[Writable]],
+        world: World,
+        plan_id: str,
+        hold: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._at, self._world, self._plan_id, self._hold = at, world, plan_id, hold
+
+    async def apply(self, step: Step) -> Snapshot | None:
+        match step:
+            case Write():
+                return await self._write(step.ref, step.seen, step.body)
+            case Delete():
+                await self._hold()
+                with self._at(step.ref.cluster) as cluster:
+                    self._world.wrote(step.ref, await cluster.delete(step.seen))
+                return None
+            case Issue():
+                return await self._issue(step)
+            case Rewrite():
+                return await self._rewrite(step)
+            case Report():
+                await self._hold()
+                with self._at(step.ref.cluster) as cluster:
+                    owner = await cluster.patch(step.seen, {"status": step.status}, "/status")
+                self._world.saw_live(step.ref, owner)
+                return owner
+        assert_never(step)
+
+    async def _write(self, ref: Ref, seen: Snapshot | None, *parts: Json) -> Snapshot:
+        body = merged(*parts, {"metadata": {"annotations": {PLAN: self._plan_id}}})
+        await self._hold()
+        with self._at(ref.cluster) as cluster:
+            result = await (cluster.patch(seen, body) if seen else cluster.create(ref, body))
+        self._world.wrote(ref, result)
+        return result
+
+    async def _issue(self, step: Issue) -> Snapshot:
+        if step.legacy:
+            minted = Minted(await self._token_in(step.legacy), legacy_id(step.legacy), 0, "", ())
+            record = _record(step, minted, step.legacy)
+        else:
+            minted, record = await self._mint(step)
+        body = secret_body(
+            step.token.layout, step.seen, minted.token, record, minted.audiences, step.previous
+        )
+        return await self._write(step.ref, step.seen, {"metadata": step.metadata}, body)
+
+    async def _mint(self, step: Issue) -> tuple[Minted, TokenRecord]:
+        wanted = step.token
+        anchor = await self._write(step.anchor, None, {"metadata": step.anchor_metadata, "immutable": True})
+        await self._hold()
+        with self._at(wanted.account.cluster) as cluster:
+            minted = await cluster.mint(
+                wanted.account, step.account_uid, anchor, wanted.lifetime, wanted.audiences
+            )
+        record = _record(step, minted, anchor)
+        await self._write(anchor.ref, anchor, {"metadata": with_record(step.anchor_metadata, record)})
+        return minted, record
+
+    async def _rewrite(self, step: Rewrite) -> Snapshot:
+        token, delivery = await self._token_in(step.seen), delivery_in(step.seen)
+        assert delivery
+        body = secret_body(
+            step.token.layout, step.seen, token, delivery.token, delivery.audiences, delivery.previous
+        )
+        return await self._write(step.ref, step.seen, body)
+
+    async def _token_in(self, secret: Snapshot) -> str:
+        with self._at(secret.ref.cluster) as cluster:
+            token = await cluster.token_in(secret)
+        if token is None:
+            raise ApiError(409, "Conflict", f"{secret.ref} changed while it was being read")
+        return token
+
+
+def _record(step: Issue, minted: Minted, anchor: Snapshot) -> TokenRecord:
+    return TokenRecord(
+        v=versioned_json.FORMAT,
+        id=minted.id,
+        anchor=anchor.ref.name,
+        anchor_uid=anchor.uid,
+        account=step.token.account,
+        account_uid=step.account_uid,
+        owner_uid=step.owner_uid,
+        issued_at=int(step.now),
+        granted=minted.granted,
+        expires_at=minted.expires_at,
+        lifetime=step.token.lifetime,
+        audiences=step.token.audiences,
+        repairs=step.repairs,
+        legacy=step.legacy is not None,
+        key_id=minted.key_id,
+        requests=step.requests,
+        by_server=True,
+    )
+
+
+def merged(*parts: Json) -> Json:
+    result: Json = {}
+    for part in parts:
+        for key, value in part.items():
+            both_maps = key in result and isinstance(value, dict) and isinstance(result[key], dict)
+            result[key] = merged(result[key], value) if both_maps else value
+    return result

@@ -1,0 +1,1 @@
+"""ManagedToken, tokenherd's own API."""

@@ -1,0 +1,172 @@
+"""ManagedToken, tokenherd's own API."""
+
+import msgspec
+
+from tokenherd.model.api.managedtoken import AccountSpec, Binding, SecretSpec, Spec
+from tokenherd.model.events.types import Grant
+from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
+from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX
+from tokenherd.model.objects import Endpoint, Json, Snapshot
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.text.names import fit
+from tokenherd.model.text.times import parse_duration
+from tokenherd.model.tokens import Requests
+from tokenherd.planning.desired import (
+    Account,
+    InvalidOwner,
+    Layout,
+    Outcome,
+    Rbac,
+    Recalled,
+    Source,
+    Surroundings,
+    Token,
+    Wanted,
+)
+from tokenherd.planning.objects.rbac import account_subject, binding, role_with_binding
+from tokenherd.planning.status import Standing
+from tokenherd.sources.managedtoken.accepted_spec import (
+    as_accepted,
+    last_accepted,
+    spec_in_force,
+    while_never_accepted,
+)
+from tokenherd.sources.managedtoken.status import recall, request_on, standing_of, status_patch
+
+
+class ManagedTokenSource(Source):
+    name = "managedtoken"
+    kind = MANAGED_TOKEN
+    reaches_out = True
+
+    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+        in_force = spec_in_force(owner, around)
+        if in_force is None:
+            return while_never_accepted(owner, around)
+        try:
+            spec = msgspec.convert(in_force, Spec)
+            lifetime = int(parse_duration(spec.token.lifetime))
+            overlap = None if spec.token.overlap is None else parse_duration(spec.token.overlap)
+        except ValueError as error:
+            raise InvalidOwner(
+                f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?"
+            ) from error
+        account, here = _account(owner.ref, spec.cluster, spec.service_account), owner.ref.namespace
+        rbac, grants = _rbac(_rbac_stem(around.installation, owner.ref), account, spec)
+        token = Token(
+            Ref(LOCAL, "Secret", here, spec.secret.name or fit(owner.ref.name, "-token")),
+            _layout(account, around.endpoint_of(account.cluster), spec.secret),
+            lifetime,
+            tuple(sorted(set(spec.token.audiences))),
+            overlap,
+            grants,
+            legacy=spec.token.legacy,
+            disabled=spec.disabled,
+            requests=Requests(request_on(owner, ROTATE), request_on(owner, REVOKE)),
+            revoke_token=request_on(owner, REVOKE_TOKEN),
+            restart=tuple(dict.fromkeys(Ref(LOCAL, each.kind, here, each.name) for each in spec.restart)),
+            preflight=Ref(LOCAL, "ConfigMap", here, spec.preflight.config_map) if spec.preflight else None,
+        )
+        settings = spec.service_account
+        return Wanted(
+            account.cluster,
+            (Account(account, settings.create, settings.image_pull_secrets),),
+            rbac,
+            token,
+            # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
+            spared=self.accounts(owner),
+            accepted=as_accepted(in_force),
+            formerly=_formerly(owner, around.installation, in_force),
+        )
+
+    def accounts(self, owner: Snapshot) -> frozenset[Ref]:
+        # Read leniently: an owner with a bad spec still wants its account.
+        spec = owner.fields.get("spec") or {}
+        named = spec.get("serviceAccount") or {}
+        return frozenset(
+            {_account(owner.ref, spec.get("cluster"), AccountSpec(named.get("name"), named.get("namespace")))}
+        )
+
+    def where_named(self, account: Ref) -> str:
+        return ""
+
+    def recalled(self, owner: Snapshot) -> Recalled:
+        (account,) = self.accounts(owner)
+        return recall(owner, account)
+
+    def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
+        return status_patch(owner, outcome)
+
+    def standing(self, owner: Snapshot, now: float) -> Standing:
+        return standing_of(owner, now)
+
+
+def _formerly(owner: Snapshot, installation: str, in_force: Json) -> frozenset[Ref]:
+    if (earlier := last_accepted(owner)) in (None, in_force):
+        return frozenset()
+    try:
+        spec = msgspec.convert(earlier, Spec)
+        account = _account(owner.ref, spec.cluster, spec.service_account)
+        rbac, _ = _rbac(_rbac_stem(installation, owner.ref), account, spec)
+    except (ValueError, InvalidOwner):
+        return frozenset()  # A status that was edited must not stop a spec that is valid.
+    return frozenset({account, *(each.ref for each in rbac)})
+
+
+def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:
+    return Ref(cluster or LOCAL, "ServiceAccount", spec.namespace or owner.namespace, spec.name or owner.name)
+
+
+def _rbac_stem(installation: str, owner: Ref) -> str:
+    """No part holds a colon, so no two owners and no two installations share a name."""
+    prefix = "tokenherd" if installation == "default" else f"tokenherd-{installation}"
+    return f"{prefix}:{owner.namespace}:{owner.name}"
+
+
+def _rbac(stem: str, account: Ref, spec: Spec) -> tuple[tuple[Rbac, ...], dict[Ref, Grant]]:
+    subjects = [account_subject(account)]
+    objects: dict[Ref, Rbac] = {}
+    grants: dict[Ref, Grant] = {}
+    if spec.rules:
+        rules = msgspec.json.decode(msgspec.json.encode(spec.rules))
+        role, bound = role_with_binding(
+            Ref(account.cluster, "Role", account.namespace, fit(stem)), rules, subjects
+        )
+        objects |= {role.ref: role, bound.ref: bound}
+        grants[bound.ref] = Grant("Role", role.ref.name, account.namespace, rules)
+    for item in spec.bindings:
+        kind, role_name = _role_of(item)
+        namespace = "" if item.cluster_wide else item.namespace or account.namespace
+        name = fit(f"{stem}:{kind.lower()}:{role_name}")
+        bound = binding(account.cluster, namespace, name, (kind, role_name), subjects)
+        objects[bound.ref] = bound
+        grants[bound.ref] = Grant(kind, role_name, namespace or None)
+    return tuple(objects.values()), grants
+
+
+def _role_of(item: Binding) -> tuple[str, str]:
+    if item.cluster_role and not item.role:
+        return "ClusterRole", item.cluster_role
+    if item.role and not (item.cluster_role or item.cluster_wide):
+        return "Role", item.role
+    raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")
+
+
+def _layout(account: Ref, own: Endpoint, spec: SecretSpec) -> Layout:
+    forged = [
+        key for key in (*spec.labels, *spec.annotations) if key.startswith(PREFIX) and key != CLUSTER_LABEL
+    ]
+    if forged or MANAGED_BY in spec.labels:
+        raise InvalidOwner(
+            f"spec.secret may not set {', '.join(forged) or MANAGED_BY}: that is tokenherd's own."
+        )
+    return Layout(
+        account, _endpoint(own, spec), spec.mount_path, spec.format, spec.labels, spec.annotations, spec.data
+    )
+
+
+def _endpoint(own: Endpoint, spec: SecretSpec) -> Endpoint:
+    if spec.server and spec.server != own.server:
+        # Our server name, proxy and lack of verification belong to our way in, not to this one.
+        own = Endpoint(spec.server, own.ca_pem)
+    return msgspec.structs.replace(own, ca_pem=spec.ca_bundle, insecure=False) if spec.ca_bundle else own

@@ -1,0 +1,219 @@
+"""A ManagedToken's status: writing it, and reading back what it remembers."""
+
+from datetime import datetime
+
+import msgspec
+
+from tokenherd.model.api.managedtoken import LiveToken, Status
+from tokenherd.model.events.reasons import Problem, Reason
+from tokenherd.model.events.types import instant_of
+from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
+from tokenherd.model.objects import Json, Snapshot
+from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.text.names import fit
+from tokenherd.model.text.phrases import some_of
+from tokenherd.model.text.times import rfc3339
+from tokenherd.planning.desired import Outcome, Recalled, Term, Token
+from tokenherd.planning.observed import Judgement
+from tokenherd.planning.rate_limits import is_throttling
+from tokenherd.planning.status import UNSEEN, Standing, State, as_message, conditions_of, with_condition
+from tokenherd.planning.tokens.preflight_gate import explained
+from tokenherd.planning.tokens.renewal import renew_at
+
+_HANDLED_AS = {ROTATE: "rotate", REVOKE: "revoke", REVOKE_TOKEN: "revokeToken"}
+_LONGEST_REQUEST = 128
+_RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
+
+
+def recall(owner: Snapshot, account: Ref) -> Recalled:
+    status = owner.fields.get("status") or {}
+    uid, token_id = status.get("serviceAccountUID", ""), status.get("tokenID")
+    same_account = bool(uid) and status.get("serviceAccount") == _account_name(account)
+    times = [
+        datetime.fromisoformat(status[key]).timestamp() for key in ("renewAt", "expiresAt") if key in status
+    ]
+    conditions = {found.get("type"): found for found in conditions_of(owner)}
+    ready, grants = conditions.get("Ready", {}), conditions.get("GrantsEffective", {})
+    since = grants.get("status") != "True" and grants.get("lastTransitionTime")
+    return Recalled(
+        account_uids={account: uid} if same_account else {},
+        token_id=token_id,
+        live_tokens=msgspec.convert(status.get("liveTokens") or (), tuple[LiveToken, ...]),
+        term=Term(token_id, account, uid, *times) if same_account and token_id and len(times) == 2 else None,
+        disabled=ready.get("reason") == Reason.DISABLED,
+        settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation),
+        restarted_for=status.get("restartedFor"),
+        verdict=(status.get("preflight") or {}).get("digest", ""),
+        ineffective_since=instant_of(since).timestamp() if since else None,
+    )
+
+
+def standing_of(owner: Snapshot, now: float) -> Standing:
+    """By the clock too, since a status stays as it is when tokenherd is down."""
+    status = msgspec.convert(owner.fields.get("status") or {}, Status)
+    renews, expires = (
+        text and datetime.fromisoformat(text).timestamp() for text in (status.renew_at, status.expires_at)
+    )
+    ready = status.ready
+    conditions = {found.type: found for found in status.conditions}
+    overdue, grants, throttled = map(conditions.get, ("RenewalOverdue", "GrantsEffective", "Throttled"))
+    told = overdue and overdue.reason
+    reason, message = (ready.reason, ready.message) if ready and ready.status != "True" else ("", "")
+    request = _unhandled_request(owner)
+    if told == "Expired" or (expires and now >= expires):
+        state, message = State.EXPIRED, message or "Its token was not renewed. Is tokenherd running?"
+    elif ready is None or status.observed_generation != owner.generation:
+        state, reason, message = State.PENDING, "", UNSEEN.message
+    elif reason and reason != Reason.DISABLED:
+        state, message = State.FAILING, f"{message} {request}".strip()
+    elif reason and status.live_tokens:
+        state, message = State.FAILING, f"Still alive: {some_of(status.live_token_ids, 3)}. {message}"
+    elif throttled:
+        state, reason, message = State.FAILING, throttled.reason, f"{request} {throttled.message}".strip()
+    elif request:
+        legacy = status.token_id and not expires
+        why = "A legacy token cannot be rotated or revoked." if legacy else "Is tokenherd running?"
+        state, reason, message = State.PENDING, "", f"{request} {why}"
+    elif reason:
+        state = State.DISABLED
+    elif told or (renews and now > renews + _RENEWAL_SECONDS):
+        state, message = (
+            State.OVERDUE,
+            ready.message if told else "Its renewal is late. Is tokenherd running?",
+        )
+    elif grants and grants.status != "True":
+        # That tokenherd may not check is no fault of the owner's.
+        state = State.DEGRADED if grants.status == "False" else State.READY
+        reason, message = grants.reason, grants.message
+    else:
+        state = State.READY
+    return Standing(state, reason, message, status.token_id, expires or None)
+
+
+def request_on(owner: Snapshot, annotation: str) -> str:
+    """As it is recorded once it has been handled."""
+    return fit(owner.annotations.get(annotation, ""), limit=_LONGEST_REQUEST)
+
+
+def awaits_revocation(owner: Snapshot) -> bool:
+    disabling = _is_disabled(owner) and "tokenID" in (owner.fields.get("status") or {})
+    return disabling or _is_unhandled(owner, REVOKE) or _is_unhandled(owner, REVOKE_TOKEN)
+
+
+def _is_disabled(owner: Snapshot) -> bool:
+    return bool((owner.fields.get("spec") or {}).get("disabled"))
+
+
+def _is_unhandled(owner: Snapshot, annotation: str) -> bool:
+    handled = (owner.fields.get("status") or {}).get("handled") or {}
+    return request_on(owner, annotation) not in ("", handled.get(_HANDLED_AS[annotation]))
+
+
+def _unhandled_request(owner: Snapshot) -> str:
+    """A request is an annotation, which moves no generation."""
+    if awaits_revocation(owner):
+        return "A revocation is not carried out yet, so the token may still work."
+    if _is_unhandled(owner, ROTATE) and not _is_disabled(owner):
+        return "A rotation is not carried out yet."
+    return ""
+
+
+def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
+    before, token = owner.fields.get("status") or {}, outcome.wanted.token if outcome.wanted else None
+    fields: Json = {"observedGeneration": owner.generation}
+    changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
+    changed["Throttled"] = _throttled(outcome)
+    if outcome.accepted:
+        fields["acceptedSpec"] = outcome.accepted
+    if outcome.wanted:
+        fields |= _token_fields(token, outcome)
+        changed["GrantsEffective"] = _grants(outcome.grant_faults) if token else None
+        if not (token and token.preflight):
+            fields["preflight"] = changed["PreflightPassed"] = None
+        elif outcome.judgement:
+            fields["preflight"] = _verdict(outcome.judgement)
+            changed["PreflightPassed"] = _preflight(outcome.judgement, token)
+    conditions = [found for found in conditions_of(owner) if changed.get(found["type"], found)]
+    for kind, condition in changed.items():
+        if condition:
+            whole = {"type": kind, **condition, "observedGeneration": owner.generation}
+            conditions = with_condition(conditions, whole, outcome.now)
+    fields["conditions"] = conditions
+    if all(before.get(name) == value for name, value in fields.items()):
+        return None
+    # A merge patch takes a key out of a map only with null.
+    return fields | {
+        name: dict.fromkeys(before.get(name) or ()) | value
+        for name, value in fields.items()
+        if isinstance(value, dict)
+    }
+
+
+def _account_name(account: Ref) -> str:
+    return account.short if account.cluster == LOCAL else f"{account.cluster}:{account.short}"
+
+
+def _ready(outcome: Outcome) -> Json:
+    notes = [*outcome.notes, *([_lateness(outcome.overdue, outcome.now)] if outcome.overdue else [])]
+    if outcome.problems:
+        sentences = [problem.message for problem in outcome.problems]
+        return _condition(False, outcome.problems[0].reason.value, *sentences, *notes)
+    assert outcome.wanted and outcome.wanted.token
+    return _condition(True, "Delivered", f"The token is in {outcome.wanted.token.secret}.", *notes)
+
+
+def _overdue(outcome: Outcome) -> Json | None:
+    term = outcome.overdue
+    if term is None:
+        return None
+    return _condition(
+        True, "Expiring" if outcome.now < term.ends_at else "Expired", _lateness(term, outcome.now)
+    )
+
+
+def _throttled(outcome: Outcome) -> Json | None:
+    found = next(filter(is_throttling, (*outcome.problems, *outcome.warnings)), None)
+    return _condition(True, found.reason.value, found.message) if found else None
+
+
+def _grants(faults: tuple[Problem, ...]) -> Json:
+    if not faults:
+        return _condition(True, "Effective", "Every bound role, and every resource in the rules, exists.")
+    condition = _condition(False, faults[0].reason.value, *(fault.message for fault in faults))
+    return condition | ({"status": "Unknown"} if faults[0].reason is Reason.CANNOT_CHECK else {})
+
+
+def _lateness(term: Term, now: float) -> str:
+    tense = "expires" if now < term.ends_at else "expired"
+    return f"Renewal is overdue: the token {tense} at {rfc3339(term.ends_at)}."
+
+
+def _preflight(judgement: Judgement, token: Token) -> Json:
+    reason = "Passed" if judgement.passed else "CannotJudge" if judgement.fault else "PermissionsMissing"
+    return _condition(judgement.passed, reason, explained(judgement, token))
+
+
+def _verdict(judgement: Judgement) -> Json:
+    missing = msgspec.json.decode(msgspec.json.encode(judgement.missing))
+    return {"digest": judgement.digest, "missingCount": len(missing) + judgement.unlisted, "missing": missing}
+
+
+def _condition(holds: bool, reason: str, *sentences: str) -> Json:
+    return {"status": str(holds), "reason": reason, "message": as_message(sentences)}
+
+
+def _token_fields(token: Token | None, outcome: Outcome) -> Json:
+    record = outcome.token
+    expiring = record if record and not record.legacy else None
+    fields = {
+        "serviceAccount": token and _account_name(token.account),
+        "serviceAccountUID": token and outcome.account_uids.get(token.account),
+        "secretName": token and token.secret.name,
+        "server": token and token.layout.endpoint.server,
+        "tokenID": record and record.id,
+        "liveTokens": msgspec.json.decode(msgspec.json.encode(outcome.live_tokens)) or None,
+        "expiresAt": expiring and expiring.expires_at,
+        "renewAt": expiring and rfc3339(renew_at(expiring)),
+        "handled": outcome.handled or None,
+    }
+    return fields | ({"restartedFor": record.id} if record and outcome.restarted else {})
