@@ -15,7 +15,7 @@ import yaml
 
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access_reviews import AT_ONCE, review
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.kinds import RBAC_GROUP
@@ -110,7 +110,7 @@ async def fill(transport):
 
 async def compare(sandbox, runs):
     bundle = write(sandbox.folder / "bundle.yaml", manifests(OBJECTS))
-    async with Transport(load_access(str(sandbox.kubeconfig))) as transport:
+    async with Transport(load_config(str(sandbox.kubeconfig))) as transport:
         await fill(transport)
         placed = place(read_manifests([("bundle", bundle.read_bytes())]), "ci", await read_kinds(transport))
         permissions = {permission for permission, _ in required_by(placed, Rbac()).requests}

@@ -23,7 +23,7 @@ from tokenherd.bus.audit_log.subscribe import Follower, Gap
 from tokenherd.bus.connection import without_credentials
 from tokenherd.embedded_nats.private import default_nats_url
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.filter import EventFilter
 from tokenherd.model.events.text import narrate
 from tokenherd.model.events.types import (
     Cause,
@@ -98,7 +98,7 @@ async def subscribe(
     if durable is not None and not _DURABLE.fullmatch(durable):
         raise TokenherdError(f"durable must be 1 to 64 letters, digits, '-' and '_', not {durable!r}")
     start, patterns = _start(since), (types,) if isinstance(types, str) else tuple(types)
-    selection = Selection(types=patterns, namespace=namespace, kind=kind, name=name)
+    selection = EventFilter(types=patterns, namespace=namespace, kind=kind, name=name)
     url = nats_url or _default_url()
     public_url, starting = without_credentials(url), True
 

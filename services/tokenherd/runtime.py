@@ -6,7 +6,7 @@ from functools import cached_property
 from opentelemetry.trace import Tracer
 
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.model.marks import Installation
 from tokenherd.model.settings import Settings
 from tokenherd.planning.desired import Source
@@ -17,13 +17,13 @@ from tokenherd.telemetry.health import Health
 @dataclass(frozen=True)
 class Runtime:
     settings: Settings
-    fleet: Fleet
+    clusters: ClusterManager
     health: Health
     tracer: Tracer
 
     @property
     def home(self) -> Cluster:
-        return self.fleet.home
+        return self.clusters.home
 
     @cached_property
     def installation(self) -> Installation:

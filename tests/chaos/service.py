@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from tokenherd.cli import main
 from tokenherd.kube import client
-from tokenherd.reconciler.reconcile import Pass
+from tokenherd.reconciler.reconcile import Reconcile
 
 WATCH_SECONDS = (4, 8)  # So that a silent watch is given up within a short run.
 
@@ -22,7 +22,7 @@ async def _patch_any_version(self, seen, body, subresource=""):
 
 
 REMOVALS = {
-    "settling": patch.object(Pass, "_settle", _settle_nothing),
+    "settling": patch.object(Reconcile, "_recover", _settle_nothing),
     "precondition": patch.object(client.Cluster, "patch", _patch_any_version),
 }
 

@@ -140,10 +140,12 @@ class Stage:
         journal = self.on_the_bus(
             lambda: self.herd.bus.messages("TOKENHERD_JOURNAL", "tokenherd.journal.owner.>"), "the journal"
         )
-        intents = [intent for message in journal for intent in decode(message.data, Entry).intents]
+        pending_writes = [
+            intent for message in journal for intent in decode(message.data, Entry).pending_writes
+        ]
         self.events()
         self.herd.nats.wipe()
-        unsettled = {key for intent in intents for key in (intent.plan, intent.uid) if key}
+        unsettled = {key for intent in pending_writes for key in (intent.plan, intent.uid) if key}
         self.wipes.append(Wipe(began, time.time(), unsettled))
 
     def save(self, folder):

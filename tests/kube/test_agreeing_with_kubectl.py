@@ -8,7 +8,7 @@ import pytest
 
 from tests.kube.test_kubeconfig import EXEC_V1, b64, document, whoami, write
 from tokenherd.cli.check.input import suspect_in_file, suspect_in_secret
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError
 
@@ -92,7 +92,7 @@ async def test_a_kubeconfig_means_what_it_does_to_kubectl(kube, tmp_path, change
 
     judged = kube.kubectl("auth", "whoami", "-o", "json", kubeconfig=path, check=False)
     try:
-        async with Transport(load_access(str(path))) as transport:
+        async with Transport(load_config(str(path))) as transport:
             ours, why = await whoami(transport), ""
     except TokenherdError as error:
         ours, why = None, error
@@ -103,7 +103,7 @@ async def test_a_kubeconfig_means_what_it_does_to_kubectl(kube, tmp_path, change
 
 def test_a_bare_address_is_plain_http_only_with_nothing_to_protect(tmp_path):
     def scheme(user):
-        return load_access(
+        return load_config(
             write(tmp_path / "config", document({"server": "127.0.0.1:1"}, user))
         ).server.scheme
 

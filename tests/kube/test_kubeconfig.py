@@ -22,7 +22,7 @@ from yarl import URL
 from tests.support.proxies import connect_proxy, https_server, reverse_proxy
 from tests.support.waiting import eventually
 from tokenherd.kube.auth import credentials, reloading_file
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.auth.proxy import proxy_from_environment
 from tokenherd.kube.errors import Unreachable
 from tokenherd.kube.http.transport import Transport
@@ -78,14 +78,14 @@ def kubeconfig(sandbox, tmp_path):
 
 @pytest.fixture
 def connect(kubeconfig):
-    return lambda user=None, cluster=None: Transport(load_access(kubeconfig(user, cluster)))
+    return lambda user=None, cluster=None: Transport(load_config(kubeconfig(user, cluster)))
 
 
 @pytest.fixture
 async def account(sandbox):
     """A new ServiceAccount's user name and a token for it."""
     accounts, name = "/api/v1/namespaces/default/serviceaccounts", f"access-{uuid.uuid4().hex[:8]}"
-    async with Transport(load_access(str(sandbox.kubeconfig))) as admin:
+    async with Transport(load_config(str(sandbox.kubeconfig))) as admin:
         await admin.request("POST", accounts, body=json.dumps({"metadata": {"name": name}}).encode())
         minted = json.loads(await admin.request("POST", f"{accounts}/{name}/token", body=b"{}"))
     return f"system:serviceaccount:default:{name}", minted["status"]["token"]
@@ -113,7 +113,7 @@ class TestFinding:
         return folder
 
     async def test_a_pod_follows_its_token(self, pod, sandbox, account):
-        access = load_access(None)
+        access = load_config(None)
         assert (access.in_cluster, access.namespace) == (True, "herd")
         async with Transport(access) as transport:
             assert await whoami(transport) == "admin"
@@ -123,13 +123,13 @@ class TestFinding:
 
     def test_the_home_folder_comes_after_the_pod(self, pod, kubeconfig):
         home = Path(kubeconfig(path=".kube/config"))
-        assert load_access(None).in_cluster
-        assert not load_access(None, context="main").in_cluster
+        assert load_config(None).in_cluster
+        assert not load_config(None, context="main").in_cluster
         (pod / "token").unlink()
-        assert (load_access(None).in_cluster, load_access(None).namespace) == (False, "default")
+        assert (load_config(None).in_cluster, load_config(None).namespace) == (False, "default")
         home.unlink()
         with pytest.raises(TokenherdError, match="automountServiceAccountToken"):
-            load_access(None)
+            load_config(None)
 
     async def test_the_first_file_wins_and_paths_belong_to_their_file(self, sandbox, tmp_path, account):
         write(tmp_path / "clusters/ca.crt", sandbox.ca_pem)
@@ -152,10 +152,10 @@ class TestFinding:
             write(tmp_path / "last", document({"server": "https://127.0.0.1:1"}, {"token": "loses"})),
         ]
 
-        access = load_access(os.pathsep.join(files))
+        access = load_config(os.pathsep.join(files))
 
         assert (access.namespace, str(access.server)) == ("first", sandbox.server)
-        assert load_access(os.pathsep.join(files), "other").namespace == "other"
+        assert load_config(os.pathsep.join(files), "other").namespace == "other"
         async with Transport(access) as transport:
             assert await whoami(transport) == account[0]
 
@@ -168,7 +168,7 @@ class TestFinding:
         (tmp_path / "config").write_text(dump(config), encoding, newline="\r\n")
         (tmp_path / "ca.crt").write_text(sandbox.ca_pem, "utf-8-sig", newline="\r\n")
         (tmp_path / "token").write_text(sandbox.admin_token + "\n", "utf-8-sig", newline="\r\n")
-        async with Transport(load_access(str(tmp_path / "config"))) as transport:
+        async with Transport(load_config(str(tmp_path / "config"))) as transport:
             assert await whoami(transport) == "admin"
             assert transport.endpoint().ca_pem == sandbox.ca_pem
 
@@ -178,7 +178,7 @@ class TestBadInput:
 
     def refusal(self, path):
         with pytest.raises(TokenherdError) as caught:
-            load_access(path)
+            load_config(path)
         assert path in str(caught.value) and "\n" not in str(caught.value)
         assert self.SECRET not in "".join(traceback.format_exception(caught.value)).replace(path, "")
         return str(caught.value)
@@ -236,7 +236,7 @@ class TestBadInput:
     @pytest.mark.parametrize("encode", [str, b64])
     def test_content_in_place_of_a_path(self, encode):
         with pytest.raises(TokenherdError, match="take a path, not the content"):
-            load_access(encode("apiVersion: v1\nusers: [{user: {token: hunter2}}]"))
+            load_config(encode("apiVersion: v1\nusers: [{user: {token: hunter2}}]"))
 
     def test_a_key_with_a_passphrase(self, sandbox, kubeconfig):
         certificate, key = sandbox.issue_client_certificate("ada")
@@ -249,7 +249,7 @@ class TestBadInput:
         assert "needs a passphrase" in self.refusal(kubeconfig(user))
 
     def test_a_repr_shows_no_credential(self, kubeconfig):
-        access = load_access(kubeconfig({"token": "hunter2"}, {"proxy-url": "http://me:hunter2@127.0.0.1:1"}))
+        access = load_config(kubeconfig({"token": "hunter2"}, {"proxy-url": "http://me:hunter2@127.0.0.1:1"}))
         assert self.SECRET not in f"{access!r} {access.authorization!r} {Transport(access)!r}"
 
 
@@ -312,7 +312,7 @@ class TestStoredCredentials:
             }
 
     def test_plain_http_gets_no_credentials(self, kubeconfig):
-        assert load_access(kubeconfig(cluster={"server": "http://127.0.0.1:1"})).authorization is None
+        assert load_config(kubeconfig(cluster={"server": "http://127.0.0.1:1"})).authorization is None
 
 
 class OldAuthority(Authority):

@@ -21,8 +21,8 @@ from opentelemetry.trace import SpanKind, StatusCode
 from yarl import URL
 
 from tests.support.proxies import reverse_proxy
-from tokenherd.kube.auth.credentials import Access
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.errors import ApiError, Unreachable
 from tokenherd.kube.http import spans as spans_module
 from tokenherd.kube.http import transport as transport_module
@@ -41,7 +41,7 @@ def name():
 
 @pytest.fixture
 async def direct(sandbox):
-    async with Transport(load_access(str(sandbox.kubeconfig))) as transport:
+    async with Transport(load_config(str(sandbox.kubeconfig))) as transport:
         yield transport
 
 
@@ -52,7 +52,7 @@ def transport_to(sandbox, tmp_path):
         ca = base64.b64encode(ca_pem.encode()).decode()
         config["clusters"][0]["cluster"] = {"server": server, "certificate-authority-data": ca}
         (tmp_path / "config").write_text(yaml.safe_dump(config))
-        return Transport(load_access(str(tmp_path / "config")), user_agent="tokenherd-test")
+        return Transport(load_config(str(tmp_path / "config")), user_agent="tokenherd-test")
 
     return make
 
@@ -167,7 +167,7 @@ async def test_a_plain_server_behind_a_proxy_is_asked_by_its_whole_url():
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
         way = URL(f"http://me:pw@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
-        async with Transport(Access(URL("http://k8s.invalid/prefix"), proxy=way)) as transport:
+        async with Transport(ConnectionConfig(URL("http://k8s.invalid/prefix"), proxy=way)) as transport:
             assert [await transport.request("GET", "/version") for _ in range(2)] == [b"fine"] * 2
 
     for head in heads:
@@ -324,7 +324,7 @@ async def test_a_watch_that_is_cut_yields_no_partial_line(proxy, proxied, abort)
 
 async def test_a_watch_whose_transport_has_closed_is_cut(sandbox, name):
     async with AsyncExitStack() as watching_on:
-        async with Transport(load_access(str(sandbox.kubeconfig))) as transport:
+        async with Transport(load_config(str(sandbox.kubeconfig))) as transport:
             lines = await watching_on.enter_async_context(
                 transport.stream(CONFIG_MAPS, params=watching(name), timeout=30)
             )

@@ -9,7 +9,7 @@ from tests.support import upstream
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import condition
 from tests.support.waiting import eventually
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.refs import Ref
@@ -93,7 +93,7 @@ def test_cluster_roles_are_checked_with_the_right_to_list_and_without_it_nothing
     (tmp_path / "config").write_text(kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, token))
 
     async def ask(cluster):
-        async with Transport(load_access(str(tmp_path / "config"), None)) as transport:
+        async with Transport(load_config(str(tmp_path / "config"), None)) as transport:
             lookups, roles = (
                 GrantLookups(),
                 (Ref(cluster, "ClusterRole", "", name) for name in ("view", "veiw")),

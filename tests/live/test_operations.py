@@ -144,7 +144,7 @@ async def test_healthz_names_a_queue_whose_workers_hang(nats_server, monkeypatch
     monkeypatch.setattr(heartbeat, "STUCK_SECONDS", 0.2)
     released = anyio.Event()
 
-    async def hang(message, _step_aside):
+    async def hang(message, _release_slot):
         await released.wait()
         await finish(message)
 

@@ -16,8 +16,8 @@ from tests.support.preflight_worlds import World
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access_reviews import review
 from tokenherd.kube.auth.credentials import parse_bearer
-from tokenherd.kube.auth.kubeconfig import load_access
-from tokenherd.kube.auth.reloading_file import Material
+from tokenherd.kube.auth.kubeconfig import load_config
+from tokenherd.kube.auth.reloading_file import ReloadingFile
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -166,7 +166,9 @@ async def prove_world(admin, access, world, tally):
 
     path = f"/api/v1/namespaces/{world.home}/serviceaccounts/installer/token"
     token = json.loads(await admin.transport.request("POST", path, body=b"{}"))["status"]["token"]
-    async with Transport(replace(access, authorization=Material("it", parse_bearer, token.encode()))) as own:
+    async with Transport(
+        replace(access, authorization=ReloadingFile("it", parse_bearer, token.encode()))
+    ) as own:
         for number in range(BUNDLES):
             await prove_bundle(admin, Client(own, admin.kinds), world, world.bundle(number), stored, tally)
     await admin.remove(world.rbac)
@@ -182,7 +184,7 @@ def own_sandbox(tools):
 @pytest.mark.anyio
 @pytest.mark.timeout(240 + 10 * WORLDS)
 async def test_the_api_server_agrees(own_sandbox):
-    access, tally = load_access(str(own_sandbox.kubeconfig)), Counter()
+    access, tally = load_config(str(own_sandbox.kubeconfig)), Counter()
     async with Transport(access) as transport:
         admin = Client(transport, await read_kinds(transport))
         for seed in range(WORLDS):

@@ -39,8 +39,8 @@ def elsewhere(cluster):
 
 
 def as_before_an_upgrade(cluster):
-    for owner, (memory, *rest) in cluster.journal.items():
-        cluster.journal[owner] = (replace(memory, asked=None), *rest)
+    for owner, (state, *rest) in cluster.journal.items():
+        cluster.journal[owner] = (replace(state, asked=None), *rest)
 
 
 @pytest.mark.parametrize("journal", [lambda _: None, Simulation.lose_nats, as_before_an_upgrade])
@@ -105,7 +105,7 @@ def test_what_a_dead_worker_made_goes_after_another_edit(cluster, stop_after):
 def test_a_cluster_that_returns_long_after_nats_was_lost_is_cleaned(cluster):
     cluster.create("ManagedToken", "ci/app", spec=ELSEWHERE | {"cluster": "edge"})
     cluster.settle()
-    cluster.obstacles["edge"] = Problem(Reason.CLUSTER_UNKNOWN, "edge", "It is away.")
+    cluster.unavailable["edge"] = Problem(Reason.CLUSTER_UNKNOWN, "edge", "It is away.")
     cluster.patch("ManagedToken", "ci/app", spec=dict.fromkeys([*ELSEWHERE, "cluster"]))
     cluster.settle()
     cluster.wait(60)
@@ -115,7 +115,7 @@ def test_a_cluster_that_returns_long_after_nats_was_lost_is_cleaned(cluster):
     cluster.wait(7200)
     assert len(elsewhere(cluster)) == 3
 
-    cluster.obstacles, cluster.unlisted = {}, set()
+    cluster.unavailable, cluster.unlisted = {}, set()
     cluster.settle()
 
     assert elsewhere(cluster) == []

@@ -18,11 +18,11 @@ OWNER = ref_of("ManagedToken", "ci/app")
 def cluster():
     cluster = Simulation("ci")
 
-    def names(question):
-        roles = cluster.all("Role" if question.namespace else "ClusterRole")
+    def names(lookup):
+        roles = cluster.all("Role" if lookup.namespace else "ClusterRole")
         return frozenset(seen.ref.name for seen in roles)
 
-    cluster.answers[RoleExists] = lambda question: bool(cluster.store.objects.get(question.role))
+    cluster.answers[RoleExists] = lambda lookup: bool(cluster.store.objects.get(lookup.role))
     cluster.answers |= {RoleNames: names, ServedKinds: lambda _: KINDS}
     cluster.create("ClusterRole", "view")
     cluster.create("Role", "ci/reader")
@@ -36,7 +36,7 @@ def grants(cluster, **spec):
 
 
 def state(cluster):
-    return SOURCES["managedtoken"].standing(cluster.get("ManagedToken", "ci/app"), cluster.store.now).state
+    return SOURCES["managedtoken"].summary(cluster.get("ManagedToken", "ci/app"), cluster.store.now).state
 
 
 def rule(groups, resources, verbs="get", **more):
@@ -116,7 +116,7 @@ def test_a_missing_role_is_looked_for_less_and_less_often_and_one_that_exists_is
     cluster.wait(LONGEST_RECHECK)
 
     assert cluster.condition("ci/app", "GrantsEffective")["status"] == "True"
-    assert role.ref in cluster.plans[OWNER].memory.needs
+    assert role.ref in cluster.plans[OWNER].state.dependencies
     assert cluster.plans[OWNER].due > cluster.store.now + 3600
 
 

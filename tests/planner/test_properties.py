@@ -175,16 +175,16 @@ def test_it_converges_from_any_state_and_then_writes_nothing(source, seed):
 @every_source
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_a_stop_after_any_request_loses_no_change_and_no_event(source, seed):
-    def finish(stop_after):
+    def ack(stop_after):
         cluster = Scenario(source, seed).play(seed % 3)
         since, cluster.stop_after = len(cluster.events), stop_after
         cluster.settle()
         told = {(event.what, event.data.object.ref) for event in cluster.events[since:]}
         return cluster, told
 
-    whole, expected = finish(None)
+    whole, expected = ack(None)
     for stop_after in count():
-        cluster, told = finish(stop_after)
+        cluster, told = ack(stop_after)
         if cluster.stop_after is not None:
             break
         assert outcome(cluster) == outcome(whole), stop_after
@@ -207,6 +207,6 @@ def test_objects_in_another_namespace_change_no_step_and_no_event(source, seed):
             cluster.settle()
             scenario.change()
         cluster.settle()
-        return [*((type(step), step.ref, step.notices) for step in cluster.steps), *cluster.events]
+        return [*((type(step), step.ref, step.events) for step in cluster.steps), *cluster.events]
 
     assert history(hostile=True) == history(hostile=False)

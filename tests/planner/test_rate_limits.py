@@ -27,7 +27,7 @@ def cluster():
 
 
 def use(cluster, share):
-    cluster.answers[LimitUsed] = lambda question: share if question.namespace.name == "ci" else 0
+    cluster.answers[LimitUsed] = lambda lookup: share if lookup.namespace.name == "ci" else 0
 
 
 def request(cluster, what, value="1"):
@@ -46,8 +46,8 @@ def undo(cluster, kind, where, after=1):
     cluster.settle()
 
 
-def standing(cluster, where="ci/app"):
-    found = SOURCES["managedtoken"].standing(cluster.get("ManagedToken", where), cluster.store.now)
+def summary(cluster, where="ci/app"):
+    found = SOURCES["managedtoken"].summary(cluster.get("ManagedToken", where), cluster.store.now)
     return found.state, found.reason
 
 
@@ -61,12 +61,12 @@ def test_rotations_wait_with_no_event_or_further_write_and_go_ahead_by_themselve
     cluster.wait(3600)
 
     assert (cluster.token("ci/app-token"), cluster.story(), len(cluster.steps)) == (token, [], steps)
-    assert (cluster.condition("ci/app")["status"], standing(cluster)) == ("True", ("Failing", "RateLimited"))
+    assert (cluster.condition("ci/app")["status"], summary(cluster)) == ("True", ("Failing", "RateLimited"))
 
     use(cluster, 0.9)
     cluster.wait(LONGEST_WAIT)
     assert cluster.status("ci/app")["handled"] == {"rotate": "5"}
-    assert standing(cluster) == ("Ready", "")
+    assert summary(cluster) == ("Ready", "")
 
 
 @pytest.mark.parametrize("how", ["revoke", "revoke-token", "disable", "delete"])
@@ -120,7 +120,7 @@ def test_a_dead_token_is_replaced_at_once_but_not_again_and_again(cluster):
         cluster.create("ServiceAccount", "ci/app")
         cluster.settle()
         undo(cluster, "ServiceAccount", "ci/app")
-    assert (cluster.story(told), standing(cluster)) == ([], ("Failing", "RateLimited"))
+    assert (cluster.story(told), summary(cluster)) == ([], ("Failing", "RateLimited"))
 
 
 def test_new_owners_and_invalid_edits_cause_no_events_and_other_namespaces_go_on(cluster):
@@ -131,8 +131,8 @@ def test_new_owners_and_invalid_edits_cause_no_events_and_other_namespaces_go_on
         edit(cluster, secret={"labels": labels})
 
     assert {event.data.owner.namespace for event in cluster.events} == {"other"}
-    assert standing(cluster, "ci/new") == ("Failing", "RateLimited")
-    assert standing(cluster, "other/new") == ("Ready", "")
+    assert summary(cluster, "ci/new") == ("Failing", "RateLimited")
+    assert summary(cluster, "other/new") == ("Ready", "")
 
 
 def test_a_binding_is_removed_over_the_limit_but_not_before_its_replacement_is_made(cluster):
@@ -147,18 +147,18 @@ def test_a_binding_is_removed_over_the_limit_but_not_before_its_replacement_is_m
 def test_a_fight_is_told_once_and_slowed_and_forgotten_when_it_ends(cluster):
     for _ in range(CONTESTED_FROM - 1):
         undo(cluster, *BINDING, after=10)
-    assert standing(cluster) == ("Ready", "")
+    assert summary(cluster) == ("Ready", "")
 
     for _ in range(SLOWED_FROM - CONTESTED_FROM + 1):
         undo(cluster, *BINDING, after=0.1)
-        assert cluster.get(*BINDING) and standing(cluster) == ("Failing", "Conflict")
+        assert cluster.get(*BINDING) and summary(cluster) == ("Failing", "Conflict")
     told = len(cluster.events)
     for _ in range(52):
         undo(cluster, *BINDING, after=0.1)
-        assert standing(cluster) == ("Failing", "Conflict")
+        assert summary(cluster) == ("Failing", "Conflict")
     assert cluster.story(told) == [("rolebinding.created", "ObjectDeleted")] * 5
 
     cluster.wait(REPAIR_GAP + 1)
-    assert cluster.get(*BINDING) and standing(cluster) == ("Ready", "")
+    assert cluster.get(*BINDING) and summary(cluster) == ("Ready", "")
     health = [told for told in cluster.story() if told[0].startswith("reconcile.")]
     assert health == [("reconcile.failed", "Conflict"), ("reconcile.recovered", "Recovered")]

@@ -13,8 +13,8 @@ def delivered(**spec):
     return cluster
 
 
-def standing(cluster):
-    return SOURCES["managedtoken"].standing(cluster.get("ManagedToken", "ci/app"), cluster.store.now)
+def summary(cluster):
+    return SOURCES["managedtoken"].summary(cluster.get("ManagedToken", "ci/app"), cluster.store.now)
 
 
 @pytest.mark.parametrize(
@@ -35,10 +35,10 @@ def test_a_request_is_pending_until_it_is_handled(change, said, after):
     cluster = delivered()
 
     cluster.patch("ManagedToken", "ci/app", **change)
-    assert standing(cluster).state == "Pending" and said in standing(cluster).message
+    assert summary(cluster).state == "Pending" and said in summary(cluster).message
 
     cluster.settle()
-    assert standing(cluster).state == after
+    assert summary(cluster).state == after
 
 
 def test_a_disabled_owner_whose_token_still_works_is_failing():
@@ -48,7 +48,7 @@ def test_a_disabled_owner_whose_token_still_works_is_failing():
     cluster.patch("ManagedToken", "ci/app", spec={"disabled": True})
     cluster.settle()
 
-    assert standing(cluster).state == "Failing" and cluster.token("ci/app-token") in standing(cluster).message
+    assert summary(cluster).state == "Failing" and cluster.token("ci/app-token") in summary(cluster).message
 
 
 def test_another_installations_objects_are_not_to_be_deleted():
@@ -57,7 +57,7 @@ def test_another_installations_objects_are_not_to_be_deleted():
     cluster.lose_nats()
     cluster.settle()
 
-    message = standing(cluster).message
+    message = summary(cluster).message
     assert "Secret ci/app-token belongs to the tokenherd installation default" in message
     assert "--name default" in message and "delete" not in message.lower()
 
@@ -74,7 +74,7 @@ def test_a_message_about_another_cluster_names_it(account, said):
     cluster.create("ManagedToken", "ci/app", spec={"cluster": "edge", "serviceAccount": account})
     cluster.settle()
 
-    assert said in standing(cluster).message
+    assert said in summary(cluster).message
 
 
 def test_a_refused_binding_leaves_the_rest_of_a_definition_and_what_it_had():

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.preflight import account, binding, grant, role, rule, selecting, thing
 from tokenherd.cli.preflight.builtin import load_builtin
-from tokenherd.model.journal import Memory
+from tokenherd.model.journal import JournalState
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.refs import Ref
 from tokenherd.planning.tokens.preflight_gate import next_check
@@ -97,9 +97,11 @@ def test_all_that_is_missing_is_counted_and_little_is_listed(case):
 
 @pytest.mark.parametrize(("failed_for", "interval"), [(0, 10), (299, 10), (300, 30), (600, 60), (10**6, 120)])
 def test_failing_owners_back_off_and_are_due_together(failed_for, interval):
-    due = {next_check(Memory(failing_since=now - failed_for), now) for now in (12_000_000, 12_000_009.5)}
+    due = {
+        next_check(JournalState(failing_since=now - failed_for), now) for now in (12_000_000, 12_000_009.5)
+    }
     assert due == {12_000_000 + interval}
 
 
 def test_a_passing_owner_is_due_in_a_day():
-    assert next_check(Memory(), 5) == 5 + 86400
+    assert next_check(JournalState(), 5) == 5 + 86400

@@ -16,10 +16,10 @@ from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
-from tokenherd.dryrun.in_memory_cluster import Pretence, as_manifest
+from tokenherd.dryrun.in_memory_cluster import InMemoryCluster, as_manifest
 from tokenherd.kube.client import Minted
 from tokenherd.kube.errors import ApiError
-from tokenherd.model.journal import Memory
+from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import KINDS
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
@@ -29,7 +29,7 @@ from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import token_in
 from tokenherd.planning import audit_intents, planner
 from tokenherd.planning.context import Inputs
-from tokenherd.planning.observed import EVERY_NAMESPACE, WhoNames, WhyUnguarded, World
+from tokenherd.planning.observed import EVERY_NAMESPACE, GuardFault, ObservedState, OwnersOfAccount
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler import api_errors
 from tokenherd.reconciler.writer import Writer
@@ -58,7 +58,7 @@ def run(coroutine):
     raise AssertionError("it waited")
 
 
-class Store(Pretence):
+class Store(InMemoryCluster):
     """Adds what a dry run can do without: UIDs, preconditions, finalizers, Secret data and tokens."""
 
     def __init__(self):
@@ -127,11 +127,11 @@ class Simulation:
         self.sources = enabled(sources)
         self.installation = installation_of("default", self.sources)
         self.endpoints = defaultdict(lambda: Endpoint("https://k8s.example", "a CA"))
-        self.obstacles = {}  # A Problem for each cluster that cannot be read.
+        self.unavailable = {}  # A Problem for each cluster that cannot be read.
         self.unlisted = set()  # The addresses of objects that the watcher has yet to list.
         self.refused = {}  # An ApiError for each address that cannot be written.
         # By the type of a question: a function that answers it. Any other question gets None.
-        self.answers = {WhoNames: self._who_names, WhyUnguarded: lambda _: ""}
+        self.answers = {OwnersOfAccount: self._who_names, GuardFault: lambda _: ""}
         self.skew = 0  # How far the worker's clock is ahead of the API server's.
         self.stop_after = None  # The worker dies after this many more requests to the API server or to NATS.
         self.steps, self.events = [], []  # Each step that was tried, and each event once.
@@ -237,72 +237,76 @@ class Simulation:
             return self._reconcile(owner)
 
     def _reconcile(self, owner):
-        world = World(self.installation, self.endpoints.__getitem__)
-        memory, findings, intents = self.journal.get(owner, (Memory(), (), ()))
-        memory = copy.copy(memory)
-        self._publish(memory, findings)
-        for intent in intents:
-            live = self.store.objects.get(intent.ref)
-            world.marked.update((intent.ref, *intent.also))
-            if intent.verb == "delete" and live and live.uid == intent.uid:
-                world.doomed.add(intent.ref)
-            self._publish(memory, audit_intents.settle(intent, live) or ())
-        world.marked |= memory.objects | self._marked()[owner]
+        observed = ObservedState(self.installation, self.endpoints.__getitem__)
+        state, observed_events, pending_writes = self.journal.get(owner, (JournalState(), (), ()))
+        state = copy.copy(state)
+        self._publish(state, observed_events)
+        for write in pending_writes:
+            live = self.store.objects.get(write.ref)
+            observed.marked.update((write.ref, *write.also))
+            if write.verb == "delete" and live and live.uid == write.uid:
+                observed.pending_deletes.add(write.ref)
+            self._publish(state, audit_intents.recovered_events(write, live) or ())
+        observed.marked |= state.objects | self._marked()[owner]
         for _ in range(50):
-            planned, inputs = self._plan(owner, world, memory)
-            memory = copy.copy(planned.memory)
-            if not (planned.steps or planned.findings):
-                self.journal[owner], self.plans[owner] = (memory, (), ()), planned
+            planned, inputs = self._plan(owner, observed, state)
+            state = copy.copy(planned.state)
+            if not (planned.steps or planned.observed_events):
+                self.journal[owner], self.plans[owner] = (state, (), ()), planned
                 return planned
-            self._carry_out(planned, inputs, memory)
-        raise AssertionError(f"{owner} is planned for ever: {planned.steps} {planned.findings}")
+            self._apply_plan(planned, inputs, state)
+        raise AssertionError(f"{owner} is planned for ever: {planned.steps} {planned.observed_events}")
 
-    def _plan(self, owner, world, memory):
+    def _plan(self, owner, observed, state):
         now, plan_id = self.store.now + self.skew, f"{self.store.count((owner, 'plans')):012}"
-        inputs = Inputs(owner, world, memory, now, now, plan_id, RESTORE_GRACE)
+        inputs = Inputs(owner, observed, state, now, now, plan_id, RESTORE_GRACE)
         while True:
             planned = plan(self.sources[owner.kind], inputs)
-            if not world.incomplete:
+            if not observed.incomplete:
                 return planned, inputs
-            self._read(world)
+            self._read(observed)
 
-    def _read(self, world):
-        wanted = world.to_view | world.to_confirm | world.doubted
-        if EVERY_NAMESPACE in wanted:
-            wanted |= {seen.ref for seen in self.all("Namespace")}
-        for ref in wanted:
-            if ref.cluster in self.obstacles:
-                world.obstruct(ref.cluster, self.obstacles[ref.cluster])
+    def _read(self, observed):
+        desired = observed.to_read_cached | observed.to_read_live | observed.invalidated
+        if EVERY_NAMESPACE in desired:
+            desired |= {seen.ref for seen in self.all("Namespace")}
+        for ref in desired:
+            if ref.cluster in self.unavailable:
+                observed.mark_unavailable(ref.cluster, self.unavailable[ref.cluster])
             else:
-                world.clock_offsets[ref.cluster] = -self.skew
-                world.saw_live(ref, self.store.objects.get(ref))
-        if wanted:
-            world.to_ask.clear()
-        for question in list(world.to_ask):
-            world.answered(question, self.answers.get(type(question), lambda _: None)(question))
+                observed.clock_offsets[ref.cluster] = -self.skew
+                observed.saw_live(ref, self.store.objects.get(ref))
+        if desired:
+            observed.to_look_up.clear()
+        for lookup in list(observed.to_look_up):
+            observed.answered(lookup, self.answers.get(type(lookup), lambda _: None)(lookup))
 
-    def _carry_out(self, planned, inputs, memory):
-        findings = [audit_intents.event_for(notice, inputs, "") for notice in planned.findings]
-        intents = [audit_intents.intent_for(step, inputs, "") for step in planned.steps]
+    def _apply_plan(self, planned, inputs, state):
+        observed_events = [audit_intents.event_for(event, inputs, "") for event in planned.observed_events]
+        pending_writes = [audit_intents.pending_write_for(step, inputs, "") for step in planned.steps]
         run(self._request())
-        self.journal[inputs.owner] = (planned.memory, findings, [each for each in intents if each.events])
-        self._publish(memory, findings)
-        writer = Writer(lambda _: nullcontext(self.store), inputs.world, inputs.plan_id, self._request)
-        for step, intent in zip(planned.steps, intents, strict=True):
+        self.journal[inputs.owner] = (
+            planned.state,
+            observed_events,
+            [each for each in pending_writes if each.events],
+        )
+        self._publish(state, observed_events)
+        writer = Writer(lambda _: nullcontext(self.store), inputs.observed, inputs.plan_id, self._request)
+        for step, write in zip(planned.steps, pending_writes, strict=True):
             self.steps.append(step)
             if error := self.refused.get(step.ref):
                 planner.record_failure(
-                    memory, step, planned.owner, api_errors.problem_from(error, step), inputs.now
+                    state, step, planned.owner, api_errors.problem_from(error, step), inputs.now
                 )
             else:
-                self._publish(memory, audit_intents.events_of_write(intent, run(writer.apply(step))))
+                self._publish(state, audit_intents.events_of_write(write, run(writer.apply(step))))
 
-    def _publish(self, memory, events):
+    def _publish(self, state, events):
         for event in events:
             run(self._request())
             if all(event.id != other.id for other in self.events):
                 self.events.append(event)
-            audit_intents.remember(memory, event)
+            audit_intents.remember(state, event)
 
     async def _request(self):
         if self.stop_after == 0:
@@ -320,10 +324,10 @@ class Simulation:
                     marked[owner] |= {seen.ref} - {owner} - self.unlisted
         return marked
 
-    def _who_names(self, question):
+    def _who_names(self, lookup):
         owners = (seen for seen in self.all() if seen.ref.kind in self.sources)
         return frozenset(
-            seen.ref for seen in owners if question.account in self.sources[seen.ref.kind].accounts(seen)
+            seen.ref for seen in owners if lookup.account in self.sources[seen.ref.kind].accounts(seen)
         )
 
 

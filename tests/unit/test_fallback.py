@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 from yarl import URL
 
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.fallback import WithFallback
 from tokenherd.kube.http.transport import Transport
@@ -30,7 +30,7 @@ async def test_an_expired_spare_never_hides_the_first_refusal(monkeypatch, watch
 
     monkeypatch.setattr(Transport, "request", request)
     monkeypatch.setattr(Transport, "stream", stream)
-    access = Access(URL("https://127.0.0.1"))
+    access = ConnectionConfig(URL("https://127.0.0.1"))
     both = WithFallback(access, Transport(access), user_agent="test")
 
     try:

@@ -10,7 +10,7 @@ from tests.consumers.events import made_up, subject_of, typed
 from tokenherd.cli import options
 from tokenherd.history.fold import Record, fold
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.filter import EventFilter
 from tokenherd.model.events.types import EVENT_TYPES
 from tokenherd.model.text.times import parse_instant
 
@@ -115,7 +115,7 @@ def test_repeats_and_later_events_change_nothing(told, data):
 )
 def test_the_subject_covers_every_event_that_is_selected(what, types, namespace, name):
     told = made_up(what, namespace=namespace, name=name)
-    selection = Selection(types=tuple(types), namespace=namespace, kind="managedTOKEN", name=name)
+    selection = EventFilter(types=tuple(types), namespace=namespace, kind="managedTOKEN", name=name)
     pairs = list(zip(selection.subject.split("."), subject_of(told).split("."), strict=True))
 
     assert pairs[-1][0] == pairs[-1][1]

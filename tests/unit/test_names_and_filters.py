@@ -6,7 +6,7 @@ from tests.consumers.events import made_up, typed
 from tokenherd import audit
 from tokenherd.cli.names import parse_managed_token
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.filter import EventFilter
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ async def test_subscribe_refuses_a_filter_before_it_looks_for_nats(filters, caus
 
 
 def test_a_later_releases_type_and_a_kinds_short_name_fit():
-    selection = Selection(types=("io.tokenherd.token.teleported.v1",), kind="mtok")
+    selection = EventFilter(types=("io.tokenherd.token.teleported.v1",), kind="mtok")
 
     assert selection.matches(typed(made_up("token.teleported")))
     assert selection.subject == "tokenherd.audit.token.teleported.*.*.managedtoken.*"

@@ -7,12 +7,12 @@ from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, TOKEN, Delivery, TokenRecord
-from tokenherd.planning.desired import Layout, Token
+from tokenherd.planning.desired import SecretTemplate, Token
 from tokenherd.planning.tokens.renewal import FREE_REPAIRS, Seen, next_repair_at, renew_at, why_replace
 
 ACCOUNT, SECRET = Ref("local", "ServiceAccount", "ci", "app"), Ref("local", "Secret", "ci", "app-token")
 RECORD = TokenRecord(1, "id", "anchor", "anchor-uid", ACCOUNT, "account-uid", "owner-uid", 0, 1000, "", 5000)
-WANTED = Token(SECRET, Layout(ACCOUNT, Endpoint("https://k8s")), lifetime=5000)
+WANTED = Token(SECRET, SecretTemplate(ACCOUNT, Endpoint("https://k8s")), lifetime=5000)
 DELIVERED = Snapshot(
     SECRET,
     "u",
@@ -31,9 +31,12 @@ HEALTHY = Seen(WANTED, RECORD, "owner-uid", "account-uid", DELIVERED, ANCHOR, no
         ({}, None),
         ({"now": 699}, None),
         ({"now": 800}, "RenewalDue"),
-        ({"wanted": replace(WANTED, overlap=1, layout=Layout(ACCOUNT, Endpoint("https://new")))}, None),
-        ({"wanted": replace(WANTED, lifetime=600)}, "SpecChanged"),
-        ({"wanted": replace(WANTED, audiences=("vault",))}, "SpecChanged"),
+        (
+            {"desired": replace(WANTED, overlap=1, layout=SecretTemplate(ACCOUNT, Endpoint("https://new")))},
+            None,
+        ),
+        ({"desired": replace(WANTED, lifetime=600)}, "SpecChanged"),
+        ({"desired": replace(WANTED, audiences=("vault",))}, "SpecChanged"),
         ({"owner_uid": "another"}, "OwnerReplaced"),
         ({"account_uid": "another"}, "ServiceAccountReplaced"),
         ({"account_uid": "another", "secret": None}, "ServiceAccountReplaced"),

@@ -144,7 +144,7 @@ def test_every_namespace_has_a_turn_before_any_has_its_second(sizes):
 
 def test_an_owner_on_an_unreachable_cluster_backs_off_to_five_minutes():
     cluster = Simulation("ci")
-    cluster.obstacles["edge"] = Problem(Reason.CLUSTER_UNREACHABLE, "edge", "It is down.")
+    cluster.unavailable["edge"] = Problem(Reason.CLUSTER_UNREACHABLE, "edge", "It is down.")
     owner = cluster.create("ManagedToken", "ci/app", spec={"cluster": "edge"}).ref
     cluster.settle()
 

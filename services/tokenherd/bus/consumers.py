@@ -98,7 +98,7 @@ async def _pulling(bus: Bus, stream: str, consumer: str) -> AsyncIterator[_Pulle
                     await subscription.drain()  # type: ignore[no-untyped-call]
                 while True:
                     if (message := puller.arrived.receive_nowait()).reply:
-                        await again_in(message, 0)
+                        await nak(message, 0)
 
 
 async def serve(
@@ -190,17 +190,17 @@ async def scan(
         await bus.jetstream.delete_consumer(stream, name)
 
 
-async def finish(message: Msg) -> None:
+async def ack(message: Msg) -> None:
     with failures_as_bus_errors():
         await message.ack()
 
 
-async def again_in(message: Msg, seconds: float) -> None:
+async def nak(message: Msg, seconds: float) -> None:
     """The server keeps this timer, so it outlives a restart of either side."""
     with failures_as_bus_errors():
         await message.nak(delay=max(seconds, 0))
 
 
-async def still_working(message: Msg) -> None:
+async def in_progress(message: Msg) -> None:
     with failures_as_bus_errors():
         await message.in_progress()

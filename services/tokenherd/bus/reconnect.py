@@ -22,7 +22,7 @@ FULL_RETRY_SECONDS = 4
 _PROBE = "tokenherd.journal.probe"
 
 
-async def in_sessions(
+async def stay_connected(
     service: str, settings: Settings, health: Health, work: Callable[[Bus], Awaitable[object]]
 ) -> NoReturn:
     nats = health.dependency(service, f"NATS at {without_credentials(settings.nats_url)}")

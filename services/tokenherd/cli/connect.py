@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
@@ -15,13 +15,15 @@ from tokenherd.telemetry.logs import set_up_logs
 
 
 @asynccontextmanager
-async def open_fleet(settings: Settings) -> AsyncIterator[Fleet]:
+async def open_clusters(settings: Settings) -> AsyncIterator[ClusterManager]:
     set_up_logs("warning")
-    async with Transport(load_access(settings.kubeconfig, settings.context)) as transport:
-        fleet = Fleet(Cluster(LOCAL, transport), settings, "tokenherd")
-        await fleet.home.ping()  # A service would wait for the server. A command says that it is not there.
+    async with Transport(load_config(settings.kubeconfig, settings.context)) as transport:
+        clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")
+        await (
+            clusters.home.ping()
+        )  # A service would wait for the server. A command says that it is not there.
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(fleet.run)
-            await fleet.loaded.wait()
-            yield fleet
+            tasks.start_soon(clusters.run)
+            await clusters.loaded.wait()
+            yield clusters
             tasks.cancel_scope.cancel()

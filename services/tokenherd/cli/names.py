@@ -1,19 +1,19 @@
 """An owner's name as people type it: kubectl's KIND/NAME, and the NAMESPACE/NAME that tokenherd prints."""
 
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import Selection, owner_kind
+from tokenherd.model.events.filter import EventFilter, owner_kind
 from tokenherd.model.kinds import MANAGED_TOKEN
 
 FORMS = "NAME, NAMESPACE/NAME, KIND/NAME or KIND/NAMESPACE/NAME"
 
 
-def parse_owner(text: str, namespace: str | None) -> Selection:
+def parse_owner(text: str, namespace: str | None) -> EventFilter:
     """A first word that is a kind counts as one. `namespace` is for a text that names none."""
     *before, name = parts = text.split("/")
     if len(parts) > 3 or not all(parts):
         raise TokenherdError(f"an owner is {FORMS}")
     kind = before.pop(0) if len(before) == 2 or (before and owner_kind(before[0])) else None
-    return Selection(kind=kind, namespace=before[0] if before else namespace, name=name)
+    return EventFilter(kind=kind, namespace=before[0] if before else namespace, name=name)
 
 
 def parse_managed_token(text: str, namespace: str | None) -> tuple[str | None, str]:

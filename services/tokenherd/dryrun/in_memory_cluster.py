@@ -18,7 +18,7 @@ from tokenherd.reconciler.writer import merged
 UNKNOWN = "(known once it is made)"
 
 
-class Pretence:
+class InMemoryCluster:
     def __init__(self) -> None:
         self.objects: dict[Ref, Snapshot | None] = {}
         self.originals: dict[Ref, Snapshot | None] = {}  # Of what was written, in the order of writing.

@@ -10,12 +10,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tokenherd.concurrency import for_each
-from tokenherd.dryrun.in_memory_cluster import Pretence
+from tokenherd.dryrun.in_memory_cluster import InMemoryCluster
 from tokenherd.kube.client import Cluster, NotServed
-from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import Memory
+from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
@@ -26,21 +26,21 @@ from tokenherd.planning.objects.grants import faults_in
 from tokenherd.planning.observed import (
     EVERY_NAMESPACE,
     CouldInstall,
-    Question,
+    GuardFault,
+    Lookup,
+    ObservedState,
+    OwnersOfAccount,
     RoleExists,
-    WhoNames,
-    WhyUnguarded,
-    World,
 )
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler.api_errors import unreachable
-from tokenherd.reconciler.lookups.grants import GrantLookups, GrantQuestion
+from tokenherd.reconciler.lookups.grants import GrantLookup, GrantLookups
 from tokenherd.reconciler.lookups.preflight import dry_run_preflight
 from tokenherd.reconciler.writer import Writer
 from tokenherd.sources import installation_of, owners_in
 
 
-class Foreseen(Struct, frozen=True):
+class PlannedChange(Struct, frozen=True):
     """The net change to one object."""
 
     action: Literal["adopt", "create", "patch", "replace", "delete"]
@@ -50,47 +50,47 @@ class Foreseen(Struct, frozen=True):
     after: Snapshot | None
 
 
-class Forecast(Struct, frozen=True):
-    changes: list[Foreseen]
+class DryRun(Struct, frozen=True):
+    changes: list[PlannedChange]
     problems: list[tuple[Ref, Problem]]
     warnings: list[tuple[Ref, Problem]]  # Grants that would have no effect.
     not_served: list[str]  # Sources whose CRD is absent.
 
 
-async def forecast(name: str, sources: dict[str, Source], fleet: Fleet) -> Forecast:
-    rehearsal = _Rehearsal(name, sources, fleet)
-    await rehearsal.load()
+async def dry_run(name: str, sources: dict[str, Source], clusters: ClusterManager) -> DryRun:
+    runner = _DryRunner(name, sources, clusters)
+    await runner.load()
     # One owner's write can wake another, as when they share an account.
-    while await rehearsal.sweep():
+    while await runner.sweep():
         pass
-    return await rehearsal.result()
+    return await runner.result()
 
 
-class _Rehearsal:
-    def __init__(self, name: str, sources: dict[str, Source], fleet: Fleet) -> None:
-        self._sources, self._fleet = dict(sources), fleet
+class _DryRunner:
+    def __init__(self, name: str, sources: dict[str, Source], clusters: ClusterManager) -> None:
+        self._sources, self._clusters = dict(sources), clusters
         self._installation = installation_of(name, sources)
-        self._pretence = Pretence()
+        self._in_memory = InMemoryCluster()
         self._grants = GrantLookups()
-        self._answers: dict[GrantQuestion, object] = {}
+        self._answers: dict[GrantLookup, object] = {}
         self._not_served: list[str] = []
-        self._obstacles: dict[str, Problem] = {}
-        self._memories: defaultdict[Ref, Memory] = defaultdict(Memory)
+        self._unavailable: dict[str, Problem] = {}
+        self._memories: defaultdict[Ref, JournalState] = defaultdict(JournalState)
         self._problems: dict[Ref, tuple[Problem, ...]] = {}
         self._writers: dict[Ref, Ref] = {}
         self._naming: defaultdict[Ref, set[Ref]] = defaultdict(set)
 
     async def load(self) -> None:
-        home = self._fleet.home
+        home = self._clusters.home
         for source in list(self._sources.values()):
             try:
-                await self._pretence.load(home, source.kind)
+                await self._in_memory.load(home, source.kind)
             except NotServed:
                 self._not_served.append(self._sources.pop(source.kind.name).name)
         await self._load(home)
         if MANAGED_TOKEN.name in self._sources:
-            await for_each(self._fleet.remotes.values(), self._load_remote)
-        for seen in filter(None, self._pretence.objects.values()):
+            await for_each(self._clusters.remotes.values(), self._load_remote)
+        for seen in filter(None, self._in_memory.objects.values()):
             if seen.ref.kind in self._sources:
                 for account in self._sources[seen.ref.kind].accounts(seen):
                     self._naming[account].add(seen.ref)
@@ -98,111 +98,112 @@ class _Rehearsal:
     async def sweep(self) -> bool:
         """One pass over every owner. Returns whether anything was written."""
         holdings: defaultdict[Ref, set[Ref]] = defaultdict(set)
-        for seen in filter(None, self._pretence.objects.values()):
+        for seen in filter(None, self._in_memory.objects.values()):
             for owner in owners_in(seen, self._installation, self._sources):
                 holdings[owner] |= {seen.ref} - {owner}
         owners = sorted(owner for owner in holdings if owner.kind in self._sources)
         return any([await self._pass(owner, holdings[owner]) for owner in owners])
 
-    async def result(self) -> Forecast:
+    async def result(self) -> DryRun:
         changes = []
-        for ref, before in self._pretence.originals.items():
-            after = self._pretence.objects[ref]
+        for ref, before in self._in_memory.originals.items():
+            after = self._in_memory.objects[ref]
             if before or after:
                 changes.append(
-                    Foreseen(
+                    PlannedChange(
                         _action(before, after, self._writers[ref]), self._writers[ref], ref, before, after
                     )
                 )
         problems = [(owner, problem) for owner, found in self._problems.items() for problem in found]
         warnings = [(owner, fault) for owner in self._memories for fault in await self._grant_faults(owner)]
-        return Forecast(
-            sorted(changes, key=lambda change: change.owner), problems, warnings, self._not_served
-        )
+        return DryRun(sorted(changes, key=lambda change: change.owner), problems, warnings, self._not_served)
 
     async def _grant_faults(self, owner: Ref) -> list[Problem]:
-        world = World(self._installation, self._endpoint_of)
-        held = list(filter(None, map(self._pretence.objects.get, sorted(self._memories[owner].objects))))
+        observed = ObservedState(self._installation, self._endpoint_of)
+        held = list(filter(None, map(self._in_memory.objects.get, sorted(self._memories[owner].objects))))
         while True:
-            faults = faults_in(world, held)
-            if not world.incomplete:
+            faults = faults_in(observed, held)
+            if not observed.incomplete:
                 return faults
-            await self._complete(world)
+            await self._complete(observed)
 
     async def _load(self, cluster: Cluster) -> None:
         for kind in (NAMESPACE, *MANAGED):
             # Only ManagedTokens have Secrets, so no other source needs the right to read those.
             if kind is not SECRET or MANAGED_TOKEN.name in self._sources:
-                await self._pretence.load(cluster, kind)
+                await self._in_memory.load(cluster, kind)
 
     async def _load_remote(self, cluster: Cluster) -> None:
         try:
             await self._load(cluster)
         except KubeError as error:
-            self._obstacles[cluster.name] = unreachable(cluster.name, error)
+            self._unavailable[cluster.name] = unreachable(cluster.name, error)
 
     async def _pass(self, owner: Ref, marked: set[Ref]) -> bool:
-        world, wrote = World(self._installation, self._endpoint_of), False
-        world.marked |= marked
+        observed, wrote = ObservedState(self._installation, self._endpoint_of), False
+        observed.marked |= marked
         # It names the next anchor, so it must hold while the planner asks about that.
         plan_id = secrets.token_hex(8)
         while True:
-            await self._complete(world)
+            await self._complete(observed)
             now = time.time()
             # With no grace for a restore, the removal of an orphan shows at once.
             planned = plan(
-                self._sources[owner.kind], Inputs(owner, world, self._memories[owner], now, now, plan_id, 0)
+                self._sources[owner.kind],
+                Inputs(owner, observed, self._memories[owner], now, now, plan_id, 0),
             )
-            if world.incomplete:
+            if observed.incomplete:
                 continue
-            self._memories[owner], self._problems[owner] = planned.memory, planned.problems
+            self._memories[owner], self._problems[owner] = planned.state, planned.problems
             if not planned.steps:
                 return wrote
-            writer, wrote = Writer(lambda _: nullcontext(self._pretence), world, plan_id, _no_claim), True
+            writer, wrote = Writer(lambda _: nullcontext(self._in_memory), observed, plan_id, _no_lease), True
             for step in planned.steps:
                 await writer.apply(step)
-            for ref in (owner, *world.written):
+            for ref in (owner, *observed.written):
                 self._writers.setdefault(ref, owner)
             plan_id = secrets.token_hex(8)
 
-    async def _complete(self, world: World) -> None:
-        for ref in world.to_view | world.to_confirm | world.doubted:
-            cluster = self._fleet.get(ref.cluster)
-            if cluster is None or ref.cluster in self._obstacles:
-                unknown = Problem(Reason.CLUSTER_UNKNOWN, ref.cluster, self._fleet.why_unknown(ref.cluster))
-                world.obstruct(ref.cluster, self._obstacles.get(ref.cluster, unknown))
+    async def _complete(self, observed: ObservedState) -> None:
+        for ref in observed.to_read_cached | observed.to_read_live | observed.invalidated:
+            cluster = self._clusters.get(ref.cluster)
+            if cluster is None or ref.cluster in self._unavailable:
+                unknown = Problem(
+                    Reason.CLUSTER_UNKNOWN, ref.cluster, self._clusters.why_unknown(ref.cluster)
+                )
+                observed.mark_unavailable(ref.cluster, self._unavailable.get(ref.cluster, unknown))
                 continue
-            world.saw_live(ref, await self._pretence.read(cluster, ref))
+            observed.saw_live(ref, await self._in_memory.read(cluster, ref))
             if ref == EVERY_NAMESPACE:
-                for other, seen in self._pretence.objects.items():
+                for other, seen in self._in_memory.objects.items():
                     if other.kind == NAMESPACE.name:
-                        world.saw_live(other, seen)
-        for question in list(world.to_ask):
-            world.answered(question, await self._answer(question))
+                        observed.saw_live(other, seen)
+        for lookup in list(observed.to_look_up):
+            observed.answered(lookup, await self._answer(lookup))
 
-    async def _answer(self, question: Question[Any]) -> object:
-        if isinstance(question, WhoNames):
-            return frozenset(self._naming[question.account])
-        if isinstance(question, WhyUnguarded):
+    async def _answer(self, lookup: Lookup[Any]) -> object:
+        if isinstance(lookup, OwnersOfAccount):
+            return frozenset(self._naming[lookup.account])
+        if isinstance(lookup, GuardFault):
             return ""  # A plan is made before installing, and shows what happens after.
-        if isinstance(question, RoleExists) and question.role in self._pretence.objects:
-            return self._pretence.objects[question.role] is not None
-        if isinstance(question, GrantQuestion) and (there := self._fleet.get(question.cluster)):
-            if question not in self._answers:
-                self._answers[question] = await self._grants.answer(question, there)
-            return self._answers[question]
-        if isinstance(question, CouldInstall) and (there := self._fleet.get(question.account.cluster)):
+        if isinstance(lookup, RoleExists) and lookup.role in self._in_memory.objects:
+            return self._in_memory.objects[lookup.role] is not None
+        if isinstance(lookup, GrantLookup) and (there := self._clusters.get(lookup.cluster)):
+            if lookup not in self._answers:
+                self._answers[lookup] = await self._grants.answer(lookup, there)
+            return self._answers[lookup]
+        if isinstance(lookup, CouldInstall) and (there := self._clusters.get(lookup.account.cluster)):
             return await dry_run_preflight(
-                question, self._fleet.home, there, partial(self._pretence.amend_rbac, there.name)
+                lookup, self._clusters.home, there, partial(self._in_memory.amend_rbac, there.name)
             )
         return None
 
     def _endpoint_of(self, name: str) -> Endpoint:
-        cluster = self._fleet.get(name)
+        cluster = self._clusters.get(name)
         return cluster.transport.endpoint() if cluster else Endpoint("")
 
 
-async def _no_claim() -> None:
+async def _no_lease() -> None:
     pass
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokenherd.history.fold import History
-from tokenherd.history.token_status import Fate
+from tokenherd.history.token_status import TokenStatus
 from tokenherd.model.events.types import Object
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.phrases import some_of
@@ -19,7 +19,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     server: str = ""
     uids: dict[Ref, str] = {}  # Empty for an object that is not there.
     works: dict[str, bool] = {}  # By token id.
-    unrecorded: tuple[Fate, ...] = ()  # Live tokens that no event names.
+    unrecorded: tuple[TokenStatus, ...] = ()  # Live tokens that no event names.
     unchecked: tuple[str, ...] = ()
 
 
@@ -69,7 +69,7 @@ def corrected(history: History, latest: History, seen: Observed, *, is_present: 
     if _is_its_cluster(latest, seen):
         dead = {"state": "invalidated", "end_reason": "NotInCluster"}
 
-    def correct(fate: Fate) -> Fate:
+    def correct(fate: TokenStatus) -> TokenStatus:
         works = seen.works.get(fate.token_id)
         if works and fate.state != "expired":
             return replace(fate, state="alive", ended_at=None, end_reason=None)

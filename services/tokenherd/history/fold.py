@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokenherd.history.token_status import Fate, Fates
+from tokenherd.history.token_status import TokenStatus, TokenStatuses
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.events.types import Event, Grant, Object, Owner
 from tokenherd.model.objects import Json
@@ -35,7 +35,7 @@ class History(Struct, frozen=True, rename="camel"):
     deleted: bool
     accounts: tuple[Object, ...]
     grants: tuple[Held, ...]
-    tokens: tuple[Fate, ...]
+    tokens: tuple[TokenStatus, ...]
     problems: tuple[str, ...]
     complete: bool
     caveats: tuple[str, ...]  # Why it is not complete.
@@ -73,7 +73,7 @@ def fold(events: Iterable[Event], at: datetime, record: Record) -> History | Non
 class _State:
     def __init__(self) -> None:
         self.accounts: dict[Ref, Object] = {}
-        self.fates = Fates()
+        self.fates = TokenStatuses()
         self.problems: dict[str, str] = {}
         self._bindings: dict[Ref, Held] = {}
         self._listed: list[Grant] = []  # By token.issued: it fills in for bindings that the record lacks.

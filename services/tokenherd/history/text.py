@@ -1,6 +1,6 @@
 """Events, grants and fates in a few words."""
 
-from tokenherd.history.token_status import Fate
+from tokenherd.history.token_status import TokenStatus
 from tokenherd.model.events.types import Event, Grant, Object, Owner
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL
@@ -48,7 +48,7 @@ def rule_words(rule: Json) -> str:
     return f"{', '.join(listed('verbs'))} on {', '.join(targets + listed('nonResourceURLs'))}{names}"
 
 
-def fate_words(fate: Fate) -> str:
+def status_words(fate: TokenStatus) -> str:
     if fate.state == "alive":
         return f"alive until {fate.expires_at}" if fate.expires_at else "alive, with no expiry"
     when = f" at {fate.ended_at}" if fate.ended_at else ""

@@ -19,7 +19,7 @@ _ENDS: dict[str, State] = {
 }
 
 
-class Fate(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="camel"):
+class TokenStatus(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="camel"):
     token_id: str = field(name="tokenID")  # Empty if its event has none.
     state: State
     owner: Owner
@@ -30,25 +30,25 @@ class Fate(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="camel"
     ended_at: str | None = None
     end_reason: str | None = None
 
-    def as_of(self, instant: datetime) -> "Fate":
+    def as_of(self, instant: datetime) -> "TokenStatus":
         if self.state == "alive" and self.expires_at and instant_of(self.expires_at) <= instant:
             return replace(self, state="expired", ended_at=self.expires_at)
         return self
 
 
-class Fates:
+class TokenStatuses:
     """Feed it events in order. A repeat changes nothing."""
 
     def __init__(self) -> None:
-        self._tokens: dict[str, Fate] = {}
+        self._tokens: dict[str, TokenStatus] = {}
 
-    def as_of(self, instant: datetime) -> tuple[Fate, ...]:
+    def as_of(self, instant: datetime) -> tuple[TokenStatus, ...]:
         return tuple(fate.as_of(instant) for fate in self._tokens.values())
 
     def add(self, event: Event) -> None:
         data = event.data
         if event.what == "token.issued" or (data.token_id and event.what.startswith("token.")):
-            fate = Fate(
+            fate = TokenStatus(
                 token_id=data.token_id or "",
                 state="alive",
                 owner=data.owner,
@@ -68,7 +68,7 @@ class Fates:
                     self._tokens[key] = replace(fate, state=state, ended_at=event.time, end_reason=reason)
 
 
-def is_killed_by(event: Event, fate: Fate) -> bool:
+def is_killed_by(event: Event, fate: TokenStatus) -> bool:
     data, account = event.data, fate.account
     if event.what not in _ENDS:
         return False

@@ -13,6 +13,16 @@ from tokenherd.model.events.types import Event
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import TokenRecord
 
+# The names under which these fields are stored.
+_STORED_AS = {
+    "dependencies": "needs",
+    "preflight_at": "judged_at",
+    "state": "memory",
+    "leased_until": "claimed_until",
+    "observed_events": "findings",
+    "pending_writes": "intents",
+}
+
 
 class Failure(Struct, frozen=True):
     """A write that failed. It is not tried again before its time, unless it would be a different write."""
@@ -32,7 +42,7 @@ class Asked(Struct, frozen=True, omit_defaults=True):
     forged: bool = False  # Other objects bear its marks. While they do, this record outlives the owner.
 
 
-class Memory(Struct, omit_defaults=True):
+class JournalState(Struct, omit_defaults=True, rename=_STORED_AS):
     """What was true after the last pass."""
 
     owner_uid: str = ""
@@ -40,7 +50,7 @@ class Memory(Struct, omit_defaults=True):
     cluster: str = LOCAL  # Where the owner's account lives.
     objects: frozenset[Ref] = frozenset()
     asked: Asked | None = None
-    needs: frozenset[Ref] = frozenset()
+    dependencies: frozenset[Ref] = frozenset()
     account_uids: dict[str, str] = {}
     tokens: dict[str, TokenRecord] = {}  # Delivered and alive, by id.
     ended: frozenset[str] = frozenset()  # Ids of tokens whose end was already told.
@@ -49,7 +59,7 @@ class Memory(Struct, omit_defaults=True):
     problems: frozenset[str] = frozenset()
     overdue: str = ""  # The id of the token that was told to be expiring.
     verdict: str = ""  # A digest of the last preflight's.
-    judged_at: float = 0
+    preflight_at: float = 0
     failing_since: float = 0  # When the preflight began to fail as it does now.
     blocked_since: float = 0  # While it waits for something that may not come soon.
     forget_at: float = 0  # For an owner that is gone.
@@ -58,7 +68,7 @@ class Memory(Struct, omit_defaults=True):
     repaired: Ref | None = None
 
 
-class Intent(Struct, frozen=True, omit_defaults=True):
+class PendingWrite(Struct, frozen=True, omit_defaults=True):
     """A write that may be under way, and the events that are owed if it happened."""
 
     plan: str
@@ -71,15 +81,15 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     until: float = 0  # A write that got no answer can still land until then.
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
+class Entry(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     v: int
     phase: Literal["planned", "done"]
-    memory: Memory
-    claimed_until: float = 0
-    findings: tuple[Event, ...] = ()  # Owed whatever becomes of the intents.
-    intents: tuple[Intent, ...] = ()  # In a `done` entry: writes that got no answer, and may yet land.
+    state: JournalState
+    leased_until: float = 0
+    observed_events: tuple[Event, ...] = ()  # Owed whatever becomes of the intents.
+    pending_writes: tuple[PendingWrite, ...] = ()  # In a `done` entry: those of unknown outcome.
     # The rest is for the watcher, in a `done` entry: the state that was reconciled, and the timer.
     owner: Ref | None = None
     digest: str = ""
-    dependencies: frozenset[Ref] = frozenset()
+    depends_on: frozenset[Ref] = frozenset()
     requeue_at: float | None = None

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Cause, EventData, Object, Owner
-from tokenherd.model.journal import Memory
+from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import ACCOUNT, KINDS, MANAGED
 from tokenherd.model.marks import ANCHOR_PREFIX, MARKS, SEAL, Marks
 from tokenherd.model.objects import Json, Snapshot
@@ -21,10 +21,10 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.model.tokens import delivery_in
-from tokenherd.planning.desired import Recalled, Source, Wanted
-from tokenherd.planning.objects.ownership import Footprint, is_at_home
-from tokenherd.planning.observed import Judgement, World
-from tokenherd.planning.steps import Notice, Step, Write
+from tokenherd.planning.desired import DesiredState, Source, StatusState
+from tokenherd.planning.objects.ownership import OwnershipCheck, is_in_owners_namespace
+from tokenherd.planning.observed import ObservedState, PreflightResult
+from tokenherd.planning.steps import PendingEvent, Step, Write
 
 UNWATCHED_RECHECK = 60
 SHORTEST_BACKOFF, LONGEST_BACKOFF = 5, 300
@@ -33,8 +33,8 @@ SHORTEST_BACKOFF, LONGEST_BACKOFF = 5, 300
 @dataclass(frozen=True)
 class Inputs:
     owner: Ref
-    world: World
-    memory: Memory
+    observed: ObservedState
+    state: JournalState
     now: float
     began: float  # When the pass did. A write that fails during a pass waits for the next.
     plan_id: str
@@ -43,74 +43,76 @@ class Inputs:
 
 
 @dataclass
-class Draft:
+class PlanContext:
     source: Source
     inputs: Inputs
     owner: Snapshot | None
     gone: bool = False
-    wanted: Wanted = field(default_factory=Wanted)
-    recalled: Recalled = field(default_factory=Recalled)
-    findings: list[Notice] = field(default_factory=list)
+    desired: DesiredState = field(default_factory=DesiredState)
+    from_status: StatusState = field(default_factory=StatusState)
+    observed_events: list[PendingEvent] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)  # Problems that leave the owner ready.
     notes: list[str] = field(default_factory=list)
-    needs: set[Ref] = field(default_factory=set)
+    dependencies: set[Ref] = field(default_factory=set)
     delayed: set[Ref] = field(default_factory=set)  # Their writes wait for a rate limit.
-    judgement: Judgement | None = None
+    preflight_result: PreflightResult | None = None
     due: float | None = None
 
     def __post_init__(self) -> None:
-        self.world = self.inputs.world
+        self.observed = self.inputs.observed
         self.now = self.inputs.now
-        self.before = self.inputs.memory
-        self.memory = copy.copy(self.before)
-        self.memory.blocked_since = 0
+        self.before = self.inputs.state
+        self.state = copy.copy(self.before)
+        self.state.blocked_since = 0
         # Both are worked out again once the source has said what is wanted.
-        self._owned: tuple[Wanted, dict[Ref, Snapshot]] | None = None
-        self._last_footprint: Footprint | None = None
+        self._owned: tuple[DesiredState, dict[Ref, Snapshot]] | None = None
+        self._last_footprint: OwnershipCheck | None = None
 
-    def wake_at(self, instant: float) -> None:
+    def requeue_at(self, instant: float) -> None:
         self.due = instant if self.due is None else min(self.due, instant)
 
     def clock_offset(self, cluster: str | None = None) -> float:
-        return self.world.clock_offsets.get(cluster or self.memory.cluster, 0)
+        return self.observed.clock_offsets.get(cluster or self.state.cluster, 0)
 
     @property
     def server_now(self) -> float:
         """By the clock of the cluster that issues the owner's tokens."""
         return self.now + self.clock_offset()
 
-    def wake_at_server_time(self, instant: float) -> None:
-        self.wake_at(instant - self.clock_offset())
+    def requeue_at_server_time(self, instant: float) -> None:
+        self.requeue_at(instant - self.clock_offset())
 
     def back_off(self) -> None:
         """Requeues the owner after as long as it has waited so far, which doubles the wait each time."""
-        since = self.memory.blocked_since = self.before.blocked_since or self.now
-        self.wake_at(self.now + min(max(self.now - since, SHORTEST_BACKOFF), LONGEST_BACKOFF))
+        since = self.state.blocked_since = self.before.blocked_since or self.now
+        self.requeue_at(self.now + min(max(self.now - since, SHORTEST_BACKOFF), LONGEST_BACKOFF))
 
     def blocked(self, reason: Reason, by: Ref, message: str) -> None:
         """Records an obstacle, and asks to be woken when the object behind it changes."""
-        self.world.confirm(by)
-        self.needs.add(by)
+        self.observed.get_live(by)
+        self.dependencies.add(by)
         self.problems.append(Problem(reason, by.key, message))
 
     def conflict(self, seen: Snapshot, way_out: str) -> None:
-        others = ", ".join(sorted(map(str, self.world.installation.owners_of(seen))))
+        others = ", ".join(sorted(map(str, self.observed.installation.owners_of(seen))))
         whose = f"belongs to {others}" if others else "was not made by this tokenherd, which leaves it alone"
-        if theirs := self.world.installation.other_on(seen):
-            whose = f"belongs to the tokenherd installation {theirs}, not to {self.world.installation.name}"
+        if theirs := self.observed.installation.other_on(seen):
+            whose = (
+                f"belongs to the tokenherd installation {theirs}, not to {self.observed.installation.name}"
+            )
             way_out = f"Leave it as it is, and use --name {theirs}. Only one installation can serve an owner."
         self.blocked(Reason.CONFLICT, seen.ref, f"{seen.ref} {whose}. {way_out}")
-        self.wake_at(self.now + UNWATCHED_RECHECK)
+        self.requeue_at(self.now + UNWATCHED_RECHECK)
 
     def can_create(self, ref: Ref) -> bool:
-        forgotten = self.recalled.account_uids and not self.before.owner_uid
-        was_there = forgotten or ref in self.before.objects or ref in self.before.needs
-        if was_there and self.before.account_uids.get(ref.key) not in self.world.deleted_uids:
-            self.world.confirm(ref)  # The view may only be behind, unless it has seen that very one go.
+        forgotten = self.from_status.account_uids and not self.before.owner_uid
+        was_there = forgotten or ref in self.before.objects or ref in self.before.dependencies
+        if was_there and self.before.account_uids.get(ref.key) not in self.observed.deleted_uids:
+            self.observed.get_live(ref)  # The view may only be behind, unless it has seen that very one go.
         if not ref.namespace:
             return True
-        namespace = self.world.get(ref.its_namespace)
+        namespace = self.observed.get(ref.its_namespace)
         if namespace and not namespace.terminating:
             return True
         state = "is being deleted" if namespace else "does not exist"
@@ -120,7 +122,7 @@ class Draft:
 
     @cached_property
     def anchor_prefix(self) -> str:
-        return f"{ANCHOR_PREFIX}{fingerprint(self.world.installation.name, self.inputs.owner.key)}-"
+        return f"{ANCHOR_PREFIX}{fingerprint(self.observed.installation.name, self.inputs.owner.key)}-"
 
     def is_anchor(self, ref: Ref) -> bool:
         return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)
@@ -130,29 +132,31 @@ class Draft:
 
     @property
     def owned(self) -> dict[Ref, Snapshot]:
-        if self._owned is None or self._owned[0] is not self.wanted:
+        if self._owned is None or self._owned[0] is not self.desired:
             ours = {ref: seen for ref, seen in self._marked.items() if self._can_have(ref, seen.created)}
-            self._owned = self.wanted, ours
+            self._owned = self.desired, ours
         return self._owned[1]
 
     @property
-    def stranded(self) -> set[Ref]:
+    def on_unreachable_clusters(self) -> set[Ref]:
         """What may be the owner's, on clusters that cannot be read."""
         return {
-            ref for ref in self.world.marked if ref.cluster in self.world.obstacles and self._can_have(ref)
+            ref
+            for ref in self.observed.marked
+            if ref.cluster in self.observed.unavailable and self._can_have(ref)
         }
 
     def remember_objects(self) -> None:
-        self.memory.objects |= self.owned.keys()
+        self.state.objects |= self.owned.keys()
         if self.source.reaches_out and not self.gone:
-            self.memory.asked = self._footprint.to_remember(self.memory.objects, forged=self.is_impersonated)
+            self.state.asked = self._footprint.to_remember(self.state.objects, forged=self.is_impersonated)
 
     @property
     def is_impersonated(self) -> bool:
         return len(self._marked) > len(self.owned)
 
     def _is_marked(self, seen: Snapshot, asked_for: bool = False) -> bool:
-        installation = self.world.installation
+        installation = self.observed.installation
         if self.is_anchor(seen.ref):
             # Its name says whose it is, so that spoiling its marks does not save its token.
             return installation.lost_its_marks(seen) or installation.marks_on(seen) is not None
@@ -162,23 +166,25 @@ class Draft:
 
     @cached_property
     def _marked(self) -> dict[Ref, Snapshot]:
-        candidates = (self.world.get(ref) for ref in sorted(self.world.marked) if KINDS[ref.kind] in MANAGED)
+        candidates = (
+            self.observed.get(ref) for ref in sorted(self.observed.marked) if KINDS[ref.kind] in MANAGED
+        )
         return {seen.ref: seen for seen in candidates if seen and self._is_marked(seen)}
 
     def _can_have(self, ref: Ref, created: float = 0) -> bool:
-        if is_at_home(self.inputs.owner, ref):
+        if is_in_owners_namespace(self.inputs.owner, ref):
             return True
         is_delivered = ref.kind == "Secret" and not self.is_anchor(ref)  # That happens only at home.
         return self.source.reaches_out and not is_delivered and self._footprint.includes(ref, created)
 
     @property
-    def _footprint(self) -> Footprint:
-        if self._last_footprint is None or self._last_footprint.wanted is not self.wanted:
-            self._last_footprint = Footprint(
+    def _footprint(self) -> OwnershipCheck:
+        if self._last_footprint is None or self._last_footprint.desired is not self.desired:
+            self._last_footprint = OwnershipCheck(
                 self.owner,
                 self._marked,
-                self.wanted,
-                self.recalled,
+                self.desired,
+                self.from_status,
                 self.before,
                 self.anchor_prefix,
                 self.now + self.clock_offset(LOCAL),
@@ -187,9 +193,9 @@ class Draft:
 
     def metadata(self, ref: Ref, seen: Snapshot | None = None, marks: Marks | None = None) -> Json:
         """Our labels and annotations, and the ownerReferences if they must change."""
-        installation, me = self.world.installation, self.inputs.owner
+        installation, me = self.observed.installation, self.inputs.owner
         marks = marks or installation.mark(ref, me)
-        labels = installation.labels(ref) | (self.wanted.labels if me.key in marks.owners else {})
+        labels = installation.labels(ref) | (self.desired.labels if me.key in marks.owners else {})
         metadata: Json = {"labels": labels, "annotations": {MARKS: versioned_json.dump(marks)}}
         before = list(seen.owner_references) if seen else []
         if (references := self._owner_references(before, marks)) != before:
@@ -203,7 +209,7 @@ class Draft:
             owners = {(owner.kind, owner.name) for owner in filter(None, map(Ref.from_key, marks.owners))}
             owners.add((me.kind, me.name))
             return [other for other in before if (other.get("kind"), other.get("name")) not in owners]
-        if not (self.wanted.controlled and self.owner):
+        if not (self.desired.controlled and self.owner):
             return before
         ours = {
             "apiVersion": self.owner.api_version or self.source.kind.api_version(),
@@ -216,13 +222,13 @@ class Draft:
         others = [other for other in before if (other.get("kind"), other.get("name")) != (me.kind, me.name)]
         return before if ours in before else [*others, ours]
 
-    def notice(
+    def event(
         self, what: str, ref: Ref, uid: str, reason: Reason, identity: str | None = None, **details: Any
-    ) -> Notice:
+    ) -> PendingEvent:
         who = self.inputs.owner
-        owner = Owner(who.kind, who.namespace, who.name, self.memory.owner_uid)
+        owner = Owner(who.kind, who.namespace, who.name, self.state.owner_uid)
         data = EventData(owner, Object.at(ref, uid), reason, **details)
-        return Notice(what, replace(data, caused_by=self._cause_of(what, data)), identity)
+        return PendingEvent(what, replace(data, caused_by=self._cause_of(what, data)), identity)
 
     def _cause_of(self, what: str, data: EventData) -> Cause | None:
         """What follows from a ServiceAccount's deletion says so, whichever later change took its place in
@@ -230,9 +236,9 @@ class Draft:
         if data.reason not in (Reason.ACCOUNT_DELETED, Reason.ACCOUNT_REPLACED):
             return self.inputs.cause
         account = data.object.ref
-        if account.kind != ACCOUNT.name and self.wanted.token:
-            account = self.wanted.token.account
-        secret = self.world.peek(self.wanted.token.secret) if self.wanted.token else None
+        if account.kind != ACCOUNT.name and self.desired.token:
+            account = self.desired.token.account
+        secret = self.observed.peek(self.desired.token.secret) if self.desired.token else None
         old_uids = (
             data.previous_uid,
             what == "token.invalidated" and data.object.uid,
@@ -241,20 +247,20 @@ class Draft:
             and (d := delivery_in(secret))
             and d.token.account_uid,
             self.before.account_uids.get(account.key),
-            self.recalled.account_uids.get(account),
+            self.from_status.account_uids.get(account),
         )
         return next((Cause.of("deleted", account, uid) for uid in old_uids if uid), self.inputs.cause)
 
-    def write_notice(self, ref: Ref, seen: Snapshot | None, reason: Reason, **details: Any) -> Notice:
+    def write_event(self, ref: Ref, seen: Snapshot | None, reason: Reason, **details: Any) -> PendingEvent:
         what = f"{ref.kind.lower()}.{'updated' if seen else 'created'}"
-        return self.notice(what, ref, seen.uid if seen else "", reason, **details)
+        return self.event(what, ref, seen.uid if seen else "", reason, **details)
 
     def why_write(self, ref: Ref, seen: Snapshot | None) -> Reason:
         if seen and MARKS not in seen.annotations and SEAL not in seen.labels:
             return Reason.ADOPTED
         if ref not in self.before.objects:
             return Reason.REQUESTED
-        if seen is None and ref not in self.world.written:
+        if seen is None and ref not in self.observed.written:
             return Reason.ACCOUNT_DELETED if ref.kind == "ServiceAccount" else Reason.OBJECT_DELETED
         same_spec = self.owner and (self.owner.uid, self.owner.generation) == (
             self.before.owner_uid,
@@ -277,8 +283,8 @@ def lacks(seen: Snapshot, metadata: Json) -> bool:
     return altered or "ownerReferences" in metadata
 
 
-def reprieve(draft: Draft, seen: Snapshot, **details: object) -> Iterator[Step]:
+def cancel_pending_delete(context: PlanContext, seen: Snapshot, **details: object) -> Iterator[Step]:
     """The worker that planned the deletion may only be paused. A new resourceVersion makes it fail."""
-    if seen.ref in draft.world.doomed:
-        notice = draft.write_notice(seen.ref, seen, Reason.DELETION_ABANDONED, **details)
-        yield Write(ref=seen.ref, seen=seen, body={"metadata": {}}, notices=(notice,))
+    if seen.ref in context.observed.pending_deletes:
+        event = context.write_event(seen.ref, seen, Reason.DELETION_ABANDONED, **details)
+        yield Write(ref=seen.ref, seen=seen, body={"metadata": {}}, events=(event,))

@@ -19,8 +19,8 @@ from tokenherd.model.marks import Claim
 from tokenherd.model.objects import Endpoint, Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import Requests, TokenRecord
-from tokenherd.planning.observed import EVERY_NAMESPACE, Judgement, WhyUnguarded, World
-from tokenherd.planning.status import Standing
+from tokenherd.planning.observed import EVERY_NAMESPACE, GuardFault, ObservedState, PreflightResult
+from tokenherd.planning.status import StatusSummary
 
 
 class Account(Struct, frozen=True):
@@ -38,7 +38,7 @@ class Rbac(Struct, frozen=True):
     own_role: Ref | None = None  # For a binding to a Role that the same owner asks for.
 
 
-class Layout(Struct, frozen=True, omit_defaults=True):
+class SecretTemplate(Struct, frozen=True, omit_defaults=True):
     """All that shapes a Secret but the token. Give a new field a default, or each Secret is rewritten."""
 
     account: Ref
@@ -52,7 +52,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
 
 class Token(Struct, frozen=True):
     secret: Ref
-    layout: Layout
+    layout: SecretTemplate
     lifetime: int
     audiences: tuple[str, ...] = ()
     overlap: float | None = None
@@ -69,7 +69,7 @@ class Token(Struct, frozen=True):
         return self.layout.account
 
 
-class Wanted(Struct, frozen=True):
+class DesiredState(Struct, frozen=True):
     cluster: str = LOCAL
     accounts: tuple[Account, ...] = ()
     rbac: tuple[Rbac, ...] = ()
@@ -77,13 +77,13 @@ class Wanted(Struct, frozen=True):
     # The API's own marks, for every object: labels, and an ownerReference where no other owner shares it.
     labels: dict[str, str] = {}
     controlled: bool = False
-    spared: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
+    kept_as_is: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
     formerly: frozenset[Ref] = frozenset()  # What it asked for before its last edit, by its status.
     problems: tuple[Problem, ...] = ()
     accepted: str = ""  # What all this was made from, for the status to remember.
 
 
-class Term(Struct, frozen=True):
+class ValidityPeriod(Struct, frozen=True):
     token_id: str
     account: Ref
     account_uid: str
@@ -91,13 +91,13 @@ class Term(Struct, frozen=True):
     ends_at: float
 
 
-class Recalled(Struct, frozen=True):
+class StatusState(Struct, frozen=True):
     """What the owner's status says of the last pass. It stands in when the journal was lost."""
 
     account_uids: dict[Ref, str] = {}
     token_id: str | None = None
     live_tokens: tuple[LiveToken, ...] = ()
-    term: Term | None = None
+    period: ValidityPeriod | None = None
     disabled: bool = False
     settled: bool = False  # It was ready, with the spec that it has now.
     restarted_for: str | None = None
@@ -106,17 +106,17 @@ class Recalled(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    wanted: Wanted | None  # None if nothing could be done.
+    desired: DesiredState | None  # None if nothing could be done.
     account_uids: dict[Ref, str]
     token: TokenRecord | None  # The one last delivered, if it is alive.
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]  # Worth saying, but no obstacle.
     now: float
     live_tokens: tuple[LiveToken, ...] = ()
-    overdue: Term | None = None
+    overdue: ValidityPeriod | None = None
     handled: dict[str, str] = {}  # Requests that are carried out in full.
     restarted: bool = False  # No workload is left to roll for the token.
-    judgement: Judgement | None = None  # None if the preflight was not run in this pass.
+    preflight_result: PreflightResult | None = None  # None if the preflight was not run in this pass.
     accepted: str = ""
     warnings: tuple[Problem, ...] = ()
     grant_faults: tuple[Problem, ...] = ()
@@ -126,25 +126,25 @@ class InvalidOwner(Exception):
     """The owner cannot be understood, so what it has is left exactly as it is."""
 
 
-class Surroundings:
+class SourceReader:
     """What a source may look at. Its owner is woken when any of that changes."""
 
-    def __init__(self, world: World, held: Mapping[Ref, Snapshot]) -> None:
-        self._world = world
+    def __init__(self, observed: ObservedState, held: Mapping[Ref, Snapshot]) -> None:
+        self._observed = observed
         self.held = held  # What bears the owner's marks now.
-        self.installation = world.installation.name
-        self.endpoint_of = world.endpoint_of
+        self.installation = observed.installation.name
+        self.endpoint_of = observed.endpoint_of
         self.used: set[Ref] = set()
         self.unguarded: Problem | None = None
 
     def get(self, ref: Ref) -> Snapshot | None:
         self.used.add(ref)
-        return self._world.get(ref)
+        return self._observed.get(ref)
 
     def is_guarded(self, owner: Snapshot) -> bool:
         """Whether something new may be taken from the owner. If not, it is told why."""
-        self._world.confirm(owner.ref)
-        why = self._world.ask(WhyUnguarded(owner.ref.kind, owner.version))
+        self._observed.get_live(owner.ref)
+        why = self._observed.look_up(GuardFault(owner.ref.kind, owner.version))
         if why:
             message = f"Nothing new or changed is accepted without the guard: {why}"
             self.unguarded = Problem(Reason.GUARD_MISSING, owner.ref.key, message)
@@ -154,10 +154,10 @@ class Surroundings:
         """Those that are not being deleted."""
         self.used.add(EVERY_NAMESPACE)
         matching, dependency = (
-            selectors.matching(selector, self._world.namespaces()),
+            selectors.matching(selector, self._observed.namespaces()),
             selectors.as_dependency(selector),
         )
-        self._world.states[dependency] = selectors.term(dependency, matching)
+        self._observed.states[dependency] = selectors.term(dependency, matching)
         return [seen.ref.name for seen in matching]
 
 
@@ -169,7 +169,7 @@ class Source(ABC):
     pull_secrets_annotation: ClassVar[str | None] = None
 
     @abstractmethod
-    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+    def desired(self, owner: Snapshot, reader: SourceReader) -> DesiredState | None:
         """None leaves everything as it is."""
 
     def is_owner(self, seen: Snapshot) -> bool:
@@ -188,8 +188,8 @@ class Source(ABC):
         """The namespace of the owners that could name the account: empty for any, None if none could."""
         return None
 
-    def recalled(self, owner: Snapshot) -> Recalled:
-        return Recalled()
+    def from_status(self, owner: Snapshot) -> StatusState:
+        return StatusState()
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         """A merge patch of the owner's status, or None if it is right already."""
@@ -199,6 +199,6 @@ class Source(ABC):
         """Whether it asks for anything now, and so is worth a line in an overview."""
         return self.is_owner(seen)
 
-    def standing(self, owner: Snapshot, now: float) -> Standing | None:
+    def summary(self, owner: Snapshot, now: float) -> StatusSummary | None:
         """From its status. None if the API has none."""
         return None

@@ -24,17 +24,17 @@ Answer = TypeVar("Answer")
 EVERY_NAMESPACE = Ref(LOCAL, NAMESPACE.name, "", "*")
 
 
-class Question(Struct, Generic[Answer], frozen=True):
+class Lookup(Struct, Generic[Answer], frozen=True):
     pass
 
 
-class WhoNames(Question[frozenset[Ref]], frozen=True):
+class OwnersOfAccount(Lookup[frozenset[Ref]], frozen=True):
     """Every owner that names the account, joined yet or not. None if some cannot be listed."""
 
     account: Ref
 
 
-class IsRefused(Question[bool], frozen=True):
+class IsRefused(Lookup[bool], frozen=True):
     """Whether the cluster refuses the token that this version of the Secret holds."""
 
     cluster: str
@@ -43,7 +43,7 @@ class IsRefused(Question[bool], frozen=True):
     audiences: tuple[str, ...]
 
 
-class AddressRefusesTokens(Question[bool], frozen=True):
+class AddressRefusesTokens(Lookup[bool], frozen=True):
     """Whether tokenherd's own address for the cluster refuses valid tokens, such as this Secret's."""
 
     cluster: str
@@ -52,14 +52,14 @@ class AddressRefusesTokens(Question[bool], frozen=True):
     audiences: tuple[str, ...]
 
 
-class WhyUnguarded(Question[str], frozen=True):
+class GuardFault(Lookup[str], frozen=True):
     """What is wrong with the guard for this kind of owner, now that this version of one was read."""
 
     kind: str
     version: str
 
 
-class Judgement(Struct, frozen=True):
+class PreflightResult(Struct, frozen=True):
     missing: tuple[Missing, ...] = ()
     fault: str = ""  # Why the manifests could not be checked.
     unlisted: int = 0  # How many more are missing.
@@ -73,14 +73,14 @@ class Judgement(Struct, frozen=True):
         return fingerprint(self.fault, *map(repr, self.missing), *map(str, filter(None, [self.unlisted])))
 
 
-class CouldInstall(Question[Judgement], frozen=True):
+class CouldInstall(Lookup[PreflightResult], frozen=True):
     """Whether the account could install the manifests in the ConfigMap."""
 
     account: Ref
     config_map: Ref
 
 
-class RoleExists(Question[bool | str], frozen=True):
+class RoleExists(Lookup[bool | str], frozen=True):
     """Or as text, why that cannot be told. Unlike a failed `confirm`, that stops nothing."""
 
     role: Ref
@@ -90,57 +90,57 @@ class RoleExists(Question[bool | str], frozen=True):
         return self.role.cluster
 
 
-class RoleNames(Question[frozenset[str]], frozen=True):
+class RoleNames(Lookup[frozenset[str]], frozen=True):
     """Some seconds old, and empty if they cannot be read. With no namespace, those of the ClusterRoles."""
 
     cluster: str
     namespace: str
 
 
-class ServedKinds(Question[Kinds | str], frozen=True):
+class ServedKinds(Lookup[Kinds | str], frozen=True):
     """Some seconds old. Or as text, why they cannot be read."""
 
     cluster: str
 
 
-class LimitUsed(Question[float], frozen=True):
+class LimitUsed(Lookup[float], frozen=True):
     """The share of its limit on audit events that a namespace has used."""
 
     namespace: Ref
 
 
-class World:
+class ObservedState:
     def __init__(self, installation: Installation, endpoint_of: Callable[[str], Endpoint]) -> None:
         self.installation = installation
         self.endpoint_of = endpoint_of
         self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
         self.written: set[Ref] = set()
-        self.doomed: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
-        self.obstacles: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
+        self.pending_deletes: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
+        self.unavailable: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
         self.clock_offsets: dict[str, float] = {}  # By cluster: how far its clock is ahead of ours.
         self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
         self.deleted_uids: set[str] = set()  # By the word of the view.
         self.found_right: dict[Ref, object] = {}  # With all that the finding rests on.
         self.states: dict[Ref, int] = {}  # The digest's terms for dependencies that are not objects.
-        self.surprises = 0  # How often the API server has said otherwise than what was known.
-        self.to_view: set[Ref] = set()
-        self.to_confirm: set[Ref] = set()
-        self.to_ask: set[Question[Any]] = set()
-        self.doubted: set[Ref] = set()
+        self.cache_mismatches = 0  # How often the API server has said otherwise than what was known.
+        self.to_read_cached: set[Ref] = set()
+        self.to_read_live: set[Ref] = set()
+        self.to_look_up: set[Lookup[Any]] = set()
+        self.invalidated: set[Ref] = set()
         self._seen: dict[Ref, Snapshot | None] = {}
         self._live: set[Ref] = set()
-        self._answers: dict[Question[Any], Any] = {}
+        self._answers: dict[Lookup[Any], Any] = {}
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.to_view or self.to_confirm or self.to_ask or self.doubted)
+        return bool(self.to_read_cached or self.to_read_live or self.to_look_up or self.invalidated)
 
     def get(self, ref: Ref) -> Snapshot | None:
-        if ref.cluster in self.obstacles:
+        if ref.cluster in self.unavailable:
             # The owner was read before the obstacle was met, or there would be no pass.
             return self._seen.get(ref) if ref.cluster == LOCAL else None
-        if ref not in self._seen and ref not in self.doubted:
-            self.to_view.add(ref)
+        if ref not in self._seen and ref not in self.invalidated:
+            self.to_read_cached.add(ref)
         return self._seen.get(ref)
 
     def get_all(self, refs: Iterable[Ref]) -> None:
@@ -148,16 +148,16 @@ class World:
         for ref in refs:
             self.get(ref)
 
-    def confirm(self, ref: Ref) -> Snapshot | None:
-        if ref.cluster in self.obstacles:
+    def get_live(self, ref: Ref) -> Snapshot | None:
+        if ref.cluster in self.unavailable:
             return self.get(ref)
         if ref not in self._live:
-            self.to_confirm.add(ref)
+            self.to_read_live.add(ref)
         return self._seen.get(ref)
 
-    def confirm_all(self, refs: Iterable[Ref]) -> None:
+    def get_all_live(self, refs: Iterable[Ref]) -> None:
         for ref in refs:
-            self.confirm(ref)
+            self.get_live(ref)
 
     def namespaces(self) -> list[Snapshot]:
         """Those of the home cluster, by name."""
@@ -167,57 +167,57 @@ class World:
         )
         return sorted(filter(None, found), key=lambda seen: seen.ref.name)
 
-    def ask(self, question: Question[Answer]) -> Answer | None:
-        if question not in self._answers and LOCAL not in self.obstacles:
-            self.to_ask.add(question)
-        return cast(Answer | None, self._answers.get(question))
+    def look_up(self, lookup: Lookup[Answer]) -> Answer | None:
+        if lookup not in self._answers and LOCAL not in self.unavailable:
+            self.to_look_up.add(lookup)
+        return cast(Answer | None, self._answers.get(lookup))
 
     def peek(self, ref: Ref) -> Snapshot | None:
         """What was read of it, if anything."""
         return self._seen.get(ref)
 
-    def saw_in_view(self, ref: Ref, seen: Snapshot | None) -> None:
-        self.to_view.discard(ref)
+    def saw_cached(self, ref: Ref, seen: Snapshot | None) -> None:
+        self.to_read_cached.discard(ref)
         if ref not in self._live:
             self._seen[ref] = seen
 
     def saw_live(self, ref: Ref, seen: Snapshot | None) -> None:
-        for asked in (self.to_view, self.to_confirm, self.doubted):
+        for asked in (self.to_read_cached, self.to_read_live, self.invalidated):
             asked.discard(ref)
-        self.surprises += seen != self._seen.get(ref)
+        self.cache_mismatches += seen != self._seen.get(ref)
         self._seen[ref] = seen
         self._live.add(ref)
 
-    def answered(self, question: Question[Any], answer: object) -> None:
-        self.to_ask.discard(question)
-        self._answers[question] = answer
+    def answered(self, lookup: Lookup[Any], answer: object) -> None:
+        self.to_look_up.discard(lookup)
+        self._answers[lookup] = answer
 
     def wrote(self, ref: Ref, result: Snapshot | None) -> None:
         self.saw_live(ref, result)
         self.written.add(ref)
-        self.doomed.discard(ref)
+        self.pending_deletes.discard(ref)
         self.marked.add(ref)
         if ref.kind.endswith(("Role", "RoleBinding")):
             self._answers = {
                 asked: told for asked, told in self._answers.items() if not isinstance(asked, CouldInstall)
             }
 
-    def doubt(self, refs: Iterable[Ref]) -> None:
+    def invalidate(self, refs: Iterable[Ref]) -> None:
         """These are not, or may not be, as they were read."""
         for ref in refs:
-            if ref.cluster not in self.obstacles:
+            if ref.cluster not in self.unavailable:
                 self._live.discard(ref)
-                self.to_view.discard(ref)
-                self.doubted.add(ref)
+                self.to_read_cached.discard(ref)
+                self.invalidated.add(ref)
 
-    def doubt_the_view(self) -> bool:
+    def invalidate_cached(self) -> bool:
         """Asks for everything that came from the bus to be read live. False if nothing did."""
-        self.doubt(self._seen.keys() - self._live - {EVERY_NAMESPACE})
-        return bool(self.doubted)
+        self.invalidate(self._seen.keys() - self._live - {EVERY_NAMESPACE})
+        return bool(self.invalidated)
 
-    def obstruct(self, cluster: str, obstacle: Problem) -> None:
-        self.surprises += 1
-        self.obstacles.setdefault(cluster, obstacle)
-        for asked in (self.to_view, self.to_confirm, self.doubted):
+    def mark_unavailable(self, cluster: str, problem: Problem) -> None:
+        self.cache_mismatches += 1
+        self.unavailable.setdefault(cluster, problem)
+        for asked in (self.to_read_cached, self.to_read_live, self.invalidated):
             asked.difference_update([ref for ref in asked if ref.cluster == cluster])
-        self.to_ask.clear()
+        self.to_look_up.clear()

@@ -7,7 +7,7 @@ from tokenherd.model.events.reasons import REPAIRS, Problem, Reason
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.names import fingerprint
 from tokenherd.model.tokens import TokenRecord
-from tokenherd.planning.context import Draft
+from tokenherd.planning.context import PlanContext
 from tokenherd.planning.observed import LimitUsed
 from tokenherd.planning.steps import Delete, Issue, Step
 from tokenherd.planning.tokens.renewal import renew_at
@@ -29,75 +29,75 @@ _FOLLOW_UPS = (Reason.TOKEN_REPLACED, Reason.DELIVERY_ABANDONED, Reason.DELETION
 _DEFERRABLE = ("reconcile.", "preflight.", "serviceaccount.replaced", "token.invalidated")
 
 
-def must_wait(draft: Draft, step: Step, current: TokenRecord | None) -> bool:
+def must_wait(context: PlanContext, step: Step, current: TokenRecord | None) -> bool:
     """If so, the draft says why and when to try again."""
-    reason = step.notices[-1].data.reason if step.notices else None
-    if reason is None or reason in _FOLLOW_UPS or draft.is_anchor(step.ref):
+    reason = step.events[-1].data.reason if step.events else None
+    if reason is None or reason in _FOLLOW_UPS or context.is_anchor(step.ref):
         return False
     # A rotation that waits must not keep the token from being renewed.
-    is_due = isinstance(step, Issue) and current and not current.legacy and draft.now >= renew_at(current)
+    is_due = isinstance(step, Issue) and current and not current.legacy and context.now >= renew_at(current)
     if is_due or reason is Reason.RENEWAL_DUE:
         return False
     if reason in REPAIRS:
-        return _repair_must_wait(draft, step.ref)
+        return _repair_must_wait(context, step.ref)
     # A removal waits for a grant that may be replacing it.
-    can_lead = (isinstance(step, Delete) or draft.gone) and not draft.delayed
+    can_lead = (isinstance(step, Delete) or context.gone) and not context.delayed
     harmless = reason is Reason.ROTATION_REQUESTED
-    return _over_limit(draft, step.ref, REMOVALS_UNTIL if can_lead else 1, harmless=harmless)
+    return _over_limit(context, step.ref, REMOVALS_UNTIL if can_lead else 1, harmless=harmless)
 
 
 def is_throttling(problem: Problem) -> bool:
     return problem.reason is Reason.RATE_LIMITED or problem.about == _CONTESTED
 
 
-def note_contention(draft: Draft) -> None:
+def note_contention(context: PlanContext) -> None:
     """It outlasts each repair, so that the status and the events stay steady during a fight."""
-    memory = draft.before
-    if memory.repairs >= CONTESTED_FROM and abs(draft.now - memory.repaired_at) < REPAIR_GAP:
-        draft.warnings.append(_contested(draft))
-        draft.wake_at(memory.repaired_at + REPAIR_GAP)
+    state = context.before
+    if state.repairs >= CONTESTED_FROM and abs(context.now - state.repaired_at) < REPAIR_GAP:
+        context.warnings.append(_contested(context))
+        context.requeue_at(state.repaired_at + REPAIR_GAP)
 
 
-def defer_findings(draft: Draft, steps: tuple[Step, ...]) -> None:
+def defer_observed_events(context: PlanContext, steps: tuple[Step, ...]) -> None:
     """A tenant can cause these with no write of ours, and the limit's own failure is one of them."""
-    findings, memory, before = draft.findings, draft.memory, draft.before
-    if any(step.notices for step in steps) or not findings:
+    observed_events, state, before = context.observed_events, context.state, context.before
+    if any(step.events for step in steps) or not observed_events:
         return
-    if not all(found.what.startswith(_DEFERRABLE) and not found.data.token_id for found in findings):
+    if not all(found.what.startswith(_DEFERRABLE) and not found.data.token_id for found in observed_events):
         return
-    if any(_wait_for_limit(draft, found.data.object.ref, 1) for found in findings):
-        findings.clear()
-        memory.problems, memory.verdict = before.problems, before.verdict
-        memory.account_uids, memory.ended = before.account_uids, before.ended
+    if any(_wait_for_limit(context, found.data.object.ref, 1) for found in observed_events):
+        observed_events.clear()
+        state.problems, state.verdict = before.problems, before.verdict
+        state.account_uids, state.ended = before.account_uids, before.ended
 
 
-def _repair_must_wait(draft: Draft, ref: Ref) -> bool:
-    before, began = draft.before, draft.inputs.began
+def _repair_must_wait(context: PlanContext, ref: Ref) -> bool:
+    before, began = context.before, context.inputs.began
     if before.repaired_at == began:  # One reconcile's writes are one repair.
         return False
     since = abs(began - before.repaired_at)
-    if since < FREE_REPAIR_EVERY and _over_limit(draft, ref, 1):
-        draft.wake_at(before.repaired_at + FREE_REPAIR_EVERY)
+    if since < FREE_REPAIR_EVERY and _over_limit(context, ref, 1):
+        context.requeue_at(before.repaired_at + FREE_REPAIR_EVERY)
         return True
     if before.repairs >= SLOWED_FROM and since < 1:
-        draft.problems.append(_contested(draft))
-        draft.wake_at(before.repaired_at + 1)
+        context.problems.append(_contested(context))
+        context.requeue_at(before.repaired_at + 1)
         return True
-    draft.memory.repairs = before.repairs + 1 if since < REPAIR_GAP else 1
-    draft.memory.repaired_at, draft.memory.repaired = began, ref
+    context.state.repairs = before.repairs + 1 if since < REPAIR_GAP else 1
+    context.state.repaired_at, context.state.repaired = began, ref
     return False
 
 
-def _contested(draft: Draft) -> Problem:
+def _contested(context: PlanContext) -> Problem:
     message = (
-        f"{ANOTHER_WRITER} {draft.before.repaired}, and tokenherd keeps repairing it. "
+        f"{ANOTHER_WRITER} {context.before.repaired}, and tokenherd keeps repairing it. "
         "Find that writer in the API server's audit log, and stop it."
     )
     return Problem(Reason.CONFLICT, _CONTESTED, message)
 
 
-def _over_limit(draft: Draft, ref: Ref, share: int, *, harmless: bool = False) -> bool:
-    if not _wait_for_limit(draft, ref, share):
+def _over_limit(context: PlanContext, ref: Ref, share: int, *, harmless: bool = False) -> bool:
+    if not _wait_for_limit(context, ref, share):
         return False
     # With no time or count in it, or each reconcile would write the status.
     where = ref.its_namespace if ref.namespace else "The cluster scope"
@@ -106,14 +106,16 @@ def _over_limit(draft: Draft, ref: Ref, share: int, *, harmless: bool = False) -
         "Stop what keeps changing things there, or raise the limit."
     )
     problem = Problem(Reason.RATE_LIMITED, ref.its_namespace.key, message)
-    (draft.warnings if harmless else draft.problems).append(problem)
+    (context.warnings if harmless else context.problems).append(problem)
     return True
 
 
-def _wait_for_limit(draft: Draft, ref: Ref, share: int) -> bool:
+def _wait_for_limit(context: PlanContext, ref: Ref, share: int) -> bool:
     """By the object's namespace and not the owner's: anyone can write marks that name another's owner."""
-    excess = (draft.world.ask(LimitUsed(ref.its_namespace)) or 0) - share
+    excess = (context.observed.look_up(LimitUsed(ref.its_namespace)) or 0) - share
     if excess > 0:
-        jitter = 1 + int(fingerprint(draft.inputs.owner.key, length=2), 16) / 256
-        draft.wake_at(draft.now + min(max(excess * LIMIT_PERIOD, SHORTEST_WAIT * jitter), LONGEST_WAIT))
+        jitter = 1 + int(fingerprint(context.inputs.owner.key, length=2), 16) / 256
+        context.requeue_at(
+            context.now + min(max(excess * LIMIT_PERIOD, SHORTEST_WAIT * jitter), LONGEST_WAIT)
+        )
     return excess > 0

@@ -45,7 +45,7 @@ class State(StrEnum):
     DELETED = "Deleted"
 
 
-class Standing(Struct, frozen=True):
+class StatusSummary(Struct, frozen=True):
     state: State
     reason: str = ""
     message: str = ""
@@ -58,4 +58,4 @@ class Standing(Struct, frozen=True):
         return list(State).index(self.state), self.token_id is not None, self.expires_at or math.inf
 
 
-UNSEEN = Standing(State.PENDING, "", "tokenherd has not acted on it yet. Is it running?")
+UNSEEN = StatusSummary(State.PENDING, "", "tokenherd has not acted on it yet. Is it running?")

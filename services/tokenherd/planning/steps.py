@@ -9,7 +9,7 @@ from tokenherd.model.tokens import Requests
 from tokenherd.planning.desired import Token
 
 
-class Notice(Struct, frozen=True):
+class PendingEvent(Struct, frozen=True):
     """An audit event that has no time or trace yet."""
 
     what: str
@@ -20,7 +20,7 @@ class Notice(Struct, frozen=True):
 class _Step(Struct, frozen=True, kw_only=True):
     ref: Ref
     seen: Snapshot | None  # The write holds only if the object is still like this.
-    notices: tuple[Notice, ...] = ()  # Told once the write is made.
+    events: tuple[PendingEvent, ...] = ()  # Told once the write is made.
 
 
 class Write(_Step, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.steps import Delete, Issue, Report, Step
 
 
-class Obstructed(KubeError):
+class ClusterUnavailable(KubeError):
     """No request was sent, since the cluster is unknown or known to be down."""
 
     def __init__(self, cluster: str, problem: Problem) -> None:
@@ -30,9 +30,9 @@ def may_have_landed(error: KubeError) -> bool:
     return not isinstance(error, ApiError) or error.status >= 500 or error.status == 408
 
 
-def obstacle_from(error: KubeError, cluster: str) -> Problem | None:
+def unavailable_problem(error: KubeError, cluster: str) -> Problem | None:
     """For a failed read. None if the pass can only be tried again: at home, nothing could be reported."""
-    if isinstance(error, Obstructed):
+    if isinstance(error, ClusterUnavailable):
         return error.problem
     if isinstance(error, ApiError) and error.status == 403:
         where = "" if cluster == LOCAL else f" on the cluster {cluster}"

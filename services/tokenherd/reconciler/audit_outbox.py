@@ -29,7 +29,7 @@ class Outbox:
         # A span that nobody records is not worth making.
         self._unrecorded_trace = None if get_current_span().is_recording() else current_traceparent()
 
-    async def tell(self, event: Event, cluster: str) -> None:
+    async def publish(self, event: Event, cluster: str) -> None:
         """Does not wait until the event is stored. The next one does, so that they are stored in order."""
         await self.flush()
         if event.traceparent == self._unrecorded_trace:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from tokenherd.bus.work_queue import Queue
 
-MOST_PASSES = {Queue.PRIORITY: 16, Queue.NORMAL: 64, Queue.TIMER: 16}
+MOST_RECONCILES = {Queue.PRIORITY: 16, Queue.NORMAL: 64, Queue.TIMER: 16}
 LEAST_SHARE = 1 / 32
 RECOVERY_SECONDS = 30  # From nothing to full speed.
 BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.
 
 
-class Pace:
+class AdaptiveConcurrency:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._share, self._slowed_at = 1.0, -float("inf")
@@ -22,7 +22,7 @@ class Pace:
         return min(self._share + (self._clock() - self._slowed_at) / RECOVERY_SECONDS, 1)
 
     def limit(self, queue: Queue) -> int:
-        return max(int(MOST_PASSES[queue] * self.share), 1)
+        return max(int(MOST_RECONCILES[queue] * self.share), 1)
 
     def slow_down(self) -> None:
         if self._clock() - self._slowed_at >= BURST_SECONDS:

@@ -8,10 +8,10 @@ import structlog
 
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.consumers import Slots, serve
-from tokenherd.bus.reconnect import in_sessions
+from tokenherd.bus.reconnect import stay_connected
 from tokenherd.bus.work_queue import Queue
 from tokenherd.kube.errors import KubeError
-from tokenherd.reconciler.cluster_health import Reach
+from tokenherd.reconciler.cluster_health import ClusterHealth
 from tokenherd.reconciler.reader import Lookups
 from tokenherd.reconciler.states import StatePublisher
 from tokenherd.reconciler.worker import Worker
@@ -26,14 +26,16 @@ log = structlog.get_logger(service="reconciler")
 
 async def reconcile(runtime: Runtime) -> None:
     server = runtime.health.dependency("reconciler", "the API server")
-    reachable, reach = anyio.Event(), Reach(runtime)
+    reachable, cluster_health = anyio.Event(), ClusterHealth(runtime)
     about = "The share of its full concurrency that this reconciler uses. It falls on 429."
-    with metrics.at_each_scrape(lambda: [metrics.gauge("tokenherd_pace", about, "", {(): reach.pace.share})]):
+    with metrics.at_each_scrape(
+        lambda: [metrics.gauge("tokenherd_pace", about, "", {(): cluster_health.concurrency.share})]
+    ):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_ping_while_down, runtime, server, reachable)
-            tasks.start_soon(runtime.fleet.for_each_remote, reach.probe)
-            session = partial(_session, runtime, server, reachable, reach)
-            await in_sessions("reconciler", runtime.settings, runtime.health, session)
+            tasks.start_soon(runtime.clusters.for_each_remote, cluster_health.probe)
+            session = partial(_session, runtime, server, reachable, cluster_health)
+            await stay_connected("reconciler", runtime.settings, runtime.health, session)
 
 
 async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyio.Event) -> NoReturn:
@@ -50,17 +52,17 @@ async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyi
 
 
 async def _session(
-    runtime: Runtime, server: Dependency, reachable: anyio.Event, reach: Reach, bus: Bus
+    runtime: Runtime, server: Dependency, reachable: anyio.Event, cluster_health: ClusterHealth, bus: Bus
 ) -> None:
     await reachable.wait()
-    await runtime.fleet.loaded.wait()
+    await runtime.clusters.loaded.wait()
     lookups, claim = Lookups(runtime, bus), runtime.settings.claim
-    worker = Worker(runtime, bus, server, reach, lookups)
+    worker = Worker(runtime, bus, server, cluster_health, lookups)
     async with anyio.create_task_group() as tasks:
         for queue in Queue:
-            slots = Slots(partial(reach.pace.limit, queue))
+            slots = Slots(partial(cluster_health.concurrency.limit, queue))
             tasks.start_soon(partial(serve, bus, queue, worker.handle, slots=slots, ack_wait=claim))
-        tasks.start_soon(StatePublisher(bus, reach, lookups.guard, list(runtime.sources)).run)
+        tasks.start_soon(StatePublisher(bus, cluster_health, lookups.guard, list(runtime.sources)).run)
         if runtime.settings.no_guard:
             log.warning("--no-guard: whoever can write an owner can get any token or role")
         log.info("reconciling", sources=list(runtime.settings.sources))

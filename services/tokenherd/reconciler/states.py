@@ -13,16 +13,23 @@ from tokenherd.bus.streams import JOURNAL
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.kinds import CLUSTER_STATE, cluster_state, guard_state
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
-from tokenherd.reconciler.cluster_health import Reach
-from tokenherd.reconciler.lookups.admission import GuardCheck
+from tokenherd.reconciler.cluster_health import ClusterHealth
+from tokenherd.reconciler.lookups.admission import AdmissionCheck
 
 CHECK_SECONDS = 1
 GUARD_SECONDS = 3  # While it is missing.
 
 
 class StatePublisher:
-    def __init__(self, bus: Bus, reach: Reach, guard: GuardCheck, owner_kinds: list[str]) -> None:
-        self._bus, self._reach, self._guard, self._owner_kinds = bus, reach, guard, owner_kinds
+    def __init__(
+        self, bus: Bus, cluster_health: ClusterHealth, guard: AdmissionCheck, owner_kinds: list[str]
+    ) -> None:
+        self._bus, self._cluster_health, self._guard, self._owner_kinds = (
+            bus,
+            cluster_health,
+            guard,
+            owner_kinds,
+        )
         self._published: dict[Ref, str] = {}
 
     async def run(self) -> NoReturn:
@@ -37,16 +44,16 @@ class StatePublisher:
             self._published[state.ref] = state.version
 
     async def _follow_clusters(self) -> NoReturn:
-        fleet = self._reach.fleet
+        clusters = self._cluster_health.clusters
         earlier = {ref.name for ref in self._published if ref.kind == CLUSTER_STATE}
-        revisions = fleet.revisions.copy()
+        revisions = clusters.revisions.copy()
         while True:
-            for name in filter(is_dns_label, {LOCAL, *earlier, *fleet.revisions}):
-                if revisions[name] != fleet.revisions[name]:
+            for name in filter(is_dns_label, {LOCAL, *earlier, *clusters.revisions}):
+                if revisions[name] != clusters.revisions[name]:
                     # It may have come and gone between two looks, or have other credentials.
-                    revisions[name] = fleet.revisions[name]
+                    revisions[name] = clusters.revisions[name]
                     self._published[cluster_state(name)] = "outdated"
-                await self._publish(cluster_state(name), self._reach.version(name))
+                await self._publish(cluster_state(name), self._cluster_health.version(name))
             await anyio.sleep(CHECK_SECONDS)
 
     async def _follow_guard(self) -> NoReturn:
@@ -57,7 +64,7 @@ class StatePublisher:
                     with suppress(KubeError):
                         if kind in self._guard.last_answers:
                             await self._publish(guard_state(kind), self._guard.last_answers[kind])
-                        await self._publish(guard_state(kind), await self._guard.why_unguarded(kind))
+                        await self._publish(guard_state(kind), await self._guard.fault(kind))
             await anyio.sleep(GUARD_SECONDS)
 
     async def _publish(self, ref: Ref, version: str) -> None:

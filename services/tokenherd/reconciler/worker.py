@@ -10,16 +10,16 @@ from nats.aio.msg import Msg
 from opentelemetry import trace
 
 from tokenherd.bus.connection import Bus, BusError, StoreFull
-from tokenherd.bus.consumers import again_in, finish, still_working
+from tokenherd.bus.consumers import ack, in_progress, nak
 from tokenherd.bus.reconnect import FULL_RETRY_SECONDS
 from tokenherd.bus.work_queue import Queue, Request, request_in, set_timers
 from tokenherd.kube.client import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
-from tokenherd.reconciler.cluster_health import Crowded, Reach, Visit
+from tokenherd.reconciler.cluster_health import AtConcurrencyLimit, ClusterClients, ClusterHealth
 from tokenherd.reconciler.journal import Busy, Journal
 from tokenherd.reconciler.reader import Lookups
-from tokenherd.reconciler.reconcile import Pass
+from tokenherd.reconciler.reconcile import Reconcile
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Dependency
@@ -35,25 +35,25 @@ log = structlog.get_logger(service="reconciler")
 
 class Worker:
     def __init__(
-        self, runtime: Runtime, bus: Bus, server: Dependency, reach: Reach, lookups: Lookups
+        self, runtime: Runtime, bus: Bus, server: Dependency, cluster_health: ClusterHealth, lookups: Lookups
     ) -> None:
         self._runtime, self._bus, self._server = runtime, bus, server
-        self._reach, self._lookups = reach, lookups
+        self._cluster_health, self._lookups = cluster_health, lookups
         self._running: set[Ref] = set()
 
-    async def handle(self, message: Msg, step_aside: Callable[[], None]) -> None:
+    async def handle(self, message: Msg, release_slot: Callable[[], None]) -> None:
         request = request_in(message)
         if request is None:
             log.warning("dropped a message that names no owner", subject=message.subject)
-            return await finish(message)
+            return await ack(message)
         if request.owner.kind not in self._runtime.sources:
             # Its source is off here. It may be on in another replica, or later.
-            return await again_in(message, SOURCE_RECHECK)
+            return await nak(message, SOURCE_RECHECK)
         if request.owner in self._running:
-            return await again_in(message, _backoff(message, 0.01, 1))
+            return await nak(message, _backoff(message, 0.01, 1))
         self._running.add(request.owner)
         try:
-            delay = await self._serve(request, message, step_aside)
+            delay = await self._serve(request, message, release_slot)
         except Busy as busy:
             delay = busy.retry_in
         except NotServed as error:
@@ -65,18 +65,20 @@ class Worker:
             delay = FULL_RETRY_SECONDS
         finally:
             self._running.remove(request.owner)
-        return await (finish(message) if delay is None else again_in(message, delay))
+        return await (ack(message) if delay is None else nak(message, delay))
 
-    async def _serve(self, request: Request, message: Msg, step_aside: Callable[[], None]) -> float | None:
+    async def _serve(self, request: Request, message: Msg, release_slot: Callable[[], None]) -> float | None:
         """Returns when the message is to come again, if ever."""
         journal = Journal(
-            self._bus, request.owner, self._runtime.settings.claim, partial(still_working, message)
+            self._bus, request.owner, self._runtime.settings.claim, partial(in_progress, message)
         )
         await journal.open()
         is_timer, had_timer = message.subject.startswith(Queue.TIMER.prefix), journal.entry.requeue_at
         if not journal.has_reconciled(None if is_timer else request.digest):
-            visit = Visit(self._reach, step_aside, urgent=message.subject.startswith(Queue.PRIORITY.prefix))
-            if (retry_in := await self._reconcile(request, message, journal, visit)) is not None:
+            clients = ClusterClients(
+                self._cluster_health, release_slot, priority=message.subject.startswith(Queue.PRIORITY.prefix)
+            )
+            if (retry_in := await self._reconcile(request, message, journal, clients)) is not None:
                 return retry_in
         elif not is_timer:
             metrics.SKIPPED.inc()
@@ -89,7 +91,7 @@ class Worker:
         return None
 
     async def _reconcile(
-        self, request: Request, message: Msg, journal: Journal, visit: Visit
+        self, request: Request, message: Msg, journal: Journal, clients: ClusterClients
     ) -> float | None:
         """Returns when to retry, if it could not be finished."""
         owner, began, result = request.owner, time.monotonic(), "busy"
@@ -106,22 +108,22 @@ class Worker:
             timing_repairs(request.noticed),
         ):
             try:
-                one = Pass(self._runtime, self._bus, self._lookups, visit, journal, request)
+                one = Reconcile(self._runtime, self._bus, self._lookups, clients, journal, request)
                 result, retry_in = await self._attempt(one, message)
                 return retry_in
             finally:
                 span.set_attribute("tokenherd.result", result)
                 if result == "failed":
                     span.set_status(trace.StatusCode.ERROR)
-                metrics.PASSES.labels(result).observe(time.monotonic() - began)
+                metrics.RECONCILES.labels(result).observe(time.monotonic() - began)
                 log.debug("reconcile", result=result, cause=str(request.cause))
 
-    async def _attempt(self, one: Pass, message: Msg) -> tuple[str, float | None]:
+    async def _attempt(self, one: Reconcile, message: Msg) -> tuple[str, float | None]:
         try:
             await one.run()
         except (Busy, BusError, NotServed):
             raise
-        except Crowded:
+        except AtConcurrencyLimit:
             return "waiting", random.uniform(1, 3)
         except Unreachable as error:
             self._server.down(error)

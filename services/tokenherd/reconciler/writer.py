@@ -11,7 +11,7 @@ from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id
-from tokenherd.planning.observed import World
+from tokenherd.planning.observed import ObservedState
 from tokenherd.planning.steps import Delete, Issue, Report, Rewrite, Step, Write
 from tokenherd.planning.tokens.anchors import with_record
 from tokenherd.planning.tokens.secret import secret_body
@@ -35,39 +35,39 @@ class Writer:
     def __init__(
         self,
         at: Callable[[str], AbstractContextManager[Writable]],
-        world: World,
+        observed: ObservedState,
         plan_id: str,
-        hold: Callable[[], Awaitable[None]],
+        renew: Callable[[], Awaitable[None]],
     ) -> None:
-        self._at, self._world, self._plan_id, self._hold = at, world, plan_id, hold
+        self._at, self._observed, self._plan_id, self._renew_lease = at, observed, plan_id, renew
 
     async def apply(self, step: Step) -> Snapshot | None:
         match step:
             case Write():
                 return await self._write(step.ref, step.seen, step.body)
             case Delete():
-                await self._hold()
+                await self._renew_lease()
                 with self._at(step.ref.cluster) as cluster:
-                    self._world.wrote(step.ref, await cluster.delete(step.seen))
+                    self._observed.wrote(step.ref, await cluster.delete(step.seen))
                 return None
             case Issue():
                 return await self._issue(step)
             case Rewrite():
                 return await self._rewrite(step)
             case Report():
-                await self._hold()
+                await self._renew_lease()
                 with self._at(step.ref.cluster) as cluster:
                     owner = await cluster.patch(step.seen, {"status": step.status}, "/status")
-                self._world.saw_live(step.ref, owner)
+                self._observed.saw_live(step.ref, owner)
                 return owner
         assert_never(step)
 
     async def _write(self, ref: Ref, seen: Snapshot | None, *parts: Json) -> Snapshot:
         body = merged(*parts, {"metadata": {"annotations": {PLAN: self._plan_id}}})
-        await self._hold()
+        await self._renew_lease()
         with self._at(ref.cluster) as cluster:
             result = await (cluster.patch(seen, body) if seen else cluster.create(ref, body))
-        self._world.wrote(ref, result)
+        self._observed.wrote(ref, result)
         return result
 
     async def _issue(self, step: Issue) -> Snapshot:
@@ -82,12 +82,12 @@ class Writer:
         return await self._write(step.ref, step.seen, {"metadata": step.metadata}, body)
 
     async def _mint(self, step: Issue) -> tuple[Minted, TokenRecord]:
-        wanted = step.token
+        desired = step.token
         anchor = await self._write(step.anchor, None, {"metadata": step.anchor_metadata, "immutable": True})
-        await self._hold()
-        with self._at(wanted.account.cluster) as cluster:
+        await self._renew_lease()
+        with self._at(desired.account.cluster) as cluster:
             minted = await cluster.mint(
-                wanted.account, step.account_uid, anchor, wanted.lifetime, wanted.audiences
+                desired.account, step.account_uid, anchor, desired.lifetime, desired.audiences
             )
         record = _record(step, minted, anchor)
         await self._write(anchor.ref, anchor, {"metadata": with_record(step.anchor_metadata, record)})

@@ -6,9 +6,9 @@ from tokenherd.model.kinds import ADDON, RBAC_GROUP
 from tokenherd.model.marks import Claim
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.planning.desired import Account, Outcome, Recalled, Source, Surroundings, Wanted
+from tokenherd.planning.desired import Account, DesiredState, Outcome, Source, SourceReader, StatusState
 from tokenherd.planning.objects.rbac import role_with_binding
-from tokenherd.planning.status import UNSEEN, Standing, State, as_message, conditions_of, with_condition
+from tokenherd.planning.status import UNSEEN, State, StatusSummary, as_message, conditions_of, with_condition
 
 CONDITION = "TokenInfrastructureReady"
 _NAME_LABEL = f"{ADDON.group}/name"
@@ -21,9 +21,9 @@ class AddonSource(Source):
     name = "addon"
     kind = ADDON
 
-    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted:
+    def desired(self, owner: Snapshot, reader: SourceReader) -> DesiredState:
         if not _wants_a_token(owner):
-            return Wanted()
+            return DesiredState()
         account, cluster = _object(owner.ref, "ServiceAccount"), owner.ref.namespace
         tokens = {"apiGroups": [""], "resources": ["serviceaccounts/token"]}
         rules = [
@@ -34,7 +34,7 @@ class AddonSource(Source):
             {"kind": "Group", "apiGroup": RBAC_GROUP, "name": f"{prefix}open-cluster-management:{cluster}"}
             for prefix in ("system:", "")
         ]
-        return Wanted(
+        return DesiredState(
             accounts=(Account(account),),
             rbac=role_with_binding(_object(owner.ref, "Role"), rules, agents),
             labels={_NAME_LABEL: owner.ref.name, _INFRASTRUCTURE_LABEL: "true"},
@@ -53,15 +53,15 @@ class AddonSource(Source):
         is_an_agents = account.cluster == LOCAL and account.name.endswith(_SUFFIXES["ServiceAccount"])
         return account.namespace if is_an_agents else None
 
-    def recalled(self, owner: Snapshot) -> Recalled:
+    def from_status(self, owner: Snapshot) -> StatusState:
         ours = _ours_on(owner)
         uid = re.search(r"UID: ([^)]+)\)", ours.get("message", "")) if ours.get("status") == "True" else None
-        return Recalled({_object(owner.ref, "ServiceAccount"): uid[1]} if uid else {})
+        return StatusState({_object(owner.ref, "ServiceAccount"): uid[1]} if uid else {})
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         before = conditions_of(owner)
         if _wants_a_token(owner):
-            if outcome.wanted and not outcome.wanted.accounts:
+            if outcome.desired and not outcome.desired.accounts:
                 return None  # Its namespace is being deleted.
             after = with_condition(before, _condition(owner, outcome), outcome.now)
         elif owner.terminating or outcome.problems:
@@ -73,13 +73,13 @@ class AddonSource(Source):
     def is_active(self, seen: Snapshot) -> bool:
         return _wants_a_token(seen)
 
-    def standing(self, owner: Snapshot, now: float) -> Standing:
+    def summary(self, owner: Snapshot, now: float) -> StatusSummary:
         if not (ours := _ours_on(owner)):
             return UNSEEN
         return (
-            Standing(State.READY)
+            StatusSummary(State.READY)
             if ours["status"] == "True"
-            else Standing(State.FAILING, ours["reason"], ours["message"])
+            else StatusSummary(State.FAILING, ours["reason"], ours["message"])
         )
 
 

@@ -6,7 +6,7 @@ from tokenherd.model.marks import Claim
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import fingerprint, fit
-from tokenherd.planning.desired import Rbac, Source, Surroundings, Wanted
+from tokenherd.planning.desired import DesiredState, Rbac, Source, SourceReader
 from tokenherd.planning.objects.rbac import account_subject, binding
 
 _ACCOUNT_LABEL = "iam.kubesphere.io/serviceaccount-ref"
@@ -21,25 +21,25 @@ class KubeSphereSource(Source):
     def is_owner(self, seen: Snapshot) -> bool:
         return bool(seen.annotations.get(KUBESPHERE_ROLE))
 
-    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted:
+    def desired(self, owner: Snapshot, reader: SourceReader) -> DesiredState:
         account, asked = owner.ref, owner.annotations.get(KUBESPHERE_ROLE)
         if not asked or owner.terminating:
-            return Wanted()
-        role = _role_for(asked, account.namespace, around)
+            return DesiredState()
+        role = _role_for(asked, account.namespace, reader)
         if role is None:
             message = (
                 f"The annotation {KUBESPHERE_ROLE} names the Role {asked!r}, which does not exist. Create it."
             )
-            return Wanted(problems=(Problem(Reason.ROLE_NOT_FOUND, asked, message),))
+            return DesiredState(problems=(Problem(Reason.ROLE_NOT_FOUND, asked, message),))
         # A fixed name, since a create under a generated one cannot be settled after a crash.
         name = fit(f"{account.name}-{asked}", f"-{fingerprint(account.name, role, length=8)}")
-        wanted = binding(LOCAL, account.namespace, name, ("Role", role), [account_subject(account)])
+        desired = binding(LOCAL, account.namespace, name, ("Role", role), [account_subject(account)])
         # A binding that exists is the record that it was accepted: an account's editor cannot write one.
-        existing = _in_place_of(wanted, around)
-        if existing is None and not around.is_guarded(owner):
-            return Wanted(spared=frozenset(around.held))
-        return Wanted(
-            rbac=(existing or wanted,),
+        existing = _in_place_of(desired, reader)
+        if existing is None and not reader.is_guarded(owner):
+            return DesiredState(kept_as_is=frozenset(reader.held))
+        return DesiredState(
+            rbac=(existing or desired,),
             labels={_ACCOUNT_LABEL: fit(account.name, limit=_MAX_LABEL)},
             controlled=True,
         )
@@ -51,16 +51,16 @@ class KubeSphereSource(Source):
         return Claim(Ref(LOCAL, ACCOUNT.name, seen.ref.namespace, name))
 
 
-def _role_for(asked: str, namespace: str, around: Surroundings) -> str | None:
+def _role_for(asked: str, namespace: str, reader: SourceReader) -> str | None:
     """KubeSphere 4.1.3 and later use the labelled Role; earlier versions the plain name."""
-    labelled = around.get(Ref(LOCAL, "Role", namespace, f"kubesphere:iam:{asked}"))
+    labelled = reader.get(Ref(LOCAL, "Role", namespace, f"kubesphere:iam:{asked}"))
     if labelled and labelled.labels.get(_ROLE_LABEL) == asked:
         return labelled.ref.name
-    return asked if around.get(Ref(LOCAL, "Role", namespace, asked)) else None
+    return asked if reader.get(Ref(LOCAL, "Role", namespace, asked)) else None
 
 
-def _in_place_of(wanted: Rbac, around: Surroundings) -> Rbac | None:
+def _in_place_of(desired: Rbac, reader: SourceReader) -> Rbac | None:
     """A binding to the right Role is kept, whatever name it was given."""
-    right = (seen for seen in around.held.values() if seen.fields.get("roleRef") == wanted.fields["roleRef"])
+    right = (seen for seen in reader.held.values() if seen.fields.get("roleRef") == desired.fields["roleRef"])
     oldest = min(right, key=lambda seen: (seen.terminating, seen.created, seen.ref), default=None)
-    return Rbac(oldest.ref, wanted.fields) if oldest and around.get(oldest.ref) else None
+    return Rbac(oldest.ref, desired.fields) if oldest and reader.get(oldest.ref) else None

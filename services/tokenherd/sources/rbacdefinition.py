@@ -14,7 +14,7 @@ from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import MAX_NAME
 from tokenherd.model.text.phrases import some_of
-from tokenherd.planning.desired import Account, Rbac, Source, Surroundings, Wanted
+from tokenherd.planning.desired import Account, DesiredState, Rbac, Source, SourceReader
 from tokenherd.planning.objects.rbac import binding
 
 _LABEL = {"rbac-manager": "reactiveops"}
@@ -28,19 +28,19 @@ class RBACDefinitionSource(Source):
     reaches_out = True
     pull_secrets_annotation = MANAGED_PULL_SECRETS
 
-    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
+    def desired(self, owner: Snapshot, reader: SourceReader) -> DesiredState | None:
         if owner.terminating:
             # In a foreground deletion the garbage collector is removing the objects. Do not make them again.
             return None
-        expansion = _Expansion(owner.ref.name, around)
+        expansion = _Expansion(owner.ref.name, reader)
         for index, entry in enumerate(owner.fields.get("rbacBindings") or ()):
             expansion.add(f"rbacBindings[{index}]", entry)
-        return Wanted(
+        return DesiredState(
             accounts=tuple(expansion.accounts.values()),
             rbac=tuple(expansion.bindings.values()),
             labels=_LABEL,
             controlled=True,
-            spared=frozenset(expansion.spared),
+            kept_as_is=frozenset(expansion.kept_as_is),
             problems=tuple(expansion.problems),
         )
 
@@ -62,11 +62,11 @@ class RBACDefinitionSource(Source):
 class _Expansion:
     """A faulty item is reported, and what it had made stays until it is mended."""
 
-    def __init__(self, definition: str, around: Surroundings) -> None:
-        self._definition, self._around = definition, around
+    def __init__(self, definition: str, reader: SourceReader) -> None:
+        self._definition, self._reader = definition, reader
         self.accounts: dict[Ref, Account] = {}
         self.bindings: dict[Ref, Rbac] = {}
-        self.spared: set[Ref] = set()
+        self.kept_as_is: set[Ref] = set()
         self.problems: list[Problem] = []
 
     def add(self, path: str, raw: Json) -> None:
@@ -74,7 +74,7 @@ class _Expansion:
         try:
             entry = msgspec.convert(raw, Entry)
         except msgspec.ValidationError as error:
-            self.spared.update(_accounts_in(raw))
+            self.kept_as_is.update(_accounts_in(raw))
             return self._fault(path, str(error), self._made_by(stem))
         path += f" ({entry.name})"
         for subject in entry.subjects:
@@ -112,23 +112,23 @@ class _Expansion:
             return self._fault(
                 path, f"its namespaceSelector is not valid: {fault}", self._made_by(stem, item)
             )
-        for namespace in self._around.namespaces_matching(selector) if selector else (item.namespace,):
+        for namespace in self._reader.namespaces_matching(selector) if selector else (item.namespace,):
             self._add_binding(path, binding(LOCAL, namespace, name, role, subjects))
 
-    def _add_binding(self, path: str, wanted: Rbac) -> None:
-        if not can_exist(wanted.ref):
-            self._fault(path, f"{wanted.ref.short!r} cannot be a binding's namespace and name")
-        elif why := _why_refused(wanted):
-            self._fault(path, why, {wanted.ref} & self._around.held.keys())
-        elif self.bindings.setdefault(wanted.ref, wanted) != wanted:
+    def _add_binding(self, path: str, desired: Rbac) -> None:
+        if not can_exist(desired.ref):
+            self._fault(path, f"{desired.ref.short!r} cannot be a binding's namespace and name")
+        elif why := _why_refused(desired):
+            self._fault(path, why, {desired.ref} & self._reader.held.keys())
+        elif self.bindings.setdefault(desired.ref, desired) != desired:
             message = (
-                f"{path} asks for a binding named {wanted.ref.name}, as an earlier entry does. Rename one."
+                f"{path} asks for a binding named {desired.ref.name}, as an earlier entry does. Rename one."
             )
             self.problems.append(Problem(Reason.CONFLICT, path, message))
 
     def _made_by(self, stem: str, item: NamespacedBinding | None = None) -> Iterator[Ref]:
         """The bindings that an entry, or one item of it, may have made while it was whole."""
-        for ref, seen in self._around.held.items():
+        for ref, seen in self._reader.held.items():
             role = seen.fields.get("roleRef") or {}
             name = f"{stem}{role.get('name')}"
             # By the binding's own role, so that the entry `dev` does not answer for `dev-admin`.
@@ -142,23 +142,25 @@ class _Expansion:
                 yield ref
 
     def _fault(self, path: str, why: str, spare: Iterable[Ref] = ()) -> None:
-        spared = sorted(spare)
-        stays = f" Until it is mended, these stay as they are: {some_of([ref.short for ref in spared], 3)}."
-        self.problems.append(
-            Problem(Reason.INVALID, path, f"{path} is skipped: {why}.{stays if spared else ''}")
+        kept_as_is = sorted(spare)
+        stays = (
+            f" Until it is mended, these stay as they are: {some_of([ref.short for ref in kept_as_is], 3)}."
         )
-        self.spared.update(spared)
+        self.problems.append(
+            Problem(Reason.INVALID, path, f"{path} is skipped: {why}.{stays if kept_as_is else ''}")
+        )
+        self.kept_as_is.update(kept_as_is)
 
 
-def _why_refused(wanted: Rbac) -> str:
+def _why_refused(desired: Rbac) -> str:
     """What the API server's validation of a binding refuses, and the CRD's schema lets through."""
-    if wanted.fields["roleRef"]["name"] in ("", ".", ".."):
-        return f"{wanted.fields['roleRef']['name']!r} cannot be a role's name"
-    for subject in wanted.fields["subjects"]:
+    if desired.fields["roleRef"]["name"] in ("", ".", ".."):
+        return f"{desired.fields['roleRef']['name']!r} cannot be a role's name"
+    for subject in desired.fields["subjects"]:
         kind, name = subject["kind"], subject.get("name", "")
         if not name or (kind == "ServiceAccount" and not _is_account_name(name)):
             return f"{name!r} cannot be a {kind}'s name"
-        if kind == "ServiceAccount" and not (wanted.ref.namespace or subject.get("namespace")):
+        if kind == "ServiceAccount" and not (desired.ref.namespace or subject.get("namespace")):
             return f"in a ClusterRoleBinding, the ServiceAccount {name} needs a namespace"
     return ""
 

@@ -16,7 +16,7 @@ AUDIT_EVENTS = Counter("tokenherd_audit_events", "Audit events published.", ["ty
 INVALIDATIONS = Counter("tokenherd_invalidations", "Tokens that someone else killed.", ["reason"])
 RATE_LIMITED = Counter("tokenherd_rate_limited", "Reconciles that found a namespace over its event limit.")
 API_CALLS = Counter("tokenherd_api_calls", "Requests to API servers.", ["cluster", "result"])
-PASSES = Histogram(
+RECONCILES = Histogram(
     "tokenherd_pass_duration_seconds", "How long a pass over one owner took.", ["result"], buckets=_SECONDS
 )
 SKIPPED = Counter("tokenherd_requests_skipped", "Reconcile requests for a state that was reconciled already.")

@@ -11,7 +11,7 @@ from tokenherd.model.events.types import Event
 from tokenherd.telemetry import metrics
 
 _counter_of = cache(metrics.AUDIT_EVENTS.labels)
-_mended_at: ContextVar[list[float]] = ContextVar("mended_at")
+_repaired_at: ContextVar[list[float]] = ContextVar("mended_at")
 
 # Prometheus sees no increase in a counter that first appears at 1.
 for _reason in (
@@ -21,13 +21,13 @@ for _reason in (
     Reason.SIGNING_KEY_RETIRED,
 ):
     metrics.INVALIDATIONS.labels(_reason.value)
-metrics.PASSES.labels("failed")
+metrics.RECONCILES.labels("failed")
 
 
 @contextmanager
 def timing_repairs(noticed_at: float | None) -> Iterator[None]:
     """Around a pass. `noticed_at` is None if no change led to it."""
-    _mended_at.set(instants := list[float]())
+    _repaired_at.set(instants := list[float]())
     yield
     if instants and noticed_at is not None:
         metrics.REPAIRS.observe(max(instants[-1] - noticed_at, 0))
@@ -39,4 +39,4 @@ def count_event(event: Event) -> None:
         # After a crash the event comes from the bus, where it can say anything.
         metrics.INVALIDATIONS.labels(event.data.reason if event.data.reason in REPAIRS else "Other").inc()
     elif event.data.reason in REPAIRS:
-        _mended_at.get([]).append(time.time())
+        _repaired_at.get([]).append(time.time())

@@ -21,7 +21,7 @@ _READY, _UNSEEN = "Delivered", "NotSeen"
 _REASONS = {_READY, _UNSEEN, *Reason}
 
 
-class _Standing(Struct, frozen=True, gc=False):
+class _Summary(Struct, frozen=True, gc=False):
     reason: str
     renew_at: float
     expires_at: float | None  # None: it has no token.
@@ -29,7 +29,7 @@ class _Standing(Struct, frozen=True, gc=False):
 
 class TokenTally:
     def __init__(self) -> None:
-        self._owners: dict[Ref, _Standing] = {}
+        self._owners: dict[Ref, _Summary] = {}
 
     def see(self, ref: Ref, owner: Snapshot | None) -> None:
         if owner is None:
@@ -37,7 +37,7 @@ class TokenTally:
             return
         status = owner.fields.get("status") or {}
         reason = next((c.get("reason") for c in conditions_of(owner) if c.get("type") == "Ready"), _UNSEEN)
-        self._owners[ref] = _Standing(
+        self._owners[ref] = _Summary(
             str(reason) if reason in _REASONS else "Other",
             _instant(status.get("renewAt", "")),
             _instant(status.get("expiresAt", "")) if "tokenID" in status else None,

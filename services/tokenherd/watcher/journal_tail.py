@@ -27,7 +27,7 @@ class _Entry(Struct, frozen=True):
     v: int
     owner: Ref | None = None
     digest: str = ""
-    dependencies: frozenset[Ref] = frozenset()
+    depends_on: frozenset[Ref] = frozenset()
     requeue_at: float | None = None
 
 
@@ -57,7 +57,7 @@ class JournalTail:
             self._index.reconciled[owner] = Reconciled(entry.digest, entry.requeue_at)
         else:
             self._index.reconciled.pop(owner, None)
-        if self._index.set_dependencies(owner, entry.dependencies) and entry.digest:
+        if self._index.set_dependencies(owner, entry.depends_on) and entry.digest:
             # A new dependency may have changed after the worker read it, and before we knew of it.
             self._enqueuer.resync([owner])
         return not entry.digest

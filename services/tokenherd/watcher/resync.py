@@ -55,7 +55,7 @@ class Resync:
     async def _resync(self) -> None:
         index, now = self._index, time.time()
         # What has owners is kept, so that it is cleaned up if its cluster comes back.
-        for ref in index.ownerless_beyond({LOCAL, *self._runtime.fleet.remotes}):
+        for ref in index.ownerless_beyond({LOCAL, *self._runtime.clusters.remotes}):
             self._handler.deleted(ref)
         owners = in_turns(index.owners())
         self._enqueuer.resync(owners)

@@ -11,7 +11,7 @@ from prometheus_client.core import Metric
 from tokenherd.bus import cache
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.consumers import scan
-from tokenherd.bus.reconnect import in_sessions
+from tokenherd.bus.reconnect import stay_connected
 from tokenherd.bus.streams import CHANGES
 from tokenherd.kube.client import Cluster
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET, SIGNING_KEYS, Kind
@@ -31,7 +31,7 @@ log = structlog.get_logger(service="watcher")
 
 async def watch(runtime: Runtime) -> None:
     with metrics.at_each_scrape(silences):
-        await in_sessions(
+        await stay_connected(
             "watcher", runtime.settings, runtime.health, lambda bus: _Watcher(runtime, bus).run()
         )
 
@@ -63,11 +63,11 @@ class _Watcher:
             tasks.start_soon(self._tail.run)
             tasks.start_soon(self._follow, runtime.home, watches)
             await self._tail.caught_up.wait()
-            await runtime.fleet.loaded.wait()
+            await runtime.clusters.loaded.wait()
             for kind in self._shared_kinds:
                 await watches[kind].answered.wait()
             if self._has_tokens:
-                tasks.start_soon(runtime.fleet.for_each_remote, self._follow_remote)
+                tasks.start_soon(runtime.clusters.for_each_remote, self._follow_remote)
             for kind in owner_kinds:
                 tasks.start_soon(self._start_source, kind, watches[kind])
             tasks.start_soon(self._resync.run)

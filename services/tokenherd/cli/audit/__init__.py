@@ -66,15 +66,15 @@ def audit(
     from tokenherd.cli.audit.events import list_events
     from tokenherd.cli.audit.stream import nats_url
     from tokenherd.cli.names import parse_owner
-    from tokenherd.model.events.filter import Selection
+    from tokenherd.model.events.filter import EventFilter
 
     if credential and token_id:
         raise TokenherdError("give the token id once: as the argument, or with --token-id")
     within = None if all_namespaces else namespace or None
-    named = Selection(namespace=within) if owner is None else parse_owner(owner, within)
+    named = EventFilter(namespace=within) if owner is None else parse_owner(owner, within)
     found = list_events(
         nats_url(nats, options.installation_name(name)),
-        Selection(
+        EventFilter(
             types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
         ),
         _token_id(token_id if credential is None else credential),
@@ -106,19 +106,19 @@ def history(
 
     Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
     """
-    from tokenherd.cli.audit.owner_history import tell_history
+    from tokenherd.cli.audit.owner_history import print_history
     from tokenherd.cli.audit.stream import context_namespace, nats_url
     from tokenherd.cli.names import parse_owner
-    from tokenherd.kube.auth.kubeconfig import load_access
-    from tokenherd.model.events.filter import Selection
+    from tokenherd.kube.auth.kubeconfig import load_config
+    from tokenherd.model.events.filter import EventFilter
 
     named = parse_owner(owner, None if all_namespaces else namespace)
-    found = tell_history(
+    found = print_history(
         nats_url(nats, options.installation_name(name)),
-        Selection(kind=named.kind, name=named.name),
+        EventFilter(kind=named.kind, name=named.name),
         named.namespace or (None if all_namespaces else context_namespace(kubeconfig, context)),
         _instant("--at", at),
-        partial(load_access, kubeconfig, context),
+        partial(load_config, kubeconfig, context),
         as_json=output is options.Format.JSON,
     )
     raise typer.Exit(0 if found else 1)

@@ -7,8 +7,8 @@ import msgspec
 from tokenherd.concurrency import for_each
 from tokenherd.history.comparison import Observed, recorded_objects
 from tokenherd.history.fold import History
-from tokenherd.history.token_status import Fate
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.history.token_status import TokenStatus
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -23,7 +23,7 @@ from tokenherd.model.tokens import TOKEN_ID, record_on
 MOST_OBJECTS = 256  # Each takes a request.
 
 
-async def observe(access: Access, history: History) -> Observed:
+async def observe(access: ConnectionConfig, history: History) -> Observed:
     owner = history.owner
     owner_ref = Ref(LOCAL, owner.kind, owner.namespace, owner.name)
     fates = [each for each in history.tokens if not _has_expired(each.expires_at, history)]
@@ -84,7 +84,7 @@ async def observe(access: Access, history: History) -> Observed:
         unchecked.append(f"Whether {some_of(unknown, 3)} works.")
     recorded = {fate.token_id for fate in history.tokens}
     unrecorded = tuple(
-        Fate(
+        TokenStatus(
             token_id=each.id,
             state="alive",
             owner=owner,

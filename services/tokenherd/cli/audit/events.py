@@ -11,9 +11,9 @@ from tokenherd.bus.audit_log.subscribe import Follower, Gap
 from tokenherd.cli.audit.stream import read_stream, what_and_why
 from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table, warn
 from tokenherd.concurrency import task_group
-from tokenherd.history.text import about, account_name, fate_words, owner_name
-from tokenherd.history.token_status import Fate, Fates, is_killed_by
-from tokenherd.model.events.filter import Selection
+from tokenherd.history.text import about, account_name, owner_name, status_words
+from tokenherd.history.token_status import TokenStatus, TokenStatuses, is_killed_by
+from tokenherd.model.events.filter import EventFilter
 from tokenherd.model.events.types import Event, parse_event
 from tokenherd.model.text.times import rfc3339
 
@@ -23,7 +23,7 @@ _WIDTHS = (24, 24, 26, 22)  # For rows that cannot wait to be measured.
 
 def list_events(
     url: str,
-    selection: Selection,
+    selection: EventFilter,
     token_id: str | None,
     since: datetime | None,
     *,
@@ -38,18 +38,23 @@ def list_events(
 
 class _Listing:
     def __init__(
-        self, selection: Selection, token_id: str | None, since: datetime | None, follow: bool, as_json: bool
+        self,
+        selection: EventFilter,
+        token_id: str | None,
+        since: datetime | None,
+        follow: bool,
+        as_json: bool,
     ) -> None:
         self._selection, self._token_id, self._since = selection, token_id, since
         self._follow, self._as_json = follow, as_json
-        self._fates = Fates()
+        self._fates = TokenStatuses()
         self._rows: list[tuple[Cell, ...]] = []
         self._shown = 0
 
     async def run(self, url: str) -> None:
         # A token's fate takes all of its events, also those that are not to be shown.
         wanted, since = (
-            (Selection(types=("token",)), None) if self._token_id else (self._selection, self._since)
+            (EventFilter(types=("token",)), None) if self._token_id else (self._selection, self._since)
         )
         extent, whole_since = await read_stream(url, wanted.subject, since, self._visit)
         if self._rows:
@@ -67,7 +72,7 @@ class _Listing:
                 await anext(signals)
                 tasks.cancel_scope.cancel()
 
-    def fate(self) -> Fate | None:
+    def fate(self) -> TokenStatus | None:
         return next(
             (each for each in self._fates.as_of(datetime.now(UTC)) if each.token_id == self._token_id), None
         )
@@ -115,7 +120,7 @@ class _Listing:
     def _conclude(self) -> None:
         if fate := self.fate():
             if not self._as_json:
-                _print_fate(fate)
+                _print_status(fate)
         elif self._token_id:
             print_line(
                 "No event has that token id: tokenherd did not issue it, or the record is gone.", err=True
@@ -124,14 +129,14 @@ class _Listing:
             print_line("No events found.", err=True)
 
 
-def _print_fate(fate: Fate) -> None:
+def _print_status(fate: TokenStatus) -> None:
     print_line()
     print_fields(
         ("Issued for", f"{fate.owner.kind} {fate.owner.short}"),
         ("Account", account_name(fate.account)),
         ("Issued at", fate.issued_at or "not in the record"),
         ("Replaced by", fate.replaced_by or ""),
-        ("State", Styled(fate_words(fate), "green" if fate.state == "alive" else "red")),
+        ("State", Styled(status_words(fate), "green" if fate.state == "alive" else "red")),
         (
             "Note",
             f"By the events alone. `tokenherd history {owner_name(fate.owner)}` asks the cluster.",

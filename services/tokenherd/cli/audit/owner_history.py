@@ -22,10 +22,10 @@ from tokenherd.cli.output import (
 )
 from tokenherd.history.comparison import Observed, corrected, differences
 from tokenherd.history.fold import History, Record, fold
-from tokenherd.history.text import about, account_name, fate_words, grant_name, rule_words
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.history.text import about, account_name, grant_name, rule_words, status_words
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import Selection
+from tokenherd.model.events.filter import EventFilter
 from tokenherd.model.events.types import Event, parse_event
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
@@ -34,12 +34,12 @@ _EVENT_LAG_SECONDS = 1  # An event follows its change, so a difference gets a se
 _MOST_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
 
 
-def tell_history(
+def print_history(
     url: str,
-    named: Selection,
+    named: EventFilter,
     namespace: str | None,
     at: datetime | None,
-    access: Callable[[], Access],
+    access: Callable[[], ConnectionConfig],
     *,
     as_json: bool,
 ) -> bool:
@@ -66,7 +66,7 @@ def tell_history(
     return True
 
 
-def _read(url: str, named: Selection, namespace: str | None) -> tuple[list[Event], list[Event], Record]:
+def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Event], list[Event], Record]:
     """The owner's events, and those of its namesakes too."""
     read: list[Event | None] = []
     extent, since = anyio.run(
@@ -81,7 +81,7 @@ def _read(url: str, named: Selection, namespace: str | None) -> tuple[list[Event
     return events, of_that_name, Record(since, extent.dropped > 0, read.count(None))
 
 
-async def _observe(access: Callable[[], Access], latest: History) -> Observed:
+async def _observe(access: Callable[[], ConnectionConfig], latest: History) -> Observed:
     try:
         return await observe(access(), latest)
     except TokenherdError as error:
@@ -93,7 +93,7 @@ def _owners(events: list[Event]) -> list[str]:
 
 
 def _why_nothing(
-    events: list[Event], of_that_name: list[Event], named: Selection, namespace: str | None, record: Record
+    events: list[Event], of_that_name: list[Event], named: EventFilter, namespace: str | None, record: Record
 ) -> str:
     reach = f"The record reaches back to {rfc3339(record.whole_since.timestamp())}."
     if events:
@@ -158,5 +158,5 @@ def _tokens(history: History) -> Iterator[Cell]:
         yield Styled(f"{len(dead) - _MOST_DEAD_TOKENS} earlier ones are dead", "dim")
     for fate in (*dead[-_MOST_DEAD_TOKENS:], *(fate for fate in history.tokens if fate.state == "alive")):
         yield Styled(
-            f"{fate.token_id or 'legacy'} {fate_words(fate)}", "green" if fate.state == "alive" else "dim"
+            f"{fate.token_id or 'legacy'} {status_words(fate)}", "green" if fate.state == "alive" else "dim"
         )

@@ -29,10 +29,10 @@ def nats_url(given: str | None, installation: str) -> str:
 
 def context_namespace(kubeconfig: str | None, context: str | None) -> str:
     """Reading the past needs no cluster, so it needs no kubeconfig either."""
-    from tokenherd.kube.auth.kubeconfig import load_access
+    from tokenherd.kube.auth.kubeconfig import load_config
 
     try:
-        return load_access(kubeconfig, context).namespace
+        return load_config(kubeconfig, context).namespace
     except TokenherdError:
         if kubeconfig or context:
             raise

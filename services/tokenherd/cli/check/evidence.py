@@ -12,7 +12,7 @@ from tokenherd.diagnose.causes import Evidence
 from tokenherd.diagnose.jwt import Claims, Named, read_claims
 from tokenherd.diagnose.validity import LAST_USED, Dependencies, Present, expired, is_fully_read, why_dead
 from tokenherd.kube.access_reviews import read_caller
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable, Untrusted
 from tokenherd.kube.http.transport import IN_CLUSTER_SERVER, Transport
@@ -27,7 +27,9 @@ T = TypeVar("T")
 _NAME_ITS_CLUSTER = "name its cluster with --kubeconfig or --context, as someone who may read there"
 
 
-async def gather(suspect: Suspect, home: Access | None, audience: str | None, *, present: bool) -> Evidence:
+async def gather(
+    suspect: Suspect, home: ConnectionConfig | None, audience: str | None, *, present: bool
+) -> Evidence:
     """`home` is the asker's own way into a cluster, which need not be the token's.
 
     Only with `present` does a server see a legacy token, since it would record the token as used.
@@ -52,7 +54,9 @@ async def gather(suspect: Suspect, home: Access | None, audience: str | None, *,
         return replace(seen, notes=(f"Judged by this machine's clock alone: {error}",))
 
 
-async def _try_its_server(seen: Evidence, suspect: Suspect, home: Access | None) -> tuple[Evidence, bool]:
+async def _try_its_server(
+    seen: Evidence, suspect: Suspect, home: ConnectionConfig | None
+) -> tuple[Evidence, bool]:
     """Also returns whether the token can be sent there."""
     if suspect.server is None or seen.audience:
         return seen, False
@@ -71,7 +75,7 @@ async def _try_its_server(seen: Evidence, suspect: Suspect, home: Access | None)
 
 class _Inquest:
     def __init__(
-        self, suspect: Suspect, claims: Claims, home: Access, transport: Transport, withhold: bool
+        self, suspect: Suspect, claims: Claims, home: ConnectionConfig, transport: Transport, withhold: bool
     ) -> None:
         self._suspect, self._claims, self._home, self._transport = suspect, claims, home, transport
         self._withhold = withhold
@@ -115,7 +119,7 @@ class _Inquest:
                 seen = replace(seen, good_for_own_audiences=good)
         return replace(seen, notes=(*seen.notes, *self._unknown))
 
-    async def _stale_ca(self, its_own: Access) -> str:
+    async def _stale_ca(self, its_own: ConnectionConfig) -> str:
         """For the address that only pods reach. A failure at ours is no proof: its certificate may differ."""
         if not (
             its_own.ca and _url(its_own).startswith(IN_CLUSTER_SERVER) and self._home.server.scheme == "https"
@@ -206,7 +210,7 @@ def _withheld(remedy: str) -> TokenherdError:
     )
 
 
-async def _connect(server: Access) -> None:
+async def _connect(server: ConnectionConfig) -> None:
     """With no credential. Any answer shows that the address and the CA fit."""
     _require_tls(server)
     async with Transport(replace(server.with_token(None), headers=())) as transport:
@@ -214,7 +218,7 @@ async def _connect(server: Access) -> None:
             await transport.request("GET", "/version")
 
 
-async def _present(token: str, server: Access) -> TokenVerdict:
+async def _present(token: str, server: ConnectionConfig) -> TokenVerdict:
     """Uses the token, as nobody else, for a request that needs no rights."""
     _require_tls(server)
     async with Transport(replace(server.with_token(token.encode()), headers=())) as transport:
@@ -226,7 +230,7 @@ async def _present(token: str, server: Access) -> TokenVerdict:
     return TokenVerdict(False)
 
 
-def _require_tls(server: Access) -> None:
+def _require_tls(server: ConnectionConfig) -> None:
     if server.server.scheme != "https":
         raise Unreachable(f"{_url(server)} has no TLS, so the token was not sent there")
 
@@ -235,5 +239,5 @@ def _with(seen: Evidence, verdict: TokenVerdict) -> Evidence:
     return replace(seen, accepted=verdict.authenticated, user=verdict.user.username, refusal=verdict.error)
 
 
-def _url(access: Access) -> str:
+def _url(access: ConnectionConfig) -> str:
     return str(access.server).rstrip("/")

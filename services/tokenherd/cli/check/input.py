@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokenherd.kube.auth.credentials import Access, parse_bearer
-from tokenherd.kube.auth.kubeconfig import access_in
+from tokenherd.kube.auth.credentials import ConnectionConfig, parse_bearer
+from tokenherd.kube.auth.kubeconfig import config_in
 from tokenherd.kube.auth.schema import (
     Cluster,
     Context,
@@ -33,7 +33,7 @@ _ENCODED_JWT = "ZXlK"
 
 class Suspect(Opaque, frozen=True):
     token: str
-    server: Access | None = None  # Where it is meant to be used, if it came with that.
+    server: ConnectionConfig | None = None  # Where it is meant to be used, if it came with that.
     has_own_trust: bool = True  # False: its consumer trusts CAs that only its own pod has.
 
 
@@ -64,7 +64,7 @@ def suspect_in_file(content: bytes, origin: str, context: str | None) -> Suspect
     if isinstance(first, str):
         return Suspect(_token(first, origin))
     if isinstance(first, dict) and "contexts" in first:
-        access = access_in(parse_kubeconfig(content, origin), Path(origin), context)
+        access = config_in(parse_kubeconfig(content, origin), Path(origin), context)
         return Suspect(_token_of(access, origin), access)
     secrets = [secret for document in (first, *documents) for secret in _secrets_in(document)]
     if not secrets:
@@ -101,7 +101,7 @@ def _data_of(secret: dict[str, Any], origin: str) -> dict[str, bytes]:
 def suspect_in_secret(data: dict[str, bytes], origin: str, context: str | None) -> Suspect:
     """The token in a kubeconfig, or in Argo CD's config, comes first: it is the one that a client sends."""
     config = _kubeconfig_in(data, origin)
-    access = access_in(_without_files(config, data), Path(origin), context) if config else None
+    access = config_in(_without_files(config, data), Path(origin), context) if config else None
     if data.get("token") and not (access and access.authorization):
         try:
             token = _token(parse_bearer(data["token"]), origin)
@@ -170,7 +170,7 @@ def _without_files(config: Kubeconfig, data: dict[str, bytes]) -> Kubeconfig:
     return replace(config, users=tuple(users), clusters=tuple(clusters))
 
 
-def _token_of(access: Access, origin: str) -> str:
+def _token_of(access: ConnectionConfig, origin: str) -> str:
     if access.server.scheme == "http":
         raise TokenherdError(f"{origin} names a server without TLS, to which kubectl sends no token")
     header = access.authorization.current() if access.authorization else ""

@@ -14,8 +14,8 @@ from tokenherd.cli.check.input import Suspect, suspect_in_file, suspect_in_secre
 from tokenherd.cli.names import parse_managed_token
 from tokenherd.cli.output import Styled, print_fields, print_line
 from tokenherd.diagnose.causes import Diagnosis, diagnose
-from tokenherd.kube.auth.credentials import Access
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import NotServed
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_managed_token, read_secret
@@ -47,7 +47,7 @@ def examine(
         first, slash, rest = argument.partition("/")
         is_secret = bool(slash) and first.lower() in ("secret", "secrets")
         namespace, name = parse_managed_token(rest if is_secret else argument, namespace)
-        home = load_access(kubeconfig, context)
+        home = load_config(kubeconfig, context)
         only_owner = bool(slash and owner_kind(first))
         suspect = anyio.run(_in_secret, home, namespace or home.namespace, name, only_owner, its_context)
     else:
@@ -71,9 +71,9 @@ def _read(argument: str) -> tuple[bytes, str]:
         ) from None
 
 
-def _home(kubeconfig: str | None, context: str | None, *, optional: bool) -> Access | None:
+def _home(kubeconfig: str | None, context: str | None, *, optional: bool) -> ConnectionConfig | None:
     try:
-        return load_access(kubeconfig, context)
+        return load_config(kubeconfig, context)
     except TokenherdError:
         if optional:
             return None
@@ -81,7 +81,7 @@ def _home(kubeconfig: str | None, context: str | None, *, optional: bool) -> Acc
 
 
 async def _in_secret(
-    home: Access, namespace: str, name: str, only_owner: bool, its_context: str | None
+    home: ConnectionConfig, namespace: str, name: str, only_owner: bool, its_context: str | None
 ) -> Suspect:
     async with Transport(home) as transport:
         secret = None if only_owner else await read_secret(transport, namespace, name)

@@ -47,11 +47,11 @@ def _command(verb: str, about: str) -> Callable[..., None]:
         from tokenherd.cli.control.actions import order_for
         from tokenherd.cli.control.run import Choice, carry_out
         from tokenherd.cli.names import parse_managed_token
-        from tokenherd.kube.auth.kubeconfig import load_access
+        from tokenherd.kube.auth.kubeconfig import load_config
 
         if name:
             namespace, name = parse_managed_token(name, namespace)
-        access = load_access(kubeconfig, context)
+        access = load_config(kubeconfig, context)
         choice = Choice(
             "" if all_namespaces else namespace or access.namespace, name, selector or "", yes, own_namespace
         )

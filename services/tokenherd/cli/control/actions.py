@@ -29,8 +29,8 @@ class Order(ABC):
 
     def survivors(self, before: Status, after: Status) -> list[LiveToken]:
         """The tokens that should be dead by now, and are not."""
-        doomed = before.live_token_ids if self.verb in ("revoke", "disable") else ()
-        return [token for token in after.live_tokens if token.id in doomed]
+        pending_deletes = before.live_token_ids if self.verb in ("revoke", "disable") else ()
+        return [token for token in after.live_tokens if token.id in pending_deletes]
 
     def objection(self, owner: Snapshot, status: Status) -> str | None:
         if not self.works_on_legacy and (status.token_id or "").startswith("legacy-"):

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from tokenherd.cli.control.other_tokens import account_of
 from tokenherd.kube.access_reviews import review
-from tokenherd.kube.auth.credentials import Access
-from tokenherd.kube.auth.kubeconfig import inline_access
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import inline_config
 from tokenherd.kube.auth.schema import User, parse_kubeconfig
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -54,8 +54,8 @@ async def _allowed(
     return [permission for permission in permissions if answers[permission].allowed]
 
 
-def _access_in(data: dict[str, bytes]) -> Access:
+def _access_in(data: dict[str, bytes]) -> ConnectionConfig:
     """With the token inline, even where the kubeconfig names a file."""
     config = parse_kubeconfig(data.get("kubeconfig", b""), "its kubeconfig")
     users = tuple(replace(each, user=User(token=data.get("token", b"").decode())) for each in config.users)
-    return inline_access(replace(config, users=users), "its kubeconfig")
+    return inline_config(replace(config, users=users), "its kubeconfig")

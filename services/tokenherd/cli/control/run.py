@@ -13,7 +13,7 @@ from tokenherd.cli.control.other_tokens import other_tokens
 from tokenherd.cli.control.reissue_risk import exposure_of
 from tokenherd.cli.output import Styled, print_json, print_line, warn
 from tokenherd.concurrency import for_each
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -49,7 +49,7 @@ class _Result(Struct, kw_only=True, rename="camel"):
     warnings: list[str] = []
 
 
-def carry_out(access: Access, order: Order, choice: Choice, patience: float, as_json: bool) -> bool:
+def carry_out(access: ConnectionConfig, order: Order, choice: Choice, patience: float, as_json: bool) -> bool:
     owners = anyio.run(_choose, access, choice)
     if not choice.name:
         owners = _confirmed(order, owners, choice)
@@ -75,7 +75,7 @@ def _print(results: list[_Result]) -> None:
         )
 
 
-async def _choose(access: Access, choice: Choice) -> list[Snapshot]:
+async def _choose(access: ConnectionConfig, choice: Choice) -> list[Snapshot]:
     async with Transport(access) as transport:
         owners = await _read(Cluster(LOCAL, transport), choice)
     if not owners:
@@ -126,7 +126,7 @@ def _is_tokenherds_own(owner: Snapshot, choice: Choice) -> bool:
 
 
 async def _give(
-    access: Access, order: Order, owners: list[Snapshot], choice: Choice, patience: float
+    access: ConnectionConfig, order: Order, owners: list[Snapshot], choice: Choice, patience: float
 ) -> list[_Result]:
     results = {owner.ref: _Result(namespace=owner.ref.namespace, name=owner.ref.name) for owner in owners}
     before = {owner.ref: _status_of(owner) for owner in owners}

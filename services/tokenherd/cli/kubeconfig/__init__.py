@@ -27,10 +27,10 @@ def kubeconfig(
 
     from tokenherd.cli.kubeconfig.run import hand_over
     from tokenherd.cli.names import parse_managed_token
-    from tokenherd.kube.auth.kubeconfig import load_access
+    from tokenherd.kube.auth.kubeconfig import load_config
 
     namespace, name = parse_managed_token(name, namespace)
-    access = load_access(kubeconfig, context)
+    access = load_config(kubeconfig, context)
     as_json = output is options.Format.JSON
     ready = anyio.run(hand_over, access, namespace or access.namespace, name, as_json)
     raise typer.Exit(0 if ready else 1)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import typer
 
 from tokenherd.cli.output import Styled, print_json, print_line
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.schema import parse_kubeconfig
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import Secret, read_managed_token, read_secret
@@ -18,7 +18,7 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.text.yaml import from_yaml
 
 
-async def hand_over(access: Access, namespace: str, name: str, as_json: bool) -> bool:
+async def hand_over(access: ConnectionConfig, namespace: str, name: str, as_json: bool) -> bool:
     """Whether the owner is ready. One that is not may still have a live token, which is printed."""
     ref = Ref(LOCAL, MANAGED_TOKEN.name, namespace, name)
     async with Transport(access) as transport:

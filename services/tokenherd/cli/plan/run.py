@@ -7,9 +7,9 @@ from itertools import groupby
 import anyio
 import msgspec
 
-from tokenherd.cli.connect import open_fleet
+from tokenherd.cli.connect import open_clusters
 from tokenherd.dryrun.in_memory_cluster import as_manifest
-from tokenherd.dryrun.run import Forecast, Foreseen, forecast
+from tokenherd.dryrun.run import DryRun, PlannedChange, dry_run
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
@@ -20,15 +20,15 @@ from tokenherd.model.tokens import delivery_in
 from tokenherd.sources import enabled
 
 
-def foresee(settings: Settings) -> Forecast:
-    async def run() -> Forecast:
-        async with open_fleet(settings) as fleet:
-            return await forecast(settings.name, enabled(settings.sources), fleet)
+def foresee(settings: Settings) -> DryRun:
+    async def run() -> DryRun:
+        async with open_clusters(settings) as clusters:
+            return await dry_run(settings.name, enabled(settings.sources), clusters)
 
     return anyio.run(run)
 
 
-def as_json(foreseen: Forecast) -> Json:
+def as_json(foreseen: DryRun) -> Json:
     changes = [
         {
             "action": change.action,
@@ -46,7 +46,7 @@ def as_json(foreseen: Forecast) -> Json:
     return {"changes": changes, "problems": problems, "warnings": warnings}
 
 
-def as_diff(foreseen: Forecast) -> str:
+def as_diff(foreseen: DryRun) -> str:
     lines = []
     for owner, changes in groupby(foreseen.changes, key=lambda change: change.owner):
         lines.append(f"# {owner}")
@@ -64,11 +64,11 @@ def as_diff(foreseen: Forecast) -> str:
     return "\n".join(map(printable, [*lines, f"{', '.join(counts)}." if counts else "Nothing to change."]))
 
 
-def _named(change: Foreseen) -> str:
+def _named(change: PlannedChange) -> str:
     return f"{'the status of ' if change.ref == change.owner else ''}{change.ref}"
 
 
-def _diff(change: Foreseen) -> list[str]:
+def _diff(change: PlannedChange) -> list[str]:
     before, after = (
         to_yaml(shown).splitlines() if shown else [] for shown in map(_shown, (change.before, change.after))
     )

@@ -27,12 +27,12 @@ def load_builtin() -> Builtin:
 
 async def generate(kubeconfig: str) -> bytes:
     """One entry a line, so that the difference between two versions can be read."""
-    from tokenherd.kube.auth.kubeconfig import load_access
+    from tokenherd.kube.auth.kubeconfig import load_config
     from tokenherd.kube.discovery import read_kinds, read_version
     from tokenherd.kube.http.transport import Transport
     from tokenherd.kube.rbac import read_rbac
 
-    async with Transport(load_access(kubeconfig)) as transport:
+    async with Transport(load_config(kubeconfig)) as transport:
         entries: list[Any] = [{"version": (await read_version(transport)).partition("-")[0]}]
         served = (await read_kinds(transport)).served
         rbac = await read_rbac(transport)

@@ -11,8 +11,8 @@ from tokenherd.cli.preflight.install import Install, Result
 from tokenherd.cli.preflight.options import Options
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access_reviews import read_caller, review
-from tokenherd.kube.auth.credentials import Access
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.discovery import read_kinds, read_version
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -41,10 +41,10 @@ async def _unless_forbidden(call: Awaitable[T]) -> T | Literal["forbidden"]:
 
 def check_live(options: Options) -> Result:
     files = read_files(options.files, options.recursive)
-    return anyio.run(_check, options, files, load_access(options.kubeconfig, options.context))
+    return anyio.run(_check, options, files, load_config(options.kubeconfig, options.context))
 
 
-async def _check(options: Options, files: list[tuple[str, bytes]], access: Access) -> Result:
+async def _check(options: Options, files: list[tuple[str, bytes]], access: ConnectionConfig) -> Result:
     async with Transport(access, user_agent="tokenherd-preflight") as transport:
         manifests, listed = await _parse_and_list(files, transport)
         version = await read_version(transport) if options.chart else ""

@@ -19,10 +19,10 @@ from msgspec.structs import replace
 from opentelemetry.trace import Tracer
 
 from tokenherd.bus.connection import servers_in
-from tokenherd.kube.auth.credentials import Access
-from tokenherd.kube.auth.kubeconfig import load_access
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL
@@ -41,11 +41,11 @@ log = structlog.get_logger()
 
 def host(services: Sequence[str], settings: Settings) -> None:
     set_up_logs(settings.log_level)
-    access = load_access(settings.kubeconfig, settings.context)
+    access = load_config(settings.kubeconfig, settings.context)
     if access.in_cluster and not settings.namespace:
         settings = replace(settings, namespace=access.namespace)
     for path in settings.clusters.values():
-        load_access(path)  # A mistake at the start is an error. Later, a file may be half rewritten.
+        load_config(path)  # A mistake at the start is an error. Later, a file may be half rewritten.
     _allow_many_connections()
     deaths = SimpleQueue[TokenherdError]()
     with ExitStack() as stack:
@@ -67,7 +67,10 @@ def host(services: Sequence[str], settings: Settings) -> None:
 
 
 async def _serve(
-    tracers: dict[str, Tracer], settings: Settings, access: Access, deaths: SimpleQueue[TokenherdError]
+    tracers: dict[str, Tracer],
+    settings: Settings,
+    access: ConnectionConfig,
+    deaths: SimpleQueue[TokenherdError],
 ) -> None:
     health = Health()
     async with AsyncExitStack() as stack:
@@ -76,8 +79,8 @@ async def _serve(
         for service, tracer in tracers.items():
             transport = await stack.enter_async_context(Transport(access, user_agent=f"tokenherd-{service}"))
             transport.count = api_call_counter("home")
-            fleet = Fleet(Cluster(LOCAL, transport), settings, f"tokenherd-{service}")
-            runtimes[service] = Runtime(settings, fleet, health, tracer)
+            clusters = ClusterManager(Cluster(LOCAL, transport), settings, f"tokenherd-{service}")
+            runtimes[service] = Runtime(settings, clusters, health, tracer)
         if settings.listen:
             from tokenherd.telemetry.endpoints import listening
 
@@ -86,7 +89,7 @@ async def _serve(
             tasks.start_soon(_raise_on_death, deaths)
             for service, runtime in runtimes.items():
                 log.info("starting", service=service, name=settings.name, server=str(access.server))
-                tasks.start_soon(runtime.fleet.run)
+                tasks.start_soon(runtime.clusters.run)
                 tasks.start_soon(_program(service), runtime)
             # What is loaded by now lives for ever. The collector need not walk it again at every turn.
             gc.freeze()

@@ -27,7 +27,7 @@ def status(
     import anyio
 
     from tokenherd.cli.status.run import show
-    from tokenherd.kube.auth.kubeconfig import load_access
+    from tokenherd.kube.auth.kubeconfig import load_config
 
-    where = "" if all_namespaces else namespace or load_access(kubeconfig, context).namespace
+    where = "" if all_namespaces else namespace or load_config(kubeconfig, context).namespace
     raise typer.Exit(0 if anyio.run(show, settings, where, watch, output is options.Format.JSON) else 1)

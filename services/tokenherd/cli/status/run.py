@@ -11,7 +11,7 @@ import anyio
 import msgspec
 import typer
 
-from tokenherd.cli.connect import open_fleet
+from tokenherd.cli.connect import open_clusters
 from tokenherd.cli.output import (
     Cell,
     Styled,
@@ -22,9 +22,9 @@ from tokenherd.cli.output import (
     rich_table,
     warn,
 )
-from tokenherd.dryrun.run import forecast
+from tokenherd.dryrun.run import dry_run
 from tokenherd.kube.client import NotServed
-from tokenherd.kube.clusters.manager import Fleet
+from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.events import last_failures
 from tokenherd.model.errors import TokenherdError
@@ -35,7 +35,7 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.rate_limits import ANOTHER_WRITER
-from tokenherd.planning.status import Standing, State, as_message
+from tokenherd.planning.status import State, StatusSummary, as_message
 from tokenherd.sources import enabled
 
 WATCH_SECONDS = 2
@@ -44,14 +44,14 @@ _STYLES = {State.READY: "green", State.DISABLED: "dim"} | dict.fromkeys(
     (State.PENDING, State.DEGRADED, State.OVERDUE), "yellow"
 )
 
-Rows = list[tuple[Ref, Standing]]
+Rows = list[tuple[Ref, StatusSummary]]
 
 
 async def show(settings: Settings, namespace: str, watch: bool, as_json: bool) -> bool:
-    async with open_fleet(settings) as fleet:
-        rows = await _survey(fleet, settings, namespace)
+    async with open_clusters(settings) as clusters:
+        rows = await _survey(clusters, settings, namespace)
         if watch:
-            await _watch(fleet, settings, namespace, rows, as_json)
+            await _watch(clusters, settings, namespace, rows, as_json)
     if as_json:
         print_json(list(map(_as_json, rows)))
     elif rows:
@@ -60,19 +60,21 @@ async def show(settings: Settings, namespace: str, watch: bool, as_json: bool) -
         print_line(
             f"No owners in {namespace}. -A looks in every namespace." if namespace else "No owners.", err=True
         )
-    return all(standing.state in (State.READY, State.DISABLED) for _, standing in rows)
+    return all(summary.state in (State.READY, State.DISABLED) for _, summary in rows)
 
 
-async def _survey(fleet: Fleet, settings: Settings, namespace: str) -> Rows:
+async def _survey(clusters: ClusterManager, settings: Settings, namespace: str) -> Rows:
     sources, now, absent = enabled(settings.sources), time.time(), []
-    standings: dict[Ref, Standing | None] = {}
+    summaries: dict[Ref, StatusSummary | None] = {}
     failures: dict[Ref, Problem] = {}
     for source in sources.values():
-        told = await _failures_told(fleet, source.kind, namespace)
+        told = await _failures_told(clusters, source.kind, namespace)
         try:
-            async for page, _ in fleet.home.pages(source.kind, namespace if source.kind.namespaced else ""):
-                standings |= {
-                    owner.ref: source.standing(owner, now) for owner in page if source.is_active(owner)
+            async for page, _ in clusters.home.pages(
+                source.kind, namespace if source.kind.namespaced else ""
+            ):
+                summaries |= {
+                    owner.ref: source.summary(owner, now) for owner in page if source.is_active(owner)
                 }
                 failures |= {owner.ref: told[owner.uid] for owner in page if owner.uid in told}
         except NotServed as error:
@@ -80,54 +82,60 @@ async def _survey(fleet: Fleet, settings: Settings, namespace: str) -> Rows:
     if len(absent) == len(sources):
         raise TokenherdError(f"{absent[0]}: is tokenherd installed on this cluster?")
     # These APIs have no status to read, so the planner is asked.
-    mute = {ref.kind for ref, standing in standings.items() if standing is None}
-    planned = await _by_forecast(fleet, settings, mute) if mute else {}
-    rows = [(ref, standing or planned.get(ref, Standing(State.READY))) for ref, standing in standings.items()]
-    rows = [(ref, _with_failure(standing, failures.get(ref))) for ref, standing in rows]
+    mute = {ref.kind for ref, summary in summaries.items() if summary is None}
+    planned = await _by_dry_run(clusters, settings, mute) if mute else {}
+    rows = [
+        (ref, summary or planned.get(ref, StatusSummary(State.READY))) for ref, summary in summaries.items()
+    ]
+    rows = [(ref, _with_failure(summary, failures.get(ref))) for ref, summary in rows]
     return sorted(rows, key=lambda row: (row[1].rank, row[0]))
 
 
-async def _failures_told(fleet: Fleet, kind: Kind, namespace: str) -> dict[str, Problem]:
+async def _failures_told(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
     """A ManagedToken's status says it all. For the others this only adds to the answer, so it may fail."""
     with suppress(ApiError):
-        return {} if kind is MANAGED_TOKEN else await last_failures(fleet.home, kind, namespace)
+        return {} if kind is MANAGED_TOKEN else await last_failures(clusters.home, kind, namespace)
     return {}
 
 
-def _with_failure(standing: Standing, failure: Problem | None) -> Standing:
+def _with_failure(summary: StatusSummary, failure: Problem | None) -> StatusSummary:
     """No dry run sees that a policy refuses a write, or that another writer undoes it."""
-    if failure and (standing.state is State.PENDING or failure.message.startswith(ANOTHER_WRITER)):
-        return Standing(State.FAILING, failure.reason, failure.message)
-    return standing
+    if failure and (summary.state is State.PENDING or failure.message.startswith(ANOTHER_WRITER)):
+        return StatusSummary(State.FAILING, failure.reason, failure.message)
+    return summary
 
 
-async def _by_forecast(fleet: Fleet, settings: Settings, kinds: set[str]) -> dict[Ref, Standing]:
+async def _by_dry_run(
+    clusters: ClusterManager, settings: Settings, kinds: set[str]
+) -> dict[Ref, StatusSummary]:
     sources = {kind: source for kind, source in enabled(settings.sources).items() if kind in kinds}
-    foreseen = await forecast(settings.name, sources, fleet)
-    pending = Standing(State.PENDING, "", "Changes are waiting: see `tokenherd plan`.")
+    foreseen = await dry_run(settings.name, sources, clusters)
+    pending = StatusSummary(State.PENDING, "", "Changes are waiting: see `tokenherd plan`.")
     return (
-        _standings(State.READY, foreseen.warnings)
+        _summaries(State.READY, foreseen.warnings)
         | {change.owner: pending for change in foreseen.changes}
-        | _standings(
+        | _summaries(
             State.DEGRADED, (each for each in foreseen.warnings if each[1].reason != Reason.CANNOT_CHECK)
         )
-        | _standings(State.FAILING, foreseen.problems)
+        | _summaries(State.FAILING, foreseen.problems)
     )
 
 
-def _standings(state: State, problems: Iterable[tuple[Ref, Problem]]) -> dict[Ref, Standing]:
+def _summaries(state: State, problems: Iterable[tuple[Ref, Problem]]) -> dict[Ref, StatusSummary]:
     by_owner = defaultdict(list)
     for owner, problem in problems:
         by_owner[owner].append(problem)
     return {
-        owner: Standing(state, found[0].reason, as_message(problem.message for problem in found))
+        owner: StatusSummary(state, found[0].reason, as_message(problem.message for problem in found))
         for owner, found in by_owner.items()
     }
 
 
-async def _watch(fleet: Fleet, settings: Settings, namespace: str, rows: Rows, as_json: bool) -> NoReturn:
+async def _watch(
+    clusters: ClusterManager, settings: Settings, namespace: str, rows: Rows, as_json: bool
+) -> NoReturn:
     """A terminal is redrawn. A pipe gets a line for each change."""
-    shown: dict[Ref, Standing] = {}
+    shown: dict[Ref, StatusSummary] = {}
     with ExitStack() as stack:
         live = None
         if sys.stdout.isatty() and not as_json:
@@ -136,7 +144,7 @@ async def _watch(fleet: Fleet, settings: Settings, namespace: str, rows: Rows, a
             live = stack.enter_context(Live(auto_refresh=False))
         headers = _HEADERS
         while True:
-            gone = [(ref, Standing(State.DELETED)) for ref in sorted(shown.keys() - dict(rows).keys())]
+            gone = [(ref, StatusSummary(State.DELETED)) for ref in sorted(shown.keys() - dict(rows).keys())]
             news, shown = [row for row in rows if shown.get(row[0]) != row[1]] + gone, dict(rows)
             if live:
                 live.update(rich_table(_HEADERS, map(_cells, rows)), refresh=True)
@@ -147,20 +155,20 @@ async def _watch(fleet: Fleet, settings: Settings, namespace: str, rows: Rows, a
                 headers = ("",) * 6
             await anyio.sleep(WATCH_SECONDS)
             try:
-                rows = await _survey(fleet, settings, namespace)
+                rows = await _survey(clusters, settings, namespace)
             except KubeError as error:
                 warn(error)
 
 
-def _cells(row: tuple[Ref, Standing]) -> tuple[Cell, ...]:
-    ref, standing = row
-    left = "" if standing.expires_at is None else _span(standing.expires_at - time.time())
-    detail = ": ".join(filter(None, (standing.reason, standing.message)))
+def _cells(row: tuple[Ref, StatusSummary]) -> tuple[Cell, ...]:
+    ref, summary = row
+    left = "" if summary.expires_at is None else _span(summary.expires_at - time.time())
+    detail = ": ".join(filter(None, (summary.reason, summary.message)))
     return (
         ref.namespace,
         ref.kind,
         ref.name,
-        Styled(standing.state, _STYLES.get(standing.state, "red")),
+        Styled(summary.state, _STYLES.get(summary.state, "red")),
         left,
         detail,
     )
@@ -175,15 +183,15 @@ def _span(seconds: float) -> str:
     return f"{seconds:.0f}s"
 
 
-def _as_json(row: tuple[Ref, Standing]) -> Json:
-    ref, standing = row
+def _as_json(row: tuple[Ref, StatusSummary]) -> Json:
+    ref, summary = row
     return {
         "kind": ref.kind,
         "namespace": ref.namespace,
         "name": ref.name,
-        "state": standing.state,
-        "reason": standing.reason,
-        "message": standing.message,
-        "tokenID": standing.token_id,
-        "expiresAt": standing.expires_at and rfc3339(standing.expires_at),
+        "state": summary.state,
+        "reason": summary.reason,
+        "message": summary.message,
+        "tokenID": summary.token_id,
+        "expiresAt": summary.expires_at and rfc3339(summary.expires_at),
     }

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 from yarl import URL
 
-from tokenherd.kube.auth.reloading_file import Material
+from tokenherd.kube.auth.reloading_file import ReloadingFile
 from tokenherd.kube.auth.schema import Opaque
 from tokenherd.model.errors import TokenherdError
 
@@ -28,7 +28,7 @@ class Credential(Opaque, frozen=True):
     expires_at: float | None = None  # Unix time. None: good until the server refuses it.
 
 
-class Issuer(Protocol):
+class CredentialProvider(Protocol):
     """Makes credentials on demand, and may be slow."""
 
     description: str
@@ -37,22 +37,22 @@ class Issuer(Protocol):
         """`refused` is the credential that just got a 401. Raises TokenherdError."""
 
 
-class Access(Opaque, frozen=True):
+class ConnectionConfig(Opaque, frozen=True):
     server: URL
     namespace: str = "default"
     in_cluster: bool = False
-    ca: Material[str] | None = None  # None: the system's trust store.
+    ca: ReloadingFile[str] | None = None  # None: the system's trust store.
     tls_server_name: str = ""
     insecure: bool = False
     proxy: URL | None = None  # The kubeconfig's own; the environment's is looked up by the transport.
     headers: tuple[tuple[str, str], ...] = ()
-    authorization: Material[str] | None = None
-    key_pair: Material[bytes] | None = None
-    issuer: Issuer | None = None
+    authorization: ReloadingFile[str] | None = None
+    key_pair: ReloadingFile[bytes] | None = None
+    issuer: CredentialProvider | None = None
 
-    def with_token(self, token: bytes | None) -> "Access":
+    def with_token(self, token: bytes | None) -> "ConnectionConfig":
         """With no other credential. As in kubectl, a server without TLS gets none at all."""
-        bearer = None if token is None else Material("the token", parse_bearer, token)
+        bearer = None if token is None else ReloadingFile("the token", parse_bearer, token)
         secure = self.server.scheme == "https"
         return replace(self, authorization=bearer if secure else None, key_pair=None, issuer=None)
 
@@ -72,7 +72,7 @@ class StoredCredentials:
 
     waiting_for = ""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: ConnectionConfig) -> None:
         self._authorization = access.authorization
         self._key_pair = access.key_pair
 
@@ -91,7 +91,7 @@ class StoredCredentials:
 class IssuedCredentials:
     """Those of a plug-in or an identity provider. One run serves all the requests that wait for it."""
 
-    def __init__(self, issuer: Issuer, tasks: TaskGroup) -> None:
+    def __init__(self, issuer: CredentialProvider, tasks: TaskGroup) -> None:
         self._issuer = issuer
         self._tasks = tasks
         self._outcome: Credential | str = ""  # Or why there is none.

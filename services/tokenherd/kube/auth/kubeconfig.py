@@ -15,10 +15,10 @@ from urllib.parse import quote
 from msgspec.structs import replace
 from yarl import URL
 
-from tokenherd.kube.auth.credentials import Access, Issuer, parse_bearer
+from tokenherd.kube.auth.credentials import ConnectionConfig, CredentialProvider, parse_bearer
 from tokenherd.kube.auth.exec_plugin import ExecPlugin
 from tokenherd.kube.auth.proxy import parse_proxy
-from tokenherd.kube.auth.reloading_file import Material
+from tokenherd.kube.auth.reloading_file import ReloadingFile
 from tokenherd.kube.auth.schema import Cluster, Data, Kubeconfig, User, parse_kubeconfig
 from tokenherd.kube.auth.tls import parse_ca, parse_key_pair
 from tokenherd.model.errors import TokenherdError
@@ -30,7 +30,7 @@ _POD_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 _CONTENT_STARTS = ("-----BEGIN", "{", "apiVersion:", "LS0tLS1", "eyJ", "YXBpVmVyc2lvbj")
 
 
-def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
+def load_config(kubeconfig: str | None, context: str | None = None) -> ConnectionConfig:
     """`kubeconfig` is one path or several, as in KUBECONFIG. None: in-cluster, then ~/.kube/config."""
     if kubeconfig:
         if _is_content(kubeconfig):
@@ -50,7 +50,7 @@ def load_access(kubeconfig: str | None, context: str | None = None) -> Access:
     raise TokenherdError("there is no kubeconfig at ~/.kube/config: set KUBECONFIG or pass --kubeconfig")
 
 
-def inline_access(config: Kubeconfig, origin: str) -> Access:
+def inline_config(config: Kubeconfig, origin: str) -> ConnectionConfig:
     """For a kubeconfig that others can write. It may neither run a program nor name one of our files."""
     outside = {"certificate-authority" for each in config.clusters if each.cluster.certificate_authority}
     for user in (each.user for each in config.users):
@@ -69,20 +69,20 @@ def inline_access(config: Kubeconfig, origin: str) -> Access:
     return _from_files({Path(origin): config}, None)
 
 
-def access_in(config: Kubeconfig, path: Path, context: str | None = None) -> Access:
+def config_in(config: Kubeconfig, path: Path, context: str | None = None) -> ConnectionConfig:
     """For a kubeconfig that was read already. Its relative paths start beside `path`."""
     return _from_files({path: config}, context)
 
 
-def _from_pod(folder: Path) -> Access:
+def _from_pod(folder: Path) -> ConnectionConfig:
     # kubernetes_asyncio takes a third of a second to import, so only those who need it pay.
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
     with _blaming("this pod's service account"):
-        authorization = Material("the token", parse_bearer, folder / "token")
-        ca = Material("the CA", parse_ca, folder / "ca.crt")
+        authorization = ReloadingFile("the token", parse_bearer, folder / "token")
+        ca = ReloadingFile("the CA", parse_ca, folder / "ca.crt")
         found = Configuration()
         try:
             InClusterConfigLoader(str(folder / "token"), str(folder / "ca.crt")).load_and_set(found)
@@ -93,7 +93,9 @@ def _from_pod(folder: Path) -> Access:
         namespace = (folder / "namespace").read_text().strip()
     except OSError:
         namespace = ""
-    return Access(server, namespace or "default", in_cluster=True, ca=ca, authorization=authorization)
+    return ConnectionConfig(
+        server, namespace or "default", in_cluster=True, ca=ca, authorization=authorization
+    )
 
 
 def _read(names: Sequence[str]) -> dict[Path, Kubeconfig]:
@@ -109,7 +111,7 @@ def _read(names: Sequence[str]) -> dict[Path, Kubeconfig]:
     return files
 
 
-def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> Access:
+def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> ConnectionConfig:
     # Backwards, so that the first file to define a name wins.
     backwards = list(files.items())[::-1]
     contexts = {each.name: (each.context, path) for path, file in backwards for each in file.contexts}
@@ -159,7 +161,7 @@ def _blaming(place: str) -> Iterator[None]:
         raise TokenherdError(f"{place}: {error}") from None
 
 
-def _reach(cluster: Cluster, folder: Path, namespace: str) -> Access:
+def _reach(cluster: Cluster, folder: Path, namespace: str) -> ConnectionConfig:
     ca = _input(
         "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority, folder
     )
@@ -169,10 +171,10 @@ def _reach(cluster: Cluster, folder: Path, namespace: str) -> Access:
         cluster.tls_server_name.encode("idna")
     except UnicodeError:
         raise TokenherdError("tls-server-name is not a host name") from None
-    return Access(
+    return ConnectionConfig(
         _server_url(cluster.server),
         namespace,
-        ca=Material("the CA", parse_ca, ca) if ca else None,
+        ca=ReloadingFile("the CA", parse_ca, ca) if ca else None,
         tls_server_name=cluster.tls_server_name,
         insecure=cluster.insecure_skip_tls_verify,
         proxy=parse_proxy(cluster.proxy_url, "proxy-url") if cluster.proxy_url else None,
@@ -213,24 +215,24 @@ def _is_content(path: str) -> bool:
     return path.startswith(_CONTENT_STARTS) or "\n" in path.strip()
 
 
-def _with_stored_credentials(access: Access, user: User, folder: Path) -> Access:
+def _with_stored_credentials(access: ConnectionConfig, user: User, folder: Path) -> ConnectionConfig:
     certificate = _input("client-certificate", user.client_certificate_data, user.client_certificate, folder)
     key = _input("client-key", user.client_key_data, user.client_key, folder)
     if certificate and not key:
         raise TokenherdError("it has a client certificate but no client-key or client-key-data")
     if certificate and key:
         access = replace(
-            access, key_pair=Material("the client certificate", parse_key_pair, certificate, key)
+            access, key_pair=ReloadingFile("the client certificate", parse_key_pair, certificate, key)
         )
     if _is_content(user.token_file):
         raise TokenherdError("tokenFile must name a file; put the token itself in token")
     if user.token_file or user.token:
         file = folder / user.token_file
         token = file if not user.token or os.path.isfile(file) else user.token.encode()  # noqa: PTH113
-        return replace(access, authorization=Material("the token", parse_bearer, token))
+        return replace(access, authorization=ReloadingFile("the token", parse_bearer, token))
     if user.username or user.password:
         login = f"{user.username}:{user.password}".encode()
-        return replace(access, authorization=Material("the password", _basic, login))
+        return replace(access, authorization=ReloadingFile("the password", _basic, login))
     return access
 
 
@@ -238,7 +240,9 @@ def _basic(login: bytes) -> str:
     return f"Basic {base64.b64encode(login).decode()}"
 
 
-def _issuer(access: Access, cluster: Cluster, user: User, file: Path, user_name: str) -> Issuer | None:
+def _issuer(
+    access: ConnectionConfig, cluster: Cluster, user: User, file: Path, user_name: str
+) -> CredentialProvider | None:
     if user.exec and not access.key_pair:
         # A bare name is looked up in PATH.
         command = user.exec.command
@@ -254,11 +258,13 @@ def _issuer(access: Access, cluster: Cluster, user: User, file: Path, user_name:
         field = "idp-certificate-authority"
         data, name = (str(provider.config.get(key, "")) for key in (f"{field}-data", field))
         ca = _input(field, data, name, file.parent)
-        return OidcProvider(provider.config, Material(field, parse_ca, ca) if ca else None, file, user_name)
+        return OidcProvider(
+            provider.config, ReloadingFile(field, parse_ca, ca) if ca else None, file, user_name
+        )
     return None
 
 
-def _cluster_info(access: Access, cluster: Cluster) -> dict[str, Any]:
+def _cluster_info(access: ConnectionConfig, cluster: Cluster) -> dict[str, Any]:
     extensions = {each.name: each.extension for each in cluster.extensions}
     info = {
         "server": cluster.server,

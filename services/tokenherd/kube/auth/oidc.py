@@ -14,7 +14,7 @@ from yarl import URL
 
 from tokenherd.kube.auth.credentials import RENEW_EARLY_SECONDS, Credential, parse_bearer
 from tokenherd.kube.auth.proxy import proxy_from_environment
-from tokenherd.kube.auth.reloading_file import Material
+from tokenherd.kube.auth.reloading_file import ReloadingFile
 from tokenherd.kube.auth.tls import client_context
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.yaml import from_yaml, to_yaml
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 class OidcProvider:
     """Shares its tokens with kubectl through the kubeconfig, since a refresh token may work only once."""
 
-    def __init__(self, config: dict[str, Any], ca: Material[str] | None, file: Path, user: str) -> None:
+    def __init__(self, config: dict[str, Any], ca: ReloadingFile[str] | None, file: Path, user: str) -> None:
         self._config = {key: str(value) for key, value in config.items()}
         self._last_in_file = dict(self._config)
         self._ca = ca

@@ -13,7 +13,7 @@ T = TypeVar("T")
 REREAD_SECONDS = 1.0
 
 
-class Material(Generic[T]):
+class ReloadingFile(Generic[T]):
     """A value parsed from some inputs. It follows those that are files, and keeps the last good value."""
 
     def __init__(self, what: str, parse: Callable[..., T], *inputs: Path | bytes) -> None:

@@ -9,7 +9,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster, decoded
 from tokenherd.kube.clusters import registration
 from tokenherd.kube.clusters.registration import Registration
@@ -31,7 +31,7 @@ LINGER_SECONDS = 120  # For passes that still use a connection that was replaced
 log = structlog.get_logger()
 
 
-class Fleet:
+class ClusterManager:
     """Each process reads the credentials for itself. They never cross the bus."""
 
     def __init__(self, home: Cluster, settings: Settings, user_agent: str) -> None:
@@ -176,7 +176,11 @@ class Fleet:
         self._holders.pop(name, None)
 
     async def _hold(
-        self, name: str, accesses: list[Access], *, task_status: TaskStatus[tuple[Cluster, anyio.CancelScope]]
+        self,
+        name: str,
+        accesses: list[ConnectionConfig],
+        *,
+        task_status: TaskStatus[tuple[Cluster, anyio.CancelScope]],
     ) -> None:
         """A transport must be left in the task that entered it."""
         with anyio.CancelScope() as scope:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tokenherd.kube.auth.credentials import Access
-from tokenherd.kube.auth.kubeconfig import inline_access, load_access
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import inline_config, load_config
 from tokenherd.kube.auth.schema import parse_kubeconfig
 from tokenherd.kube.decoding import RawObject
 from tokenherd.model.errors import TokenherdError
@@ -28,12 +28,12 @@ class Registration(Struct, frozen=True):
     def __repr__(self) -> str:
         return f"Registration({self.origin!r})"
 
-    def accesses(self) -> list[Access]:
+    def accesses(self) -> list[ConnectionConfig]:
         """In the order to try them."""
         given = (
-            load_access(self.path)
+            load_config(self.path)
             if self.path
-            else inline_access(parse_kubeconfig(self.kubeconfig, self.origin), self.origin)
+            else inline_config(parse_kubeconfig(self.kubeconfig, self.origin), self.origin)
         )
         try:
             # The address and the CA stay the bootstrap's, or a new CA could never reach our own Secret.

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
-from tokenherd.kube.auth.credentials import Access
+from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
 
@@ -14,7 +14,7 @@ _REFUSALS = (401, 403)  # The server did nothing, so even a write is safe to sen
 
 
 class WithFallback(Transport):
-    def __init__(self, access: Access, spare: Transport, *, user_agent: str) -> None:
+    def __init__(self, access: ConnectionConfig, spare: Transport, *, user_agent: str) -> None:
         super().__init__(access, user_agent=user_agent)
         self._spare = spare
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 from yarl import URL
 
-from tokenherd.kube.auth.credentials import Access, Credential, IssuedCredentials, StoredCredentials
+from tokenherd.kube.auth.credentials import ConnectionConfig, Credential, IssuedCredentials, StoredCredentials
 from tokenherd.kube.auth.proxy import proxy_from_environment
 from tokenherd.kube.auth.tls import client_context
 from tokenherd.kube.errors import ApiError, Unreachable, Untrusted
@@ -41,7 +41,7 @@ _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErro
 class Transport:
     """Use it with `async with`, which makes no request."""
 
-    def __init__(self, access: Access, *, user_agent: str = "tokenherd") -> None:
+    def __init__(self, access: ConnectionConfig, *, user_agent: str = "tokenherd") -> None:
         self._access = access
         self._server = str(access.server).rstrip("/")
         self._host = access.server.host or ""

@@ -25,7 +25,7 @@ _KIND_WORDS = {
 }
 
 
-class Selection(Struct, frozen=True, kw_only=True):
+class EventFilter(Struct, frozen=True, kw_only=True):
     """An event must fit every part that is given. A part that no event can fit is refused."""
 
     types: tuple[str, ...] = ()  # Any of them: token.issued, token.*, *.deleted, or a whole CloudEvents type.

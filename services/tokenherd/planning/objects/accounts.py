@@ -11,76 +11,80 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.marks import Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.context import Draft, lacks, reprieve
+from tokenherd.planning.context import PlanContext, cancel_pending_delete, lacks
 from tokenherd.planning.desired import Account
-from tokenherd.planning.observed import WhoNames
+from tokenherd.planning.observed import OwnersOfAccount
 from tokenherd.planning.steps import Delete, Step, Write
 
 _PULL_SECRETS, _AUTOMOUNT = "imagePullSecrets", "automountServiceAccountToken"
 
 
-def ensure_accounts(draft: Draft) -> Iterator[Step]:
-    for account in draft.wanted.accounts:
-        seen = draft.world.get(account.ref)
+def ensure_accounts(context: PlanContext) -> Iterator[Step]:
+    for account in context.desired.accounts:
+        seen = context.observed.get(account.ref)
         if seen is None:
-            yield from _create(draft, account)
+            yield from _create(context, account)
         elif seen.terminating:
             message = f"{account.ref} is being deleted. Remove the finalizers that hold it."
-            draft.blocked(Reason.ACCOUNT_NOT_FOUND, account.ref, message)
-        elif marks := _marks_if_ours(draft, seen):
-            yield from _join(draft, account, seen, marks)
+            context.blocked(Reason.ACCOUNT_NOT_FOUND, account.ref, message)
+        elif marks := _marks_if_ours(context, seen):
+            yield from _join(context, account, seen, marks)
         else:
-            draft.needs.add(account.ref)
+            context.dependencies.add(account.ref)
             if account.pull_secrets:
-                draft.notes.append(f"imagePullSecrets were not added: tokenherd did not make {account.ref}.")
+                context.notes.append(
+                    f"imagePullSecrets were not added: tokenherd did not make {account.ref}."
+                )
 
 
-def notice_replaced_accounts(draft: Draft) -> None:
+def report_replaced_accounts(context: PlanContext) -> None:
     uids = {}
-    for account in draft.wanted.accounts:
+    for account in context.desired.accounts:
         ref = account.ref
-        previous = draft.before.account_uids.get(ref.key) or draft.recalled.account_uids.get(ref)
-        seen = draft.world.get(ref)
+        previous = context.before.account_uids.get(ref.key) or context.from_status.account_uids.get(ref)
+        seen = context.observed.get(ref)
         uid = seen.uid if seen else None
-        if uid != previous and (uid or previous not in draft.before.ended):
-            draft.world.confirm(ref)
+        if uid != previous and (uid or previous not in context.before.ended):
+            context.observed.get_live(ref)
             if previous:
-                _notice_loss(draft, ref, previous, uid)
+                _report_loss(context, ref, previous, uid)
             # A worker may have named yet another in the status, and died before it told the journal.
-            if (named := draft.recalled.account_uids.get(ref)) and named not in (previous, uid):
-                _notice_loss(draft, ref, named, None)
+            if (named := context.from_status.account_uids.get(ref)) and named not in (previous, uid):
+                _report_loss(context, ref, named, None)
         if last := uid or previous:
             uids[ref.key] = last
-    draft.memory.account_uids = uids
+    context.state.account_uids = uids
 
 
-def leave_account(draft: Draft, seen: Snapshot) -> Iterator[Step]:
-    marks = draft.world.installation.marks_on(seen)
+def leave_account(context: PlanContext, seen: Snapshot) -> Iterator[Step]:
+    marks = context.observed.installation.marks_on(seen)
     assert marks is not None
-    me = draft.inputs.owner
+    me = context.inputs.owner
     # An owner may name the account and not have joined yet: say, one made while tokenherd was down.
-    heirs = draft.world.installation.owners_of(seen) - {me}
-    if not heirs:
-        naming = draft.world.ask(WhoNames(seen.ref))
+    remaining_owners = context.observed.installation.owners_of(seen) - {me}
+    if not remaining_owners:
+        naming = context.observed.look_up(OwnersOfAccount(seen.ref))
         if naming is None:
-            return draft.back_off()
-        heirs = frozenset(owner for owner in naming if owner != me and not _is_leaving(draft, owner))
-    if not heirs:
-        notice = draft.notice("serviceaccount.deleted", seen.ref, seen.uid, draft.why_remove)
-        yield Delete(ref=seen.ref, seen=seen, notices=(notice,))
+            return context.back_off()
+        remaining_owners = frozenset(
+            owner for owner in naming if owner != me and not _is_leaving(context, owner)
+        )
+    if not remaining_owners:
+        event = context.event("serviceaccount.deleted", seen.ref, seen.uid, context.why_remove)
+        yield Delete(ref=seen.ref, seen=seen, events=(event,))
         return
-    marks = replace(marks, owners=tuple(sorted(owner.key for owner in heirs)))
+    marks = replace(marks, owners=tuple(sorted(owner.key for owner in remaining_owners)))
     yield Write(
         ref=seen.ref,
         seen=seen,
-        body=declaring(draft, Account(seen.ref), seen, marks),
-        notices=(draft.write_notice(seen.ref, seen, draft.why_remove),),
+        body=declaring(context, Account(seen.ref), seen, marks),
+        events=(context.write_event(seen.ref, seen, context.why_remove),),
     )
 
 
-def _notice_loss(draft: Draft, account: Ref, previous: str, uid: str | None) -> None:
+def _report_loss(context: PlanContext, account: Ref, previous: str, uid: str | None) -> None:
     if uid:
-        replaced = draft.notice(
+        replaced = context.event(
             "serviceaccount.replaced",
             account,
             uid,
@@ -88,54 +92,54 @@ def _notice_loss(draft: Draft, account: Ref, previous: str, uid: str | None) -> 
             f"{previous}>{uid}",
             previous_uid=previous,
         )
-        draft.findings.append(replaced)
+        context.observed_events.append(replaced)
     # Where tokenherd mints no token, others do, and all of theirs are dead.
-    if draft.wanted.token is None and previous not in draft.before.ended:
-        draft.findings.append(
-            draft.notice("token.invalidated", account, previous, Reason.ACCOUNT_DELETED, previous)
+    if context.desired.token is None and previous not in context.before.ended:
+        context.observed_events.append(
+            context.event("token.invalidated", account, previous, Reason.ACCOUNT_DELETED, previous)
         )
-        draft.memory.ended |= {previous}
+        context.state.ended |= {previous}
 
 
-def _is_leaving(draft: Draft, owner: Ref) -> bool:
-    namespace = draft.world.confirm(owner.its_namespace) if owner.namespace else None
+def _is_leaving(context: PlanContext, owner: Ref) -> bool:
+    namespace = context.observed.get_live(owner.its_namespace) if owner.namespace else None
     return bool(namespace and namespace.terminating)
 
 
-def _marks_if_ours(draft: Draft, seen: Snapshot) -> Marks | None:
-    installation = draft.world.installation
+def _marks_if_ours(context: PlanContext, seen: Snapshot) -> Marks | None:
+    installation = context.observed.installation
     return installation.marks_on(seen) or (
         installation.mark(seen.ref) if installation.lost_its_marks(seen) else None
     )
 
 
-def _create(draft: Draft, account: Account) -> Iterator[Step]:
-    if not draft.can_create(account.ref):
+def _create(context: PlanContext, account: Account) -> Iterator[Step]:
+    if not context.can_create(account.ref):
         return
     if not account.create:
         message = f"{account.ref} does not exist. Create it, or set serviceAccount.create to true."
-        draft.blocked(Reason.ACCOUNT_NOT_FOUND, account.ref, message)
+        context.blocked(Reason.ACCOUNT_NOT_FOUND, account.ref, message)
         return
-    yield from _join(draft, account, None, draft.world.installation.mark(account.ref))
+    yield from _join(context, account, None, context.observed.installation.mark(account.ref))
 
 
-def _join(draft: Draft, account: Account, seen: Snapshot | None, marks: Marks) -> Iterator[Step]:
-    marks = replace(marks, owners=tuple(sorted({*marks.owners, draft.inputs.owner.key})))
-    body = declaring(draft, account, seen, marks)
+def _join(context: PlanContext, account: Account, seen: Snapshot | None, marks: Marks) -> Iterator[Step]:
+    marks = replace(marks, owners=tuple(sorted({*marks.owners, context.inputs.owner.key})))
+    body = declaring(context, account, seen, marks)
     if seen is None or body.keys() != {"metadata"} or lacks(seen, body["metadata"]):
-        notice = draft.write_notice(account.ref, seen, draft.why_write(account.ref, seen))
-        yield Write(ref=account.ref, seen=seen, body=body, notices=(notice,))
+        event = context.write_event(account.ref, seen, context.why_write(account.ref, seen))
+        yield Write(ref=account.ref, seen=seen, body=body, events=(event,))
     else:
-        yield from reprieve(draft, seen)
+        yield from cancel_pending_delete(context, seen)
 
 
-def declaring(draft: Draft, account: Account, seen: Snapshot | None, marks: Marks) -> Json:
+def declaring(context: PlanContext, account: Account, seen: Snapshot | None, marks: Marks) -> Json:
     """The metadata, and the fields that must change, once this owner declares just what `account` says."""
-    me, annotation = draft.inputs.owner, draft.source.pull_secrets_annotation
+    me, annotation = context.inputs.owner, context.source.pull_secrets_annotation
     fields = seen.fields if seen else {}
     marks, entries = _pull_secrets(marks, fields, me.key, account.pull_secrets, listed=annotation is not None)
     marks, automount = _automount(marks, fields, me.key, account.automount)
-    body = {"metadata": draft.metadata(account.ref, seen, marks)}
+    body = {"metadata": context.metadata(account.ref, seen, marks)}
     if annotation:
         peers = sorted(
             key for key in marks.pull_secrets if (ref := Ref.from_key(key)) and ref.kind == me.kind

@@ -9,8 +9,8 @@ from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.planning.context import Draft
-from tokenherd.planning.observed import RoleExists, RoleNames, ServedKinds, World
+from tokenherd.planning.context import PlanContext
+from tokenherd.planning.observed import ObservedState, RoleExists, RoleNames, ServedKinds
 
 MOST_FAULTS = 8
 MOST_WORDS = 64  # That are checked in each list of a rule.
@@ -34,34 +34,34 @@ _SUBRESOURCE_SLIPS = {variant: name for name in _SUBRESOURCES for variant in _va
 _FOREIGN_VERBS = {"read": "get", "describe": "get", "write": "update", "put": "update", "post": "create"}
 
 
-def check_grants(draft: Draft) -> tuple[Problem, ...]:
+def check_grants(context: PlanContext) -> tuple[Problem, ...]:
     """For an owner's status. It is reconciled again when the answer may have changed."""
-    found = {rbac.ref: draft.world.get(rbac.ref) for rbac in draft.wanted.rbac}
-    held = {ref: seen if seen and draft.owns(seen) else None for ref, seen in found.items()}
+    found = {rbac.ref: context.observed.get(rbac.ref) for rbac in context.desired.rbac}
+    held = {ref: seen if seen and context.owns(seen) else None for ref, seen in found.items()}
     unmade = [
         Problem(Reason.NOT_GRANTED, ref.key, f"{ref} is not made: the condition Ready says why.")
         for ref, seen in held.items()
         if seen is None
     ]
     made = list(filter(None, held.values()))
-    draft.needs.update(role for role in _others_roles(made) if role.cluster == LOCAL)
-    faults = (*unmade, *faults_in(draft.world, made))
+    context.dependencies.update(role for role in _others_roles(made) if role.cluster == LOCAL)
+    faults = (*unmade, *faults_in(context.observed, made))
     if any(fault.reason in _MAY_HEAL for fault in faults):
         # No watch tells of a new API, or of a role on another cluster. This doubles the wait each time.
-        so_far = draft.now - (draft.recalled.ineffective_since or draft.now)
-        draft.wake_at(draft.now + min(max(so_far, SHORTEST_RECHECK), LONGEST_RECHECK))
+        so_far = context.now - (context.from_status.ineffective_since or context.now)
+        context.requeue_at(context.now + min(max(so_far, SHORTEST_RECHECK), LONGEST_RECHECK))
     return faults
 
 
-def faults_in(world: World, rbac: Collection[Snapshot]) -> list[Problem]:
+def faults_in(observed: ObservedState, rbac: Collection[Snapshot]) -> list[Problem]:
     """The first few, with what could not be checked last."""
 
     def every_fault() -> Iterator[Problem]:
         for role in _others_roles(rbac):
-            yield from _role_faults(world, role)
+            yield from _role_faults(observed, role)
         for seen in rbac:
             if rules := seen.fields.get("rules"):
-                yield from _rules_faults(world, seen.ref, rules)
+                yield from _rules_faults(observed, seen.ref, rules)
 
     return sorted(islice(every_fault(), MOST_FAULTS), key=lambda fault: fault.reason is Reason.CANNOT_CHECK)
 
@@ -75,12 +75,14 @@ def _others_roles(rbac: Collection[Snapshot]) -> list[Ref]:
     return sorted(bound - {seen.ref for seen in rbac})
 
 
-def _role_faults(world: World, role: Ref) -> Iterator[Problem]:
-    exists = world.ask(RoleExists(role))
+def _role_faults(observed: ObservedState, role: Ref) -> Iterator[Problem]:
+    exists = observed.look_up(RoleExists(role))
     if isinstance(exists, str):
         yield Problem(Reason.CANNOT_CHECK, role.key, f"Cannot tell whether {role} exists: {exists}.")
     elif exists is False:
-        alike, cluster_roles = (world.ask(RoleNames(role.cluster, where)) for where in (role.namespace, ""))
+        alike, cluster_roles = (
+            observed.look_up(RoleNames(role.cluster, where)) for where in (role.namespace, "")
+        )
         if role.namespace and role.name in (cluster_roles or ()):
             hint = f" There is a ClusterRole of that name: write clusterRole: {role.name}."
         else:
@@ -89,8 +91,8 @@ def _role_faults(world: World, role: Ref) -> Iterator[Problem]:
         yield Problem(Reason.ROLE_NOT_FOUND, role.key, message)
 
 
-def _rules_faults(world: World, role: Ref, rules: list[Json]) -> Iterator[Problem]:
-    kinds = world.ask(ServedKinds(role.cluster))
+def _rules_faults(observed: ObservedState, role: Ref, rules: list[Json]) -> Iterator[Problem]:
+    kinds = observed.look_up(ServedKinds(role.cluster))
     if isinstance(kinds, str):
         yield Problem(Reason.CANNOT_CHECK, role.key, f"Cannot check the rules of {role}: {kinds}.")
     elif kinds:

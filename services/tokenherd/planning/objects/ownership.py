@@ -10,39 +10,39 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from tokenherd.model.journal import Asked, Memory
+from tokenherd.model.journal import Asked, JournalState
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.planning.desired import Recalled, Wanted
+from tokenherd.planning.desired import DesiredState, StatusState
 
 MOST_FORMER_ADDRESSES = 256
 LISTING_SECONDS = 600  # That the watcher may need to list the local cluster, after NATS has lost its data.
 _FIRST_RECONCILE_SECONDS = 2  # An owner that is older than this when it is first seen may have a past.
 
 
-def is_at_home(owner: Ref, ref: Ref) -> bool:
+def is_in_owners_namespace(owner: Ref, ref: Ref) -> bool:
     """Whether it takes as much to write there as to write the owner."""
     return not ref.namespace or (ref.cluster, ref.namespace) == (owner.cluster, owner.namespace)
 
 
-class Footprint:
+class OwnershipCheck:
     def __init__(
         self,
         owner: Snapshot | None,
         marked: Mapping[Ref, Snapshot],
-        wanted: Wanted,
-        recalled: Recalled,
-        memory: Memory,
+        desired: DesiredState,
+        from_status: StatusState,
+        state: JournalState,
         anchor_prefix: str,
         now: float,
     ) -> None:
-        self.wanted, self._owner, self._marked, self._recalled = wanted, owner, marked, recalled
-        self._memory, self._anchor_prefix, self._now = memory, anchor_prefix, now
+        self.desired, self._owner, self._marked, self._from_status = desired, owner, marked, from_status
+        self._state, self._anchor_prefix, self._now = state, anchor_prefix, now
         # An entry from before an upgrade has only `objects`.
-        self._is_lost = memory.asked is None and not (memory.objects and memory.generation)
+        self._is_lost = state.asked is None and not (state.objects and state.generation)
         # A status that says that all is done also says that nothing is left over, unless it was unreachable.
-        self._is_settled = bool(wanted.token and recalled.settled)
-        self._asked = memory.asked or Asked()
+        self._is_settled = bool(desired.token and from_status.settled)
+        self._asked = state.asked or Asked()
 
     def includes(self, ref: Ref, created: float = 0) -> bool:
         """For an object outside the owner's namespace. `created` is 0 if it cannot be read."""
@@ -65,24 +65,26 @@ class Footprint:
             asked = Asked(since=now, unsure_until=0 if self._is_settled else now + LISTING_SECONDS)
         earlier = (*sorted(map(self._address, objects)), *asked.addresses)
         former = dict.fromkeys(
-            ref for ref in earlier if ref not in self._current and not is_at_home(owner, ref)
+            ref for ref in earlier if ref not in self._current and not is_in_owners_namespace(owner, ref)
         )
-        pending = sorted(ref for ref in self._current - objects if not is_at_home(owner, ref))
+        pending = sorted(ref for ref in self._current - objects if not is_in_owners_namespace(owner, ref))
         return replace(asked, addresses=(*pending, *list(former)[:MOST_FORMER_ADDRESSES]), forged=forged)
 
     @cached_property
     def _current(self) -> frozenset[Ref]:
-        wanted = self.wanted
-        refs = {thing.ref for things in (wanted.accounts, wanted.rbac) for thing in things} | wanted.spared
+        desired = self.desired
+        refs = {
+            thing.ref for things in (desired.accounts, desired.rbac) for thing in things
+        } | desired.kept_as_is
         anchors = (
-            [replace(wanted.token.account, kind="Secret", name=self._anchor_prefix)] if wanted.token else []
+            [replace(desired.token.account, kind="Secret", name=self._anchor_prefix)] if desired.token else []
         )
         return frozenset((*refs, *anchors))
 
     @cached_property
     def _recorded(self) -> frozenset[Ref]:
-        anchors = filter(None, (token.anchor_ref for token in self._recalled.live_tokens))
-        known = (*self._memory.objects, *self._asked.addresses, *self.wanted.formerly, *anchors)
+        anchors = filter(None, (token.anchor_ref for token in self._from_status.live_tokens))
+        known = (*self._state.objects, *self._asked.addresses, *self.desired.formerly, *anchors)
         return frozenset(map(self._address, known))
 
     @cached_property
@@ -92,7 +94,7 @@ class Footprint:
         if owner is None or owner.created < since - _FIRST_RECONCILE_SECONDS:
             return True
         older = (ref for ref, seen in self._marked.items() if seen.created < since)
-        return any(is_at_home(owner.ref, ref) or ref in self._current for ref in older)
+        return any(is_in_owners_namespace(owner.ref, ref) or ref in self._current for ref in older)
 
     def _address(self, ref: Ref) -> Ref:
         """An anchor's name is random, so those in one namespace share an address."""

@@ -6,7 +6,7 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.context import Draft, lacks, reprieve
+from tokenherd.planning.context import PlanContext, cancel_pending_delete, lacks
 from tokenherd.planning.desired import Rbac
 from tokenherd.planning.steps import Delete, Step, Write
 
@@ -28,40 +28,40 @@ def account_subject(account: Ref) -> Json:
     return {"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}
 
 
-def ensure_rbac(draft: Draft) -> Iterator[Step]:
-    for rbac in draft.wanted.rbac:
-        seen = draft.world.get(rbac.ref)
-        role = draft.world.get(rbac.own_role) if rbac.own_role else None
-        if seen and not draft.owns(seen, asked_for=True):
-            draft.conflict(seen, "Delete it, and tokenherd makes its own.")
-        elif role and not draft.owns(role, asked_for=True):
+def ensure_rbac(context: PlanContext) -> Iterator[Step]:
+    for rbac in context.desired.rbac:
+        seen = context.observed.get(rbac.ref)
+        role = context.observed.get(rbac.own_role) if rbac.own_role else None
+        if seen and not context.owns(seen, asked_for=True):
+            context.conflict(seen, "Delete it, and tokenherd makes its own.")
+        elif role and not context.owns(role, asked_for=True):
             # The binding must not grant what someone else has put under our Role's name.
             if seen and not seen.terminating:
-                yield _delete(draft, seen, Reason.CONFLICT)
+                yield _delete(context, seen, Reason.CONFLICT)
         elif seen is None:
-            if draft.can_create(rbac.ref):
-                yield _write(draft, rbac, None)
+            if context.can_create(rbac.ref):
+                yield _write(context, rbac, None)
         elif seen.fields.get("roleRef") != rbac.fields.get("roleRef"):
             # A roleRef cannot be patched. The next round makes the binding again.
             if not seen.terminating:
-                yield _delete(draft, seen, draft.why_write(rbac.ref, seen))
-        elif not _is_as_wanted(draft, seen, rbac):
-            yield _write(draft, rbac, seen)
+                yield _delete(context, seen, context.why_write(rbac.ref, seen))
+        elif not _is_as_wanted(context, seen, rbac):
+            yield _write(context, rbac, seen)
         else:
-            yield from reprieve(draft, seen, **_details(rbac.fields))
+            yield from cancel_pending_delete(context, seen, **_details(rbac.fields))
 
 
-def remove_rbac(draft: Draft, seen: Snapshot) -> Step:
-    return _delete(draft, seen, draft.why_remove)
+def remove_rbac(context: PlanContext, seen: Snapshot) -> Step:
+    return _delete(context, seen, context.why_remove)
 
 
-def _is_as_wanted(draft: Draft, seen: Snapshot, rbac: Rbac) -> bool:
+def _is_as_wanted(context: PlanContext, seen: Snapshot, rbac: Rbac) -> bool:
     """Each round asks again, of what may be thousands."""
-    grounds = seen, rbac, draft.wanted.labels, draft.wanted.controlled, draft.memory.owner_uid
-    if draft.world.found_right.get(rbac.ref) != grounds:
-        if _differs(seen, rbac) or lacks(seen, draft.metadata(rbac.ref, seen)):
+    grounds = seen, rbac, context.desired.labels, context.desired.controlled, context.state.owner_uid
+    if context.observed.found_right.get(rbac.ref) != grounds:
+        if _differs(seen, rbac) or lacks(seen, context.metadata(rbac.ref, seen)):
             return False
-        draft.world.found_right[rbac.ref] = grounds
+        context.observed.found_right[rbac.ref] = grounds
     return True
 
 
@@ -76,16 +76,16 @@ def _details(fields: Json) -> Json:
     return {"rules": fields.get("rules") or []}
 
 
-def _write(draft: Draft, rbac: Rbac, seen: Snapshot | None) -> Step:
+def _write(context: PlanContext, rbac: Rbac, seen: Snapshot | None) -> Step:
     # A Role that is created in this round needs no read: if its name is taken, the binding is not made.
-    if rbac.own_role and (draft.world.get(rbac.own_role) or draft.before.failures):
-        draft.world.confirm(rbac.own_role)
-    notice = draft.write_notice(rbac.ref, seen, draft.why_write(rbac.ref, seen), **_details(rbac.fields))
-    body = {"metadata": draft.metadata(rbac.ref, seen), **rbac.fields}
-    return Write(ref=rbac.ref, seen=seen, body=body, notices=(notice,), after=rbac.own_role)
+    if rbac.own_role and (context.observed.get(rbac.own_role) or context.before.failures):
+        context.observed.get_live(rbac.own_role)
+    event = context.write_event(rbac.ref, seen, context.why_write(rbac.ref, seen), **_details(rbac.fields))
+    body = {"metadata": context.metadata(rbac.ref, seen), **rbac.fields}
+    return Write(ref=rbac.ref, seen=seen, body=body, events=(event,), after=rbac.own_role)
 
 
-def _delete(draft: Draft, seen: Snapshot, reason: Reason) -> Step:
+def _delete(context: PlanContext, seen: Snapshot, reason: Reason) -> Step:
     what = f"{seen.ref.kind.lower()}.deleted"
-    notice = draft.notice(what, seen.ref, seen.uid, reason, **_details(seen.fields))
-    return Delete(ref=seen.ref, seen=seen, notices=(notice,))
+    event = context.event(what, seen.ref, seen.uid, reason, **_details(seen.fields))
+    return Delete(ref=seen.ref, seen=seen, events=(event,))

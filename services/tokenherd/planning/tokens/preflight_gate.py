@@ -1,11 +1,11 @@
 """The preflight gate: no first token until the ServiceAccount could install its manifests."""
 
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import Memory
+from tokenherd.model.journal import JournalState
 from tokenherd.model.text.phrases import counted
-from tokenherd.planning.context import Draft
+from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Token
-from tokenherd.planning.observed import CouldInstall, Judgement
+from tokenherd.planning.observed import CouldInstall, PreflightResult
 from tokenherd.preflight.report.text import spelled
 
 # Neither the ConfigMap nor other people's RBAC is watched. Each interval is a multiple of the one before it.
@@ -13,40 +13,40 @@ FAILING_INTERVALS = (10, 30, 60, 120)
 PASSING_INTERVAL = 86400
 
 
-def gate_is_open(draft: Draft, token: Token) -> bool:
-    result = _run(draft, token)
+def gate_is_open(context: PlanContext, token: Token) -> bool:
+    result = _run(context, token)
     if result and not result.passed:
-        draft.problems.append(Problem(Reason.PREFLIGHT_FAILED, "preflight", explained(result, token)))
-        draft.wake_at(next_check(draft.memory, draft.now))
+        context.problems.append(Problem(Reason.PREFLIGHT_FAILED, "preflight", explained(result, token)))
+        context.requeue_at(next_check(context.state, context.now))
     return result is not None and result.passed
 
 
-def review_verdict(draft: Draft, token: Token) -> None:
+def recheck_preflight(context: PlanContext, token: Token) -> None:
     """For an owner that has its token. The verdict is then only reported, so no token waits for it."""
-    if draft.judgement:
+    if context.preflight_result:
         return
-    before = draft.before
-    due = not before.judged_at <= draft.inputs.began < next_check(before, before.judged_at)
-    if due or _spec_changed(draft) or not draft.recalled.verdict:
-        _run(draft, token)
-    draft.wake_at(next_check(draft.memory, draft.memory.judged_at))
+    before = context.before
+    due = not before.preflight_at <= context.inputs.began < next_check(before, before.preflight_at)
+    if due or _spec_changed(context) or not context.from_status.verdict:
+        _run(context, token)
+    context.requeue_at(next_check(context.state, context.state.preflight_at))
 
 
-def next_check(memory: Memory, after: float) -> float:
+def next_check(state: JournalState, after: float) -> float:
     """While it fails, within a tenth of the time that it has failed, and at times that all owners share."""
-    if not memory.failing_since:
+    if not state.failing_since:
         return after + PASSING_INTERVAL
-    longest = (after - memory.failing_since) / 10
+    longest = (after - state.failing_since) / 10
     interval = max((each for each in FAILING_INTERVALS if each <= longest), default=FAILING_INTERVALS[0])
     return (after // interval + 1) * interval
 
 
-def explained(judgement: Judgement, token: Token) -> str:
-    if judgement.fault:
-        return f"The manifests in {token.preflight} cannot be checked: {judgement.fault}."
-    if judgement.passed:
+def explained(preflight_result: PreflightResult, token: Token) -> str:
+    if preflight_result.fault:
+        return f"The manifests in {token.preflight} cannot be checked: {preflight_result.fault}."
+    if preflight_result.passed:
         return f"{token.account} can install the manifests in {token.preflight}."
-    count, first = len(judgement.missing) + judgement.unlisted, judgement.missing[:5]
+    count, first = len(preflight_result.missing) + preflight_result.unlisted, preflight_result.missing[:5]
     more = f" and {count - len(first)} more" if count > len(first) else ""
     listed = f": {', '.join(spelled(each.permission) for each in first)}{more}" if first else ""
     return (
@@ -55,31 +55,33 @@ def explained(judgement: Judgement, token: Token) -> str:
     )
 
 
-def _spec_changed(draft: Draft) -> bool:
-    return (draft.owner.generation if draft.owner else 0) != draft.before.generation
+def _spec_changed(context: PlanContext) -> bool:
+    return (context.owner.generation if context.owner else 0) != context.before.generation
 
 
-def _run(draft: Draft, token: Token) -> Judgement | None:
+def _run(context: PlanContext, token: Token) -> PreflightResult | None:
     assert token.preflight
-    judgement = draft.judgement = draft.world.ask(CouldInstall(token.account, token.preflight))
-    if judgement is None:
+    preflight_result = context.preflight_result = context.observed.look_up(
+        CouldInstall(token.account, token.preflight)
+    )
+    if preflight_result is None:
         return None
-    if judgement.digest != (draft.before.verdict or draft.recalled.verdict):
-        account = draft.world.get(token.account)
-        draft.findings.append(
-            draft.notice(
-                "preflight.passed" if judgement.passed else "preflight.failed",
+    if preflight_result.digest != (context.before.verdict or context.from_status.verdict):
+        account = context.observed.get(token.account)
+        context.observed_events.append(
+            context.event(
+                "preflight.passed" if preflight_result.passed else "preflight.failed",
                 token.account,
                 account.uid if account else "",
-                Reason.PREFLIGHT_PASSED if judgement.passed else Reason.PREFLIGHT_FAILED,
-                message=explained(judgement, token),
-                missing=judgement.missing,
-                truncated=judgement.unlisted > 0,
+                Reason.PREFLIGHT_PASSED if preflight_result.passed else Reason.PREFLIGHT_FAILED,
+                message=explained(preflight_result, token),
+                missing=preflight_result.missing,
+                truncated=preflight_result.unlisted > 0,
             )
         )
-    if judgement.passed:
-        draft.memory.failing_since = 0
-    elif judgement.digest != draft.before.verdict or not draft.before.failing_since:
-        draft.memory.failing_since = draft.inputs.began  # Someone is at work on it, so look often again.
-    draft.memory.verdict, draft.memory.judged_at = judgement.digest, draft.inputs.began
-    return judgement
+    if preflight_result.passed:
+        context.state.failing_since = 0
+    elif preflight_result.digest != context.before.verdict or not context.before.failing_since:
+        context.state.failing_since = context.inputs.began  # Someone is at work on it, so look often again.
+    context.state.verdict, context.state.preflight_at = preflight_result.digest, context.inputs.began
+    return preflight_result

@@ -19,7 +19,7 @@ QUIET_SPELL = 600  # A Secret that stays whole for this long is forgiven.
 
 
 class Seen(Struct, frozen=True):
-    wanted: Token
+    desired: Token
     record: TokenRecord
     owner_uid: str
     account_uid: str
@@ -39,21 +39,21 @@ def renew_at(record: TokenRecord) -> int:
 
 def why_replace(seen: Seen) -> Reason | None:
     """The first cause that holds."""
-    record, wanted = seen.record, seen.wanted
+    record, desired = seen.record, seen.desired
     causes = (
         (Reason.OWNER_REPLACED, record.owner_uid != seen.owner_uid),
-        (Reason.SPEC_CHANGED, record.account != wanted.account),
+        (Reason.SPEC_CHANGED, record.account != desired.account),
         (Reason.ACCOUNT_REPLACED, record.account_uid != seen.account_uid),
         (Reason.SECRET_MISSING, seen.secret is None),
         (Reason.SECRET_DAMAGED, _secret_is_damaged(seen)),
         (Reason.LEGACY_TOKEN_CHANGED, seen.legacy_id != (record.id if record.legacy else None)),
         (None, record.legacy),
         (Reason.REVOCATION_REQUESTED, seen.revoked),
-        (Reason.ROTATION_REQUESTED, wanted.requests.rotate not in ("", record.requests.rotate)),
+        (Reason.ROTATION_REQUESTED, desired.requests.rotate not in ("", record.requests.rotate)),
         (Reason.RENEWAL_DUE, not record.starts_at - MOST_CLOCK_SKEW <= seen.now < record.ends_at),
         (Reason.ANCHOR_DELETED, not holds(seen.anchor, record)),
         (Reason.SIGNING_KEY_RETIRED, seen.key_retired),
-        (Reason.SPEC_CHANGED, (record.lifetime, record.audiences) != (wanted.lifetime, wanted.audiences)),
+        (Reason.SPEC_CHANGED, (record.lifetime, record.audiences) != (desired.lifetime, desired.audiences)),
         (Reason.RENEWAL_DUE, seen.now >= renew_at(record)),
     )
     return next((reason for reason, found in causes if found), None)

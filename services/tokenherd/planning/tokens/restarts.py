@@ -6,31 +6,31 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.names import fingerprint
-from tokenherd.planning.context import Draft
+from tokenherd.planning.context import PlanContext
 from tokenherd.planning.steps import Step, Write
-from tokenherd.planning.tokens.state import Ledger
+from tokenherd.planning.tokens.state import TokenState
 
 
-def restart_workloads(draft: Draft, ledger: Ledger) -> Iterator[Step]:
+def restart_workloads(context: PlanContext, token_state: TokenState) -> Iterator[Step]:
     """The pod template says which token it was rolled for. Once all are, the status says so too, and they
     are not looked at again: a rollback, or an entry added later, must not roll anything."""
-    token, delivery = draft.wanted.token, ledger.delivery
-    if not (token and delivery and delivery.previous and ledger.live_token):
+    token, delivery = context.desired.token, token_state.delivery
+    if not (token and delivery and delivery.previous and token_state.live_token):
         return
     record = delivery.token
-    if draft.recalled.restarted_for == record.id:
+    if context.from_status.restarted_for == record.id:
         return
     # One key for each owner, since a workload may use several tokens.
-    key = f"{PREFIX}token-{fingerprint(draft.inputs.owner.key, length=10)}"
-    issued_at = record.starts_at - draft.clock_offset() + draft.clock_offset(LOCAL)
+    key = f"{PREFIX}token-{fingerprint(context.inputs.owner.key, length=10)}"
+    issued_at = record.starts_at - context.clock_offset() + context.clock_offset(LOCAL)
     for ref in token.restart:
-        workload = draft.world.confirm(ref)
+        workload = context.observed.get_live(ref)
         if workload is None or workload.terminating or workload.created > issued_at + 1:
             continue  # Whatever starts later reads the new token anyway.
         template = workload.fields.get("spec", {}).get("template", {}).get("metadata", {})
         if (template.get("annotations") or {}).get(key) != record.id:
-            notice = draft.notice(
+            event = context.event(
                 "workload.restarted", ref, workload.uid, Reason.TOKEN_REPLACED, token_id=record.id
             )
             body = {"spec": {"template": {"metadata": {"annotations": {key: record.id}}}}}
-            yield Write(ref=ref, seen=workload, body=body, notices=(notice,))
+            yield Write(ref=ref, seen=workload, body=body, events=(event,))

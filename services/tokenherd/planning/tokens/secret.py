@@ -9,7 +9,7 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.model.text.yaml import to_yaml
 from tokenherd.model.tokens import DELIVERY, Delivery, TokenRecord, delivery_in, digest_of, token_digest
-from tokenherd.planning.desired import Layout
+from tokenherd.planning.desired import SecretTemplate
 
 _FORMAT_LABELS = {
     "argocd": {"argocd.argoproj.io/secret-type": "cluster"},
@@ -17,18 +17,18 @@ _FORMAT_LABELS = {
 }
 
 
-def layout_digest(layout: Layout) -> str:
+def template_digest(layout: SecretTemplate) -> str:
     return fingerprint(versioned_json.dump(layout))
 
 
-def asked_metadata(layout: Layout) -> Json:
+def asked_metadata(layout: SecretTemplate) -> Json:
     return {
         "labels": layout.labels | _FORMAT_LABELS.get(layout.format, {}),
         "annotations": layout.annotations,
     }
 
 
-def replaces_argocds_own(layout: Layout) -> bool:
+def replaces_argocds_own(layout: SecretTemplate) -> bool:
     """Argo CD's built-in destination `in-cluster` gives way to any cluster Secret with its address."""
     return (
         layout.format == "argocd" and layout.endpoint.server.rstrip("/") == "https://kubernetes.default.svc"
@@ -36,7 +36,7 @@ def replaces_argocds_own(layout: Layout) -> bool:
 
 
 def secret_body(
-    layout: Layout,
+    layout: SecretTemplate,
     seen: Snapshot | None,
     token: str,
     record: TokenRecord,
@@ -51,7 +51,7 @@ def secret_body(
         token=record,
         keys=tuple(data),
         digest=digest_of(data, data),
-        layout=layout_digest(layout),
+        layout=template_digest(layout),
         audiences=audiences,
         previous=previous,
         labels=tuple(labels),
@@ -70,7 +70,7 @@ def secret_body(
     return {"metadata": metadata, "data": dict.fromkeys((*before.keys, "expiration")) | data}
 
 
-def _values(layout: Layout, token: str, record: TokenRecord) -> dict[str, str]:
+def _values(layout: SecretTemplate, token: str, record: TokenRecord) -> dict[str, str]:
     values = {
         "token": token,
         **({} if record.legacy else {"expiration": record.expires_at}),
@@ -90,7 +90,7 @@ def _values(layout: Layout, token: str, record: TokenRecord) -> dict[str, str]:
     return layout.data | values
 
 
-def _argocd_config(layout: Layout, token: str) -> str:
+def _argocd_config(layout: SecretTemplate, token: str) -> str:
     endpoint = layout.endpoint
     tls = {"caData": _base64(endpoint.ca_pem), "serverName": endpoint.tls_server_name}
     config = {
@@ -101,7 +101,7 @@ def _argocd_config(layout: Layout, token: str) -> str:
     return msgspec.json.encode(config).decode()
 
 
-def _kubeconfig(layout: Layout, token: str, mount_path: str | None) -> str:
+def _kubeconfig(layout: SecretTemplate, token: str, mount_path: str | None) -> str:
     account, endpoint = layout.account, layout.endpoint
     cluster = {
         "server": endpoint.server,

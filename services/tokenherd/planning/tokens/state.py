@@ -9,7 +9,7 @@ from tokenherd.model.kinds import signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.tokens import LEGACY_INVALID, Requests, TokenRecord, delivery_in, legacy_id, record_on
-from tokenherd.planning.context import Draft
+from tokenherd.planning.context import PlanContext
 from tokenherd.planning.observed import IsRefused
 from tokenherd.planning.tokens.renewal import holds
 
@@ -17,34 +17,34 @@ from tokenherd.planning.tokens.renewal import holds
 FINALIZER_GRACE = 61
 
 
-class Ledger:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        token = draft.wanted.token
-        if token and token.account.cluster not in draft.world.clock_offsets:
-            draft.world.confirm(token.account)  # Any answer tells the server's time.
-        at_name = draft.world.get(token.secret) if token else None
-        is_ours = at_name and draft.owns(at_name, asked_for=True) and at_name.fields.get("type") == "Opaque"
+class TokenState:
+    def __init__(self, context: PlanContext) -> None:
+        self._context = context
+        token = context.desired.token
+        if token and token.account.cluster not in context.observed.clock_offsets:
+            context.observed.get_live(token.account)  # Any answer tells the server's time.
+        at_name = context.observed.get(token.secret) if token else None
+        is_ours = at_name and context.owns(at_name, asked_for=True) and at_name.fields.get("type") == "Opaque"
         self.secret = at_name if is_ours else None
-        self.squatter = None if is_ours else at_name
+        self.conflicting = None if is_ours else at_name
         self.delivery = delivery_in(self.secret) if self.secret else None
 
-        secrets = [seen for ref, seen in draft.owned.items() if ref.kind == "Secret"]
-        self.anchors = {seen.ref: seen for seen in secrets if draft.is_anchor(seen.ref)}
+        secrets = [seen for ref, seen in context.owned.items() if ref.kind == "Secret"]
+        self.anchors = {seen.ref: seen for seen in secrets if context.is_anchor(seen.ref)}
         if self.delivery and (anchor := self.anchor_of(self.delivery.token)):
             self.anchors[anchor.ref] = anchor
         self.old_secrets = [
             seen
             for seen in secrets
-            if not draft.is_anchor(seen.ref) and not (token and seen.ref == token.secret)
+            if not context.is_anchor(seen.ref) and not (token and seen.ref == token.secret)
         ]
 
         deliveries = list(filter(None, [*map(delivery_in, self.old_secrets), self.delivery]))
         # The journal's word can spare an anchor here, and never condemn one.
         self._known_ids = {
-            draft.recalled.token_id,
-            *draft.before.tokens,
-            *(t.id for t in draft.recalled.live_tokens),
+            context.from_status.token_id,
+            *context.before.tokens,
+            *(t.id for t in context.from_status.live_tokens),
         }
         self._known_ids.update(known for d in deliveries for known in (d.token.id, d.previous))
         anchored = [
@@ -53,15 +53,15 @@ class Ledger:
             if record and (record.id in self._known_ids or record.replaced_at is not None)
         ]
         on_cluster = {record.id: record for record in (*(d.token for d in deliveries), *anchored)}
-        self.delivered = draft.before.tokens | on_cluster
+        self.delivered = context.before.tokens | on_cluster
         in_use = [record for record in on_cluster.values() if record.replaced_at is None]
         newest = max(in_use, key=lambda record: record.issued_at, default=None)
         self.current = self.delivery.token if self.delivery else newest
 
     def anchor_of(self, record: TokenRecord) -> Snapshot | None:
-        draft = self._draft
-        seen = draft.world.get(record.anchor_ref) if draft.is_anchor(record.anchor_ref) else None
-        return seen if seen and (draft.owns(seen) or seen.uid == record.anchor_uid) else None
+        context = self._context
+        seen = context.observed.get(record.anchor_ref) if context.is_anchor(record.anchor_ref) else None
+        return seen if seen and (context.owns(seen) or seen.uid == record.anchor_uid) else None
 
     def record_for(self, anchor: Snapshot) -> TokenRecord | None:
         """Its own, or if that was wiped, the one that is known of it."""
@@ -71,14 +71,14 @@ class Ledger:
         )
 
     def killed_by(self, record: TokenRecord) -> Reason | None:
-        world = self._draft.world
-        if record.account.cluster in world.obstacles:
+        observed = self._context.observed
+        if record.account.cluster in observed.unavailable:
             return None
-        account = world.get(record.account)
+        account = observed.get(record.account)
         if account is None or account.terminating or account.uid != record.account_uid:
             return Reason.ACCOUNT_DELETED
         if record.legacy:
-            source = world.confirm(record.anchor_ref)
+            source = observed.get_live(record.anchor_ref)
             if not (source and holds(source, record) and legacy_id(source) == record.id):
                 return Reason.ANCHOR_DELETED
             return Reason.LEGACY_TOKEN_INVALIDATED if source.labels.get(LEGACY_INVALID) else None
@@ -87,23 +87,23 @@ class Ledger:
         return Reason.SIGNING_KEY_RETIRED if record.key_id in self.retired_keys else None
 
     def is_alive(self, record: TokenRecord) -> bool:
-        return self._draft.server_now < record.ends_at and self.killed_by(record) is None
+        return self._context.server_now < record.ends_at and self.killed_by(record) is None
 
     @cached_property
     def retired_keys(self) -> set[str]:
         """A key is retired if its cluster no longer publishes it, and refuses the token that it signed."""
-        world, secret, delivery = self._draft.world, self.secret, self.delivery
+        observed, secret, delivery = self._context.observed, self.secret, self.delivery
         if secret and delivery and delivery.token.key_id:
             cluster, key_id = delivery.token.account.cluster, delivery.token.key_id
-            for read in (world.get, world.confirm):
+            for read in (observed.get, observed.get_live):
                 published = read(signing_keys_of(cluster))
                 if published is None or key_id in published.fields["keys"]:
-                    return world.retired_keys
-            if world.ask(IsRefused(cluster, secret.ref, secret.version, delivery.audiences)):
-                world.retired_keys.add(key_id)
+                    return observed.retired_keys
+            if observed.look_up(IsRefused(cluster, secret.ref, secret.version, delivery.audiences)):
+                observed.retired_keys.add(key_id)
             else:
-                self._draft.wake_at(self._draft.now + 60)
-        return world.retired_keys
+                self._context.requeue_at(self._context.now + 60)
+        return observed.retired_keys
 
     @property
     def live_token(self) -> TokenRecord | None:
@@ -117,41 +117,41 @@ class Ledger:
             (record, until)
             for record, anchor in held
             if anchor and anchor.terminating and anchor.uid == record.anchor_uid
-            if self._draft.server_now < (until := min(anchor.deleted_at + FINALIZER_GRACE, record.ends_at))
-            if (account := self._draft.world.get(record.account)) and account.uid == record.account_uid
+            if self._context.server_now < (until := min(anchor.deleted_at + FINALIZER_GRACE, record.ends_at))
+            if (account := self._context.observed.get(record.account)) and account.uid == record.account_uid
         ]
 
     @property
     def live_tokens(self) -> tuple[LiveToken, ...]:
         alive = (*filter(self.is_alive, self.delivered.values()), *(record for record, _ in self.dying))
         known = [LiveToken(record.id, record.anchor_ref.key, record.expires_at or None) for record in alive]
-        return tuple(sorted((*known, *self.beyond_reach), key=lambda token: token.id))
+        return tuple(sorted((*known, *self.known_only_from_status), key=lambda token: token.id))
 
     @property
-    def beyond_reach(self) -> list[LiveToken]:
+    def known_only_from_status(self) -> list[LiveToken]:
         """Those that only the status knows of: legacy ones, and any on a cluster that cannot be read."""
-        draft, found = self._draft, []
-        for token in draft.recalled.live_tokens:
+        context, found = self._context, []
+        for token in context.from_status.live_tokens:
             if token.id in self.delivered or (anchor := token.anchor_ref) is None:
                 continue
-            if token.expires_at and instant_of(token.expires_at).timestamp() <= draft.server_now:
+            if token.expires_at and instant_of(token.expires_at).timestamp() <= context.server_now:
                 continue
-            source = None if token.expires_at else draft.world.confirm(anchor)
+            source = None if token.expires_at else context.observed.get_live(anchor)
             works = source and legacy_id(source) == token.id and not source.labels.get(LEGACY_INVALID)
-            if works or anchor.cluster in draft.world.obstacles:
+            if works or anchor.cluster in context.observed.unavailable:
                 found.append(token)
         return found
 
     @property
     def requests(self) -> Requests:
         """What a token must have been issued under. Taking an annotation away takes nothing back."""
-        asked = self._draft.wanted.token.requests if self._draft.wanted.token else Requests()
+        asked = self._context.desired.token.requests if self._context.desired.token else Requests()
         handled = self.current.requests if self.current else Requests()
         return Requests(asked.rotate or handled.rotate, asked.revoke or handled.revoke)
 
     def is_revoked(self, record: TokenRecord) -> bool:
         """Whether a request asks for this token's death."""
-        token, revoke = self._draft.wanted.token, self.requests.revoke
+        token, revoke = self._context.desired.token, self.requests.revoke
         return bool(token and record.id == token.revoke_token) or bool(
             revoke and record.requests.revoke != revoke
         )
@@ -162,20 +162,22 @@ class Ledger:
         records = [*self.delivered.values(), *filter(None, map(self.record_for, self.anchors.values()))]
         refs = {*self.anchors, *(seen.ref for seen in self.old_secrets)}
         refs.update(ref for record in records for ref in (record.account, record.anchor_ref))
-        refs.update(ref for token in self._draft.recalled.live_tokens if (ref := token.anchor_ref))
-        if token := self._draft.wanted.token:
+        refs.update(ref for token in self._context.from_status.live_tokens if (ref := token.anchor_ref))
+        if token := self._context.desired.token:
             refs.update((token.secret, token.account))
         return refs
 
     def _credible_record_on(self, anchor: Snapshot) -> TokenRecord | None:
         """A copy of an anchor, restored or forged, has another UID than the one that it records."""
-        draft, record = self._draft, record_on(anchor)
+        context, record = self._context, record_on(anchor)
         if (
             record is None
             or (record.anchor_ref, record.anchor_uid) != (anchor.ref, anchor.uid)
             or record.legacy
         ):
             return None
-        for_our_account = draft.wanted.token is not None and record.account == draft.wanted.token.account
-        for_our_owner = record.owner_uid in (draft.memory.owner_uid, draft.before.owner_uid)
+        for_our_account = (
+            context.desired.token is not None and record.account == context.desired.token.account
+        )
+        for_our_owner = record.owner_uid in (context.state.owner_uid, context.before.owner_uid)
         return record if for_our_account or for_our_owner or record.id in self._known_ids else None

@@ -14,7 +14,7 @@ from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE
 from tokenherd.model.marks import PRIVILEGED
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.desired import Source
-from tokenherd.reconciler.lookups.admission import GuardCheck
+from tokenherd.reconciler.lookups.admission import AdmissionCheck
 from tokenherd.runtime import Runtime
 
 log = structlog.get_logger(service="reconciler")
@@ -27,28 +27,28 @@ class _Question:
     answer: frozenset[Ref] | None = None
 
 
-class Census:
+class AccountUsers:
     """The reconciles that are waiting at one time share the lists."""
 
-    def __init__(self, runtime: Runtime, guard: GuardCheck) -> None:
+    def __init__(self, runtime: Runtime, guard: AdmissionCheck) -> None:
         self._runtime, self._guard = runtime, guard
         self._lock = anyio.Lock()
-        self._questions: list[_Question] = []
+        self._lookups: list[_Question] = []
 
     async def owners_naming(self, account: Ref) -> frozenset[Ref] | None:
         """None if a source that could name it may not be listed."""
-        question = _Question(account)
-        self._questions.append(question)
+        lookup = _Question(account)
+        self._lookups.append(lookup)
         try:
             async with self._lock:
-                if not question.answered:
-                    await self._answer(list(self._questions))
+                if not lookup.answered:
+                    await self._answer(list(self._lookups))
         finally:
-            self._questions.remove(question)
-        return question.answer
+            self._lookups.remove(lookup)
+        return lookup.answer
 
-    async def _answer(self, questions: list[_Question]) -> None:
-        naming: dict[Ref, set[Ref]] = {question.account: set() for question in questions}
+    async def _answer(self, lookups: list[_Question]) -> None:
+        naming: dict[Ref, set[Ref]] = {lookup.account: set() for lookup in lookups}
         unknown: set[Ref] = set()
 
         async def look_in(source: Source, namespace: str) -> None:
@@ -66,9 +66,9 @@ class Census:
             except ApiError as error:
                 log.warning("a ServiceAccount stays until all that may use it can be listed", why=str(error))
                 unknown |= accounts
-        for question in questions:
-            question.answered = True
-            question.answer = None if question.account in unknown else frozenset(naming[question.account])
+        for lookup in lookups:
+            lookup.answered = True
+            lookup.answer = None if lookup.account in unknown else frozenset(naming[lookup.account])
 
     async def _namespaces(self, source: Source, accounts: set[Ref]) -> set[str]:
         """Where the source's owners could name these. The empty name is the whole cluster."""
@@ -84,4 +84,4 @@ class Census:
         return {""}
 
     async def _is_guarded(self) -> bool:
-        return not (self._runtime.settings.no_guard or await self._guard.why_unguarded(MANAGED_TOKEN.name))
+        return not (self._runtime.settings.no_guard or await self._guard.fault(MANAGED_TOKEN.name))

@@ -16,7 +16,7 @@ from tokenherd.runtime import Runtime
 _decode = msgspec.json.Decoder(Json).decode
 
 
-class GuardCheck:
+class AdmissionCheck:
     """A reading answers all who asked before it began, and no one else: the guard may go at any time."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -31,7 +31,7 @@ class GuardCheck:
         """By the kind of the owners."""
         return {kind: answer for kind, (_, answer) in self._readings.items()}
 
-    async def why_unguarded(self, owner_kind: str) -> str:
+    async def fault(self, owner_kind: str) -> str:
         """Empty if it is guarded."""
         if self._runtime.settings.no_guard:
             return ""

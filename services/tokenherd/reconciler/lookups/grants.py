@@ -12,10 +12,10 @@ from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.rbac import read_role_names
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.planning.observed import RoleExists, RoleNames, ServedKinds, World
+from tokenherd.planning.observed import ObservedState, RoleExists, RoleNames, ServedKinds
 
 T = TypeVar("T")
-GrantQuestion = RoleExists | RoleNames | ServedKinds
+GrantLookup = RoleExists | RoleNames | ServedKinds
 
 CACHE_SECONDS = 10
 
@@ -31,22 +31,24 @@ class GrantLookups:
     def __init__(self) -> None:
         self._cache: dict[Hashable, _Entry] = {}
 
-    async def answer(self, question: GrantQuestion, cluster: Cluster, world: World | None = None) -> object:
-        match question:
+    async def answer(
+        self, lookup: GrantLookup, cluster: Cluster, observed: ObservedState | None = None
+    ) -> object:
+        match lookup:
             case ServedKinds():
-                return await self._cached(question, partial(read_kinds, cluster.transport))
+                return await self._cached(lookup, partial(read_kinds, cluster.transport))
             case RoleNames():
-                names = await self._names(cluster, question.namespace)
+                names = await self._names(cluster, lookup.namespace)
                 return frozenset() if isinstance(names, str) else names
-        return await self._exists(cluster, question.role, world)
+        return await self._exists(cluster, lookup.role, observed)
 
-    async def _exists(self, cluster: Cluster, role: Ref, world: World | None) -> bool | str:
+    async def _exists(self, cluster: Cluster, role: Ref, observed: ObservedState | None) -> bool | str:
         # On other clusters, and under an earlier release's rights, ClusterRoles can only be listed.
         if role.namespace or role.cluster == LOCAL:
             try:
                 seen = await cluster.get(role)
-                if world:  # The reconcile then rests on this version of the role.
-                    world.saw_live(role, seen)
+                if observed:  # The reconcile then rests on this version of the role.
+                    observed.saw_live(role, seen)
                 return seen is not None
             except KubeError as error:
                 if role.namespace or not (isinstance(error, ApiError) and error.status == 403):

@@ -19,7 +19,7 @@ from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Kinds, Subject
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.yaml import InvalidInput
-from tokenherd.planning.observed import CouldInstall, Judgement
+from tokenherd.planning.observed import CouldInstall, PreflightResult
 from tokenherd.preflight import check
 from tokenherd.preflight.rbac.objects import Rbac
 
@@ -54,7 +54,7 @@ class Preflights:
         self._namespaces = WeakValueDictionary[str, anyio.Semaphore]()
         self._evaluating = anyio.Lock()
 
-    async def run(self, question: CouldInstall, home: Cluster, there: Cluster) -> Judgement | None:
+    async def run(self, lookup: CouldInstall, home: Cluster, there: Cluster) -> PreflightResult | None:
         """None if its turn did not come in time."""
         asked, shared = anyio.current_time(), self._reads.setdefault(id(there), _SharedRead())
         async with shared.lock:
@@ -66,11 +66,11 @@ class Preflights:
                 self._next_read[there.name] = max(earliest + READ_INTERVAL, anyio.current_time())
         # A slow read must leave time to use it.
         with anyio.move_on_at(max(asked + LONGEST_WAIT, anyio.current_time() + 1)) as queueing:
-            async with self._namespaces.setdefault(question.config_map.namespace, anyio.Semaphore(1)):
+            async with self._namespaces.setdefault(lookup.config_map.namespace, anyio.Semaphore(1)):
                 async with self._evaluating:
                     queueing.deadline, began = math.inf, anyio.current_time()
                     assert shared.result
-                    answer = await _evaluate(question, home, shared.result)
+                    answer = await _evaluate(lookup, home, shared.result)
                 if (took := anyio.current_time() - began) > SLOW:
                     await anyio.sleep(min(took, 2))  # Its thread competed with the event loop.
                 return answer
@@ -78,10 +78,10 @@ class Preflights:
 
 
 async def dry_run_preflight(
-    question: CouldInstall, home: Cluster, there: Cluster, amend: Callable[[list[Json]], list[Json]]
-) -> Judgement:
+    lookup: CouldInstall, home: Cluster, there: Cluster, amend: Callable[[list[Json]], list[Json]]
+) -> PreflightResult:
     """For a dry run. `amend` adds the RBAC that it has made only in memory."""
-    return await _evaluate(question, home, await _read(there, amend))
+    return await _evaluate(lookup, home, await _read(there, amend))
 
 
 async def _read(cluster: Cluster, amend: Callable[[list[Json]], list[Json]] = list) -> _Read:
@@ -92,27 +92,27 @@ async def _read(cluster: Cluster, amend: Callable[[list[Json]], list[Json]] = li
     return kinds, await anyio.to_thread.run_sync(Rbac.of, objects)
 
 
-async def _evaluate(question: CouldInstall, home: Cluster, read: _Read) -> Judgement:
+async def _evaluate(lookup: CouldInstall, home: Cluster, read: _Read) -> PreflightResult:
     try:
         if isinstance(read, KubeError):
             raise read
-        manifests = await config_map(home, question.config_map)
+        manifests = await config_map(home, lookup.config_map)
     except ApiError as error:
         if error.status != 403:
             raise
-        return Judgement(fault=str(error))
+        return PreflightResult(fault=str(error))
     if manifests is None:
-        return Judgement(fault="it does not exist")
-    return await anyio.to_thread.run_sync(evaluate, manifests, question.account, *read)
+        return PreflightResult(fault="it does not exist")
+    return await anyio.to_thread.run_sync(evaluate, manifests, lookup.account, *read)
 
 
-def evaluate(manifests: dict[str, bytes], account: Ref, kinds: Kinds, rbac: Rbac) -> Judgement:
+def evaluate(manifests: dict[str, bytes], account: Ref, kinds: Kinds, rbac: Rbac) -> PreflightResult:
     """The result is small, whatever the manifests hold."""
     subject = Subject.of_account(account.namespace, account.name)
     try:
         missing = check(manifests, subject, account.namespace, kinds, rbac).missing
     except InvalidInput as error:
-        return Judgement(fault=str(error)[:_LONGEST_FAULT])
+        return PreflightResult(fault=str(error)[:_LONGEST_FAULT])
     first = [replace(each, because=each.because[:_MOST_BECAUSE]) for each in missing[:_MOST_MISSING]]
     listed = sum(size <= _MOST_BYTES for size in accumulate(len(msgspec.json.encode(each)) for each in first))
-    return Judgement(tuple(first[:listed]), unlisted=len(missing) - listed)
+    return PreflightResult(tuple(first[:listed]), unlisted=len(missing) - listed)

@@ -8,19 +8,19 @@ import hashlib
 import msgspec
 
 from tokenherd.model.objects import Json, Snapshot
-from tokenherd.planning.desired import Surroundings, Wanted
+from tokenherd.planning.desired import DesiredState, SourceReader
 
 _LARGEST_COPY = 256 * 1024
 
 
-def spec_in_force(owner: Snapshot, around: Surroundings) -> Json | None:
+def spec_in_force(owner: Snapshot, reader: SourceReader) -> Json | None:
     asked, accepted = _plain(owner.fields.get("spec") or {}), last_accepted(owner)
     enabled = {name: value for name, value in asked.items() if name != "disabled"}
     if (owner.fields.get("status") or {}).get("acceptedSpec") in (as_accepted(asked), as_accepted(enabled)):
         return asked
     if accepted is not None and asked.get("disabled"):
         accepted |= {"disabled": True}  # This only takes away, so the guard would not check it either.
-    return asked if asked == accepted or around.is_guarded(owner) else accepted
+    return asked if asked == accepted or reader.is_guarded(owner) else accepted
 
 
 def as_accepted(spec: Json) -> str:
@@ -29,10 +29,10 @@ def as_accepted(spec: Json) -> str:
     return text.decode() if len(text) <= _LARGEST_COPY else f"sha256:{hashlib.sha256(text).hexdigest()}"
 
 
-def while_never_accepted(owner: Snapshot, around: Surroundings) -> Wanted | None:
+def while_never_accepted(owner: Snapshot, reader: SourceReader) -> DesiredState | None:
     """Nothing is made or removed, but the tokens of an earlier owner of this name die with that owner."""
     has_its_own_token = "tokenID" in (owner.fields.get("status") or {})
-    return None if has_its_own_token else Wanted(spared=frozenset(around.held))
+    return None if has_its_own_token else DesiredState(kept_as_is=frozenset(reader.held))
 
 
 def last_accepted(owner: Snapshot) -> Json | None:

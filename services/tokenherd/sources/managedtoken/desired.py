@@ -13,25 +13,25 @@ from tokenherd.model.text.times import parse_duration
 from tokenherd.model.tokens import Requests
 from tokenherd.planning.desired import (
     Account,
+    DesiredState,
     InvalidOwner,
-    Layout,
     Outcome,
     Rbac,
-    Recalled,
+    SecretTemplate,
     Source,
-    Surroundings,
+    SourceReader,
+    StatusState,
     Token,
-    Wanted,
 )
 from tokenherd.planning.objects.rbac import account_subject, binding, role_with_binding
-from tokenherd.planning.status import Standing
+from tokenherd.planning.status import StatusSummary
 from tokenherd.sources.managedtoken.accepted_spec import (
     as_accepted,
     last_accepted,
     spec_in_force,
     while_never_accepted,
 )
-from tokenherd.sources.managedtoken.status import recall, request_on, standing_of, status_patch
+from tokenherd.sources.managedtoken.status import request_on, state_from_status, status_patch, summary_of
 
 
 class ManagedTokenSource(Source):
@@ -39,10 +39,10 @@ class ManagedTokenSource(Source):
     kind = MANAGED_TOKEN
     reaches_out = True
 
-    def wanted(self, owner: Snapshot, around: Surroundings) -> Wanted | None:
-        in_force = spec_in_force(owner, around)
+    def desired(self, owner: Snapshot, reader: SourceReader) -> DesiredState | None:
+        in_force = spec_in_force(owner, reader)
         if in_force is None:
-            return while_never_accepted(owner, around)
+            return while_never_accepted(owner, reader)
         try:
             spec = msgspec.convert(in_force, Spec)
             lifetime = int(parse_duration(spec.token.lifetime))
@@ -52,10 +52,10 @@ class ManagedTokenSource(Source):
                 f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?"
             ) from error
         account, here = _account(owner.ref, spec.cluster, spec.service_account), owner.ref.namespace
-        rbac, grants = _rbac(_rbac_stem(around.installation, owner.ref), account, spec)
+        rbac, grants = _rbac(_rbac_stem(reader.installation, owner.ref), account, spec)
         token = Token(
             Ref(LOCAL, "Secret", here, spec.secret.name or fit(owner.ref.name, "-token")),
-            _layout(account, around.endpoint_of(account.cluster), spec.secret),
+            _layout(account, reader.endpoint_of(account.cluster), spec.secret),
             lifetime,
             tuple(sorted(set(spec.token.audiences))),
             overlap,
@@ -68,15 +68,15 @@ class ManagedTokenSource(Source):
             preflight=Ref(LOCAL, "ConfigMap", here, spec.preflight.config_map) if spec.preflight else None,
         )
         settings = spec.service_account
-        return Wanted(
+        return DesiredState(
             account.cluster,
             (Account(account, settings.create, settings.image_pull_secrets),),
             rbac,
             token,
             # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
-            spared=self.accounts(owner),
+            kept_as_is=self.accounts(owner),
             accepted=as_accepted(in_force),
-            formerly=_formerly(owner, around.installation, in_force),
+            formerly=_formerly(owner, reader.installation, in_force),
         )
 
     def accounts(self, owner: Snapshot) -> frozenset[Ref]:
@@ -90,15 +90,15 @@ class ManagedTokenSource(Source):
     def where_named(self, account: Ref) -> str:
         return ""
 
-    def recalled(self, owner: Snapshot) -> Recalled:
+    def from_status(self, owner: Snapshot) -> StatusState:
         (account,) = self.accounts(owner)
-        return recall(owner, account)
+        return state_from_status(owner, account)
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         return status_patch(owner, outcome)
 
-    def standing(self, owner: Snapshot, now: float) -> Standing:
-        return standing_of(owner, now)
+    def summary(self, owner: Snapshot, now: float) -> StatusSummary:
+        return summary_of(owner, now)
 
 
 def _formerly(owner: Snapshot, installation: str, in_force: Json) -> frozenset[Ref]:
@@ -152,7 +152,7 @@ def _role_of(item: Binding) -> tuple[str, str]:
     raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")
 
 
-def _layout(account: Ref, own: Endpoint, spec: SecretSpec) -> Layout:
+def _layout(account: Ref, own: Endpoint, spec: SecretSpec) -> SecretTemplate:
     forged = [
         key for key in (*spec.labels, *spec.annotations) if key.startswith(PREFIX) and key != CLUSTER_LABEL
     ]
@@ -160,7 +160,7 @@ def _layout(account: Ref, own: Endpoint, spec: SecretSpec) -> Layout:
         raise InvalidOwner(
             f"spec.secret may not set {', '.join(forged) or MANAGED_BY}: that is tokenherd's own."
         )
-    return Layout(
+    return SecretTemplate(
         account, _endpoint(own, spec), spec.mount_path, spec.format, spec.labels, spec.annotations, spec.data
     )
 

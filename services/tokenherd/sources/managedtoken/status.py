@@ -13,10 +13,10 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import fit
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
-from tokenherd.planning.desired import Outcome, Recalled, Term, Token
-from tokenherd.planning.observed import Judgement
+from tokenherd.planning.desired import Outcome, StatusState, Token, ValidityPeriod
+from tokenherd.planning.observed import PreflightResult
 from tokenherd.planning.rate_limits import is_throttling
-from tokenherd.planning.status import UNSEEN, Standing, State, as_message, conditions_of, with_condition
+from tokenherd.planning.status import UNSEEN, State, StatusSummary, as_message, conditions_of, with_condition
 from tokenherd.planning.tokens.preflight_gate import explained
 from tokenherd.planning.tokens.renewal import renew_at
 
@@ -25,7 +25,7 @@ _LONGEST_REQUEST = 128
 _RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
 
 
-def recall(owner: Snapshot, account: Ref) -> Recalled:
+def state_from_status(owner: Snapshot, account: Ref) -> StatusState:
     status = owner.fields.get("status") or {}
     uid, token_id = status.get("serviceAccountUID", ""), status.get("tokenID")
     same_account = bool(uid) and status.get("serviceAccount") == _account_name(account)
@@ -35,11 +35,13 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
     conditions = {found.get("type"): found for found in conditions_of(owner)}
     ready, grants = conditions.get("Ready", {}), conditions.get("GrantsEffective", {})
     since = grants.get("status") != "True" and grants.get("lastTransitionTime")
-    return Recalled(
+    return StatusState(
         account_uids={account: uid} if same_account else {},
         token_id=token_id,
         live_tokens=msgspec.convert(status.get("liveTokens") or (), tuple[LiveToken, ...]),
-        term=Term(token_id, account, uid, *times) if same_account and token_id and len(times) == 2 else None,
+        period=ValidityPeriod(token_id, account, uid, *times)
+        if same_account and token_id and len(times) == 2
+        else None,
         disabled=ready.get("reason") == Reason.DISABLED,
         settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation),
         restarted_for=status.get("restartedFor"),
@@ -48,7 +50,7 @@ def recall(owner: Snapshot, account: Ref) -> Recalled:
     )
 
 
-def standing_of(owner: Snapshot, now: float) -> Standing:
+def summary_of(owner: Snapshot, now: float) -> StatusSummary:
     """By the clock too, since a status stays as it is when tokenherd is down."""
     status = msgspec.convert(owner.fields.get("status") or {}, Status)
     renews, expires = (
@@ -87,7 +89,7 @@ def standing_of(owner: Snapshot, now: float) -> Standing:
         reason, message = grants.reason, grants.message
     else:
         state = State.READY
-    return Standing(state, reason, message, status.token_id, expires or None)
+    return StatusSummary(state, reason, message, status.token_id, expires or None)
 
 
 def request_on(owner: Snapshot, annotation: str) -> str:
@@ -119,20 +121,20 @@ def _unhandled_request(owner: Snapshot) -> str:
 
 
 def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
-    before, token = owner.fields.get("status") or {}, outcome.wanted.token if outcome.wanted else None
+    before, token = owner.fields.get("status") or {}, outcome.desired.token if outcome.desired else None
     fields: Json = {"observedGeneration": owner.generation}
     changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
     changed["Throttled"] = _throttled(outcome)
     if outcome.accepted:
         fields["acceptedSpec"] = outcome.accepted
-    if outcome.wanted:
+    if outcome.desired:
         fields |= _token_fields(token, outcome)
         changed["GrantsEffective"] = _grants(outcome.grant_faults) if token else None
         if not (token and token.preflight):
             fields["preflight"] = changed["PreflightPassed"] = None
-        elif outcome.judgement:
-            fields["preflight"] = _verdict(outcome.judgement)
-            changed["PreflightPassed"] = _preflight(outcome.judgement, token)
+        elif outcome.preflight_result:
+            fields["preflight"] = _verdict(outcome.preflight_result)
+            changed["PreflightPassed"] = _preflight(outcome.preflight_result, token)
     conditions = [found for found in conditions_of(owner) if changed.get(found["type"], found)]
     for kind, condition in changed.items():
         if condition:
@@ -158,16 +160,16 @@ def _ready(outcome: Outcome) -> Json:
     if outcome.problems:
         sentences = [problem.message for problem in outcome.problems]
         return _condition(False, outcome.problems[0].reason.value, *sentences, *notes)
-    assert outcome.wanted and outcome.wanted.token
-    return _condition(True, "Delivered", f"The token is in {outcome.wanted.token.secret}.", *notes)
+    assert outcome.desired and outcome.desired.token
+    return _condition(True, "Delivered", f"The token is in {outcome.desired.token.secret}.", *notes)
 
 
 def _overdue(outcome: Outcome) -> Json | None:
-    term = outcome.overdue
-    if term is None:
+    period = outcome.overdue
+    if period is None:
         return None
     return _condition(
-        True, "Expiring" if outcome.now < term.ends_at else "Expired", _lateness(term, outcome.now)
+        True, "Expiring" if outcome.now < period.ends_at else "Expired", _lateness(period, outcome.now)
     )
 
 
@@ -183,19 +185,29 @@ def _grants(faults: tuple[Problem, ...]) -> Json:
     return condition | ({"status": "Unknown"} if faults[0].reason is Reason.CANNOT_CHECK else {})
 
 
-def _lateness(term: Term, now: float) -> str:
-    tense = "expires" if now < term.ends_at else "expired"
-    return f"Renewal is overdue: the token {tense} at {rfc3339(term.ends_at)}."
+def _lateness(period: ValidityPeriod, now: float) -> str:
+    tense = "expires" if now < period.ends_at else "expired"
+    return f"Renewal is overdue: the token {tense} at {rfc3339(period.ends_at)}."
 
 
-def _preflight(judgement: Judgement, token: Token) -> Json:
-    reason = "Passed" if judgement.passed else "CannotJudge" if judgement.fault else "PermissionsMissing"
-    return _condition(judgement.passed, reason, explained(judgement, token))
+def _preflight(preflight_result: PreflightResult, token: Token) -> Json:
+    reason = (
+        "Passed"
+        if preflight_result.passed
+        else "CannotJudge"
+        if preflight_result.fault
+        else "PermissionsMissing"
+    )
+    return _condition(preflight_result.passed, reason, explained(preflight_result, token))
 
 
-def _verdict(judgement: Judgement) -> Json:
-    missing = msgspec.json.decode(msgspec.json.encode(judgement.missing))
-    return {"digest": judgement.digest, "missingCount": len(missing) + judgement.unlisted, "missing": missing}
+def _verdict(preflight_result: PreflightResult) -> Json:
+    missing = msgspec.json.decode(msgspec.json.encode(preflight_result.missing))
+    return {
+        "digest": preflight_result.digest,
+        "missingCount": len(missing) + preflight_result.unlisted,
+        "missing": missing,
+    }
 
 
 def _condition(holds: bool, reason: str, *sentences: str) -> Json:

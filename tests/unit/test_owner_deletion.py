@@ -2,7 +2,7 @@
 
 import pytest
 
-from tokenherd.model.journal import Memory
+from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import DEFINITION, MANAGED_TOKEN
 from tokenherd.model.marks import MARKS, Installation
 from tokenherd.model.objects import Endpoint, Snapshot
@@ -11,7 +11,7 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.model.tokens import TOKEN, TokenRecord
 from tokenherd.planning.context import Inputs
-from tokenherd.planning.observed import World
+from tokenherd.planning.observed import ObservedState
 from tokenherd.planning.planner import plan
 from tokenherd.sources import SOURCES
 
@@ -37,36 +37,36 @@ def anchor(recorded_uid):
     return marked(ANCHOR, **{TOKEN: versioned_json.dump(record)})
 
 
-def deleted_by_a_pass(memory, *objects, now=NOW):
+def deleted_by_a_pass(state, *objects, now=NOW):
     cluster = {seen.ref: seen for seen in (Snapshot(CRD, "crd", "1"), *objects)}
-    world = World(HERE, lambda _: Endpoint(""))
-    world.marked.update(seen.ref for seen in objects)
+    observed = ObservedState(HERE, lambda _: Endpoint(""))
+    observed.marked.update(seen.ref for seen in objects)
     while True:
-        planned = plan(SOURCES["managedtoken"], Inputs(OWNER, world, memory, now, now, "plan", 600))
-        if world.incomplete:
-            for ref in world.to_view | world.to_confirm:
-                world.saw_live(ref, cluster.get(ref))
-            for question in list(world.to_ask):
-                world.answered(question, None)
+        planned = plan(SOURCES["managedtoken"], Inputs(OWNER, observed, state, now, now, "plan", 600))
+        if observed.incomplete:
+            for ref in observed.to_read_cached | observed.to_read_live:
+                observed.saw_live(ref, cluster.get(ref))
+            for lookup in list(observed.to_look_up):
+                observed.answered(lookup, None)
             continue
-        memory = planned.memory
-        if not (planned.steps or planned.findings):
-            return world.written, memory
+        state = planned.state
+        if not (planned.steps or planned.observed_events):
+            return observed.written, state
         for step in planned.steps:
-            world.wrote(step.ref, None)
+            observed.wrote(step.ref, None)
 
 
 @pytest.mark.parametrize(
     ("recorded_uid", "deleted"), [("uid", {ANCHOR, ROLE}), ("before the restore", set())]
 )
 def test_only_an_original_anchor_shows_that_no_restore_is_under_way(recorded_uid, deleted):
-    assert deleted_by_a_pass(Memory(), anchor(recorded_uid), marked(ROLE))[0] == deleted
+    assert deleted_by_a_pass(JournalState(), anchor(recorded_uid), marked(ROLE))[0] == deleted
 
 
 def test_what_is_listed_after_the_anchor_has_gone_is_not_taken_for_a_restore():
-    _, memory = deleted_by_a_pass(Memory(), anchor("uid"))
+    _, state = deleted_by_a_pass(JournalState(), anchor("uid"))
 
-    deleted, memory = deleted_by_a_pass(memory, marked(ROLE))
+    deleted, state = deleted_by_a_pass(state, marked(ROLE))
 
     assert deleted == {ROLE}
-    assert deleted_by_a_pass(memory, now=NOW + 200)[1] == Memory()
+    assert deleted_by_a_pass(state, now=NOW + 200)[1] == JournalState()

@@ -3,11 +3,11 @@
 import pytest
 
 from tokenherd.model.events.types import Event, EventData, Object, Owner
-from tokenherd.model.journal import Intent
+from tokenherd.model.journal import PendingWrite
 from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.audit_intents import settle
+from tokenherd.planning.audit_intents import recovered_events
 
 MADE, UNSURE, NOT_MADE = True, False, None
 
@@ -37,8 +37,8 @@ def test_settling(verb, kind, live, outcome):
     )
     before = () if verb == "create" else ("old", "earlier")
 
-    told = settle(
-        Intent("ours", verb, ref, (event,), *before),
+    told = recovered_events(
+        PendingWrite("ours", verb, ref, (event,), *before),
         live and Snapshot(ref, live[0], "1", annotations={PLAN: live[1]}),
     )
 

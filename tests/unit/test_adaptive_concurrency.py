@@ -3,7 +3,7 @@
 import pytest
 
 from tokenherd.bus.work_queue import Queue
-from tokenherd.reconciler.concurrency_limits import Pace
+from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from tokenherd.reconciler.concurrency_limits import Pace
 )
 def test_it_halves_once_a_burst_and_recovers_within_half_a_minute(refused_at, asked_at, bulk, urgent):
     now = 0
-    pace = Pace(lambda: now)
+    pace = AdaptiveConcurrency(lambda: now)
     for now in refused_at:  # noqa: B007
         pace.slow_down()
     now = asked_at
