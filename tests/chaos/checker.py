@@ -109,12 +109,14 @@ def _trouble_with_the_token(kube, owner):
 
 
 def _writes_at_rest(stage):
-    """A new watcher wakes every owner, so each gets a pass in which to write something."""
+    """After a restart every owner is reconciled, whatever its digest. So a skip that hid work shows too."""
     # A replaced token may have a second left to live, and its timer is no rest.
     eventually(lambda: not _short_overlaps(stage.kube), "short overlaps to end")
     mark = stage.herd.mark()
     stage.watcher.restart()
     stage.watcher.wait_until_serving()
+    for owner in stage.kube.list("ManagedToken"):
+        stage.herd.wake("ManagedToken", name_of(owner))
     return [f"at rest: {write}" for write in stage.herd.writes_since(mark) if not write.endswith("reviews")]
 
 

@@ -164,6 +164,6 @@ class Stage:
             for stream in ("CHANGES", "WORK", "JOURNAL")
             for message in self.herd.bus.messages(f"TOKENHERD_{stream}")
         )
-        lanes = (repr(self.herd.bus.consumer("TOKENHERD_WORK", lane)) for lane in ("urgent", "bulk"))
+        lanes = (repr(self.herd.bus.consumer("TOKENHERD_WORK", lane)) for lane in ("urgent", "bulk", "timer"))
         for name, rows in (("history", history), ("events", self.events()), ("bus", bus), ("lanes", lanes)):
             (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
