@@ -23,7 +23,7 @@ class Runtime:
 
     @property
     def home(self) -> Cluster:
-        return self.clusters.home
+        return self.clusters.local
 
     @cached_property
     def installation(self) -> Installation:

@@ -20,7 +20,7 @@ async def open_clusters(settings: Settings) -> AsyncIterator[ClusterManager]:
     async with Transport(load_config(settings.kubeconfig, settings.context)) as transport:
         clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")
         await (
-            clusters.home.ping()
+            clusters.local.ping()
         )  # A service would wait for the server. A command says that it is not there.
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(clusters.run)

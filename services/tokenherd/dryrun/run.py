@@ -81,7 +81,7 @@ class _DryRunner:
         self._naming: defaultdict[Ref, set[Ref]] = defaultdict(set)
 
     async def load(self) -> None:
-        home = self._clusters.home
+        home = self._clusters.local
         for source in list(self._sources.values()):
             try:
                 await self._in_memory.load(home, source.kind)
@@ -194,7 +194,7 @@ class _DryRunner:
             return self._answers[lookup]
         if isinstance(lookup, CouldInstall) and (there := self._clusters.get(lookup.account.cluster)):
             return await dry_run_preflight(
-                lookup, self._clusters.home, there, partial(self._in_memory.amend_rbac, there.name)
+                lookup, self._clusters.local, there, partial(self._in_memory.amend_rbac, there.name)
             )
         return None
 

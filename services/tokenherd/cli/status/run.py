@@ -70,7 +70,7 @@ async def _survey(clusters: ClusterManager, settings: Settings, namespace: str) 
     for source in sources.values():
         told = await _failures_told(clusters, source.kind, namespace)
         try:
-            async for page, _ in clusters.home.pages(
+            async for page, _ in clusters.local.pages(
                 source.kind, namespace if source.kind.namespaced else ""
             ):
                 summaries |= {
@@ -94,7 +94,7 @@ async def _survey(clusters: ClusterManager, settings: Settings, namespace: str) 
 async def _failures_told(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
     """A ManagedToken's status says it all. For the others this only adds to the answer, so it may fail."""
     with suppress(ApiError):
-        return {} if kind is MANAGED_TOKEN else await last_failures(clusters.home, kind, namespace)
+        return {} if kind is MANAGED_TOKEN else await last_failures(clusters.local, kind, namespace)
     return {}
 
 

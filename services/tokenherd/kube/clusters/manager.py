@@ -34,8 +34,8 @@ log = structlog.get_logger()
 class ClusterManager:
     """Each process reads the credentials for itself. They never cross the bus."""
 
-    def __init__(self, home: Cluster, settings: Settings, user_agent: str) -> None:
-        self.home = home
+    def __init__(self, local: Cluster, settings: Settings, user_agent: str) -> None:
+        self.local = local
         self.remotes: dict[str, Cluster] = {}
         self.revisions: Counter[str] = Counter()  # How often each registration has changed.
         self.loaded = anyio.Event()
@@ -50,7 +50,7 @@ class ClusterManager:
         self._updating = anyio.Lock()
 
     def get(self, name: str) -> Cluster | None:
-        return self.home if name == LOCAL else self.remotes.get(name)
+        return self.local if name == LOCAL else self.remotes.get(name)
 
     def why_unknown(self, name: str) -> str:
         settings = self._settings
@@ -104,11 +104,11 @@ class ClusterManager:
 
     async def _follow_secrets(self, tasks: TaskGroup, *, task_status: TaskStatus[None]) -> NoReturn:
         """Any event is only a cue to list again: there are few of these Secrets, and they seldom change."""
-        path, home = f"/api/v1/namespaces/{self._settings.namespace}/secrets", self.home.transport
+        path, local = f"/api/v1/namespaces/{self._settings.namespace}/secrets", self.local.transport
         scope, started = {"labelSelector": CLUSTER_LABEL}, False
         while True:
             try:
-                listed = decoded(decode_list, await home.request("GET", path, params=scope))
+                listed = decoded(decode_list, await local.request("GET", path, params=scope))
                 self._from_secrets, self._secrets_fault = registration.from_secrets(listed.items or []), ""
                 if started:
                     await self._update(tasks)
@@ -117,7 +117,7 @@ class ClusterManager:
                     task_status.started()
                 since = {"resourceVersion": listed.metadata.resource_version, "watch": "1"}
                 params = scope | since | {"timeoutSeconds": str(SECRET_WATCH_SECONDS)}
-                async with home.stream(path, params=params, timeout=SECRET_WATCH_SECONDS + 15) as lines:
+                async with local.stream(path, params=params, timeout=SECRET_WATCH_SECONDS + 15) as lines:
                     await anext(lines, None)
                 await anyio.sleep(0.1)
             except KubeError as error:
@@ -125,7 +125,7 @@ class ClusterManager:
                     if not self._secrets_fault:
                         log.warning("cannot read the Secrets that register clusters", why=str(error))
                     self._secrets_fault = str(error)
-                    if not started:  # The home cluster's owners must not wait for this.
+                    if not started:  # The local cluster's owners must not wait for this.
                         started = True
                         task_status.started()
                 await anyio.sleep(1)
