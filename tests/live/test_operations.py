@@ -16,7 +16,7 @@ from tests.support.containers import Containers
 from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import connect
-from tokenherd.bus.consumers import Slots, finish, serve
+from tokenherd.bus.consumers import finish, serve
 from tokenherd.bus.streams import ensure_streams
 from tokenherd.bus.work_queue import Queue
 from tokenherd.model.settings import Settings
@@ -165,7 +165,7 @@ async def test_healthz_names_a_queue_whose_workers_hang(nats_server, monkeypatch
 
             await ensure_streams(bus, Settings())
             await bus.publish("tokenherd.work.bulk.x", b"")
-            tasks.start_soon(lambda: serve(bus, Queue.NORMAL, hang, slots=Slots(lambda: 1), ack_wait=60))
+            tasks.start_soon(serve, bus, Queue.NORMAL, hang, lambda: 1, 60)
             assert (await verdict(503)).startswith("the queue bulk: stuck for")
             released.set()
             assert await verdict(200) == "ok\n"

@@ -122,7 +122,7 @@ def test_a_namespace_enqueues_a_selectors_owner_exactly_when_the_result_changes(
 
         changed = {seen.ref for seen in before} != {seen.ref for seen in after}
         assert index.update(ref, namespaces.get(name)) == ({owner} if changed else set())
-        assert index.digest(owner) == digest.as_text(selectors.term(dependency, after))
+        assert index.digest(owner) == digest.of([selectors.term(dependency, after)])
 
 
 @given(st.text(min_size=1, max_size=10), st.integers(10**9, 2 * 10**9), st.sampled_from([180, 3600]))

@@ -1,7 +1,7 @@
 """One connection to NATS, and the JetStream requests that everything else is built on.
 
 The client's own reconnection is off. It would hold a publish that had timed out and send it later, when the
-claim behind it may have lapsed. A service instead starts a new session, which also finds a bus that came
+lease behind it may have expired. A service instead connects afresh, which also finds a bus that came
 back empty.
 """
 

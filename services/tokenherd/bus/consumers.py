@@ -1,7 +1,4 @@
-"""How many messages a queue may have in hand.
-
-Taking messages from a stream, never more than can be started at once.
-"""
+"""Taking messages from a stream, never more than can be started at once."""
 
 import math
 import secrets
@@ -25,7 +22,9 @@ GRACE_SECONDS = 2.5  # For handlers to finish in when the service stops.
 _SCAN_BATCH = 500
 
 
-class Slots:
+class _Slots:
+    """How many messages a queue may have in hand."""
+
     def __init__(self, limit: Callable[[], int]) -> None:
         self._limit = limit
         self._taken = 0
@@ -105,8 +104,7 @@ async def serve(
     bus: Bus,
     queue: Queue,
     handle: Callable[[Msg, Callable[[], None]], Awaitable[None]],
-    *,
-    slots: Slots,
+    limit: Callable[[], int],
     ack_wait: float,
 ) -> None:
     """Shares a durable consumer with the other replicas. The handler must answer each message.
@@ -123,6 +121,7 @@ async def serve(
     with failures_as_bus_errors():
         await bus.jetstream.add_consumer(WORK, config)
     running: set[anyio.CancelScope] = set()
+    slots = _Slots(limit)
 
     async def run(message: Msg, scope: anyio.CancelScope, release: Callable[[], None]) -> None:
         try:

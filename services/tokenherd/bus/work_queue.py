@@ -1,8 +1,6 @@
 """TOKENHERD_WORK: reconcile requests. A change, a timer and a resync each have one subject for an owner.
 
 The newest message on a subject replaces the older. So requests coalesce, and none displaces another kind.
-
-Measuring what waits for a reconciler. Timers, such as a renewal's, are not waiting.
 """
 
 import time
@@ -73,7 +71,7 @@ async def _send(bus: Bus, queue: Queue, request: Request, traceparent: str) -> S
 
 
 async def measure_backlog(bus: Bus) -> NoReturn:
-    """Both services do, so that it is known when either is down."""
+    """Both services do, so that it is known when either is down. A timer that is not due is no backlog."""
     try:
         while True:
             for queue in Queue:

@@ -5,8 +5,10 @@ as after its own writes. If they differ by mistake, that costs one reconcile.
 """
 
 import hashlib
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, reduce
 from importlib import metadata
+from operator import xor
 
 from tokenherd.model.kinds import CLUSTER_ROLE, KINDS, NAMESPACE, SIGNING_KEYS, lists_only_ours
 from tokenherd.model.marks import MANAGED_BY, PRIVILEGED
@@ -34,8 +36,8 @@ def term_of(seen: Snapshot | None) -> int:
     return term(seen.ref, f"{seen.uid} {seen.version}")
 
 
-def as_text(terms: int) -> str:
-    return f"{terms ^ _release_term():x}"
+def of(terms: Iterable[int]) -> str:
+    return f"{reduce(xor, terms, _release_term()):x}"
 
 
 @cache

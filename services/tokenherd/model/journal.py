@@ -43,7 +43,7 @@ class Asked(Struct, frozen=True, omit_defaults=True):
 
 
 class JournalState(Struct, omit_defaults=True, rename=_STORED_AS):
-    """What was true after the last pass."""
+    """What was true after the last reconcile."""
 
     owner_uid: str = ""
     generation: int = 0  # The last one that was applied in full.
@@ -53,11 +53,11 @@ class JournalState(Struct, omit_defaults=True, rename=_STORED_AS):
     dependencies: frozenset[Ref] = frozenset()
     account_uids: dict[str, str] = {}
     tokens: dict[str, TokenRecord] = {}  # Delivered and alive, by id.
-    ended: frozenset[str] = frozenset()  # Ids of tokens whose end was already told.
+    ended: frozenset[str] = frozenset()  # Ids of tokens whose end was already published.
     killed: dict[str, int] = {}  # When each token that died early would have expired, by id.
     failures: dict[str, Failure] = {}
     problems: frozenset[str] = frozenset()
-    overdue: str = ""  # The id of the token that was told to be expiring.
+    overdue: str = ""  # The id of the token that was reported as expiring.
     verdict: str = ""  # A digest of the last preflight's.
     preflight_at: float = 0
     failing_since: float = 0  # When the preflight began to fail as it does now.
@@ -86,7 +86,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     phase: Literal["planned", "done"]
     state: JournalState
     leased_until: float = 0
-    observed_events: tuple[Event, ...] = ()  # Owed whatever becomes of the intents.
+    observed_events: tuple[Event, ...] = ()  # Owed whatever becomes of the writes.
     pending_writes: tuple[PendingWrite, ...] = ()  # In a `done` entry: those of unknown outcome.
     # The rest is for the watcher, in a `done` entry: the state that was reconciled, and the timer.
     owner: Ref | None = None

@@ -1,1 +1,1 @@
-"""Routes changes to their owners, and brings each owner in step."""
+"""The reconciler: workers that take reconcile requests, and bring each owner to its desired state."""

@@ -31,7 +31,7 @@ def may_have_landed(error: KubeError) -> bool:
 
 
 def unavailable_problem(error: KubeError, cluster: str) -> Problem | None:
-    """For a failed read. None if the pass can only be tried again: at home, nothing could be reported."""
+    """For a failed read. None on the local cluster, where no status could be written either."""
     if isinstance(error, ClusterUnavailable):
         return error.problem
     if isinstance(error, ApiError) and error.status == 403:

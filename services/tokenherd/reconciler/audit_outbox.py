@@ -1,4 +1,4 @@
-"""Telling what a pass did: on the audit stream, in the log, and as Kubernetes Events."""
+"""Publishing what a reconcile did: on the audit stream, in the log, and as Kubernetes Events."""
 
 import structlog
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from tokenherd.runtime import Runtime
 from tokenherd.telemetry.repairs import count_event
 from tokenherd.telemetry.traces import context_of, current_traceparent
 
-MOST_KUBERNETES_EVENTS = 10  # For one pass. The audit stream has them all.
+MOST_KUBERNETES_EVENTS = 10  # For one reconcile. The audit stream has them all.
 
 log = structlog.get_logger(service="reconciler")
 
@@ -35,7 +35,7 @@ class Outbox:
         if event.traceparent == self._unrecorded_trace:
             await self._send(event, cluster)
         else:
-            # After a crash, the event's trace is still that of the pass that planned it.
+            # After a crash, the event's trace is still that of the reconcile that planned it.
             parent, tracer = context_of(event.traceparent), self._runtime.tracer
             with tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
                 await self._send(replace(event, traceparent=current_traceparent()), cluster)

@@ -1,6 +1,7 @@
-"""How many passes run at once: fewer when the API server answers 429, and slowly more when it stops."""
+"""How many reconciles run at once, so that a slow or an overloaded API server holds up no other work."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from tokenherd.bus.work_queue import Queue
@@ -12,8 +13,11 @@ BURST_SECONDS = 1  # The requests that were in flight together are refused toget
 
 
 class AdaptiveConcurrency:
+    """Fewer when the local API server answers 429, and slowly more when it stops."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
+        self.stalled: Counter[str] = Counter()  # By cluster: the slow requests whose reconciles hold no slot.
         self._share, self._slowed_at = 1.0, -float("inf")
 
     @property

@@ -1,4 +1,7 @@
-"""One owner's place in the journal. Winning the append of a plan is the claim on that owner."""
+"""One owner's journal entry. It is both the lease on that owner and the outbox for its audit events.
+
+Each append expects the sequence of the last one, so of two workers only one gets the lease.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -33,9 +36,9 @@ class Journal:
 
     async def open(self) -> None:
         last = await kv.read(self._bus, JOURNAL, self._subject, Entry)
-        self._stand_at(last.sequence, last.record or _NO_ENTRY)
+        self._sequence, self.entry = last.sequence, last.record or _NO_ENTRY
         left = self.entry.leased_until - time.time()
-        # No worker wrote a claim that runs for much longer than one can.
+        # A lease that runs much longer than any worker takes one is forged.
         if 0 < left < max(4 * self._lease_seconds, 60):
             age = self._lease_seconds - left
             raise Busy(min(max(age, 0.02), left, 1))
@@ -59,13 +62,13 @@ class Journal:
         self.leased = True
 
     async def renew(self) -> None:
-        """Before each write. The renewal fails if the claim has lapsed and been taken."""
+        """Before each write. The renewal fails if the lease has expired and another worker has taken it."""
         if self.entry.leased_until - time.time() < self._lease_seconds * 2 / 3:
             await self._append(replace(self.entry, leased_until=time.time() + self._lease_seconds))
             await self._on_renewal()
 
     async def give_up(self) -> None:
-        """Lets the claim lapse now. The next pass settles the plan, as after a crash."""
+        """Ends the lease now. The next reconcile recovers the plan, as after a crash."""
         if self.leased:
             await self._append(replace(self.entry, leased_until=0))
 
@@ -85,7 +88,4 @@ class Journal:
         if sequence is None:
             self.leased = False
             raise Busy
-        self._stand_at(sequence, entry)
-
-    def _stand_at(self, sequence: int, entry: Entry) -> None:
         self._sequence, self.entry = sequence, entry

@@ -1,6 +1,5 @@
-"""Reading what a planner has asked for."""
+"""Reading what the planner has asked for: from the cache, then from the API server, then lookups."""
 
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,39 +12,19 @@ from tokenherd.bus.streams import CHANGES
 from tokenherd.concurrency import for_each
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
-from tokenherd.kube.token_reviews import address_refuses_tokens, refuses, signing_keys
-from tokenherd.model import digest
-from tokenherd.model.kinds import SIGNING_KEYS, can_exist, guard_state
+from tokenherd.kube.token_reviews import signing_keys
+from tokenherd.model.journal import JournalState
+from tokenherd.model.kinds import SIGNING_KEYS, can_exist
 from tokenherd.model.objects import Change, Snapshot
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import Ref
 from tokenherd.planning.observed import (
     EVERY_NAMESPACE,
-    AddressRefusesTokens,
-    CouldInstall,
-    GuardFault,
-    IsRefused,
-    LimitUsed,
     Lookup,
     ObservedState,
-    OwnersOfAccount,
 )
 from tokenherd.reconciler.api_errors import ClusterUnavailable, unavailable_problem
-from tokenherd.reconciler.cluster_health import ClusterClients
-from tokenherd.reconciler.lookups.account_users import AccountUsers
-from tokenherd.reconciler.lookups.admission import AdmissionCheck
-from tokenherd.reconciler.lookups.event_limit import EventLimit
-from tokenherd.reconciler.lookups.grants import GrantLookup, GrantLookups
-from tokenherd.runtime import Runtime
-
-
-class Lookups:
-    """The reads that all of a process's reconciles share."""
-
-    def __init__(self, runtime: Runtime, bus: Bus) -> None:
-        self.guard = AdmissionCheck(runtime)
-        self.account_users = AccountUsers(runtime, self.guard)
-        self.grants = GrantLookups()
-        self.event_limit = EventLimit(bus, runtime.settings.namespace_event_limit)
+from tokenherd.reconciler.clients import ClusterClients
+from tokenherd.reconciler.lookups.answer import Lookups
 
 
 class Reader:
@@ -56,15 +35,15 @@ class Reader:
         lookups: Lookups,
         observed: ObservedState,
         owner: Ref,
-        dependencies: frozenset[Ref],
+        last: JournalState,
     ) -> None:
         self._bus, self._clients, self._lookups = bus, clients, lookups
-        self._observed, self._owner, self._dependencies = observed, owner, dependencies
+        self._observed, self._owner, self._dependencies = observed, owner, last.dependencies
 
     async def complete(self) -> None:
         observed = self._observed
         if observed.to_read_cached:
-            # The planner took what it lacked for missing. Once it has the view, it may ask for less.
+            # The planner took what it lacked for missing. With the cached objects, it may ask for less.
             observed.to_read_live.clear()
             observed.to_look_up.clear()
             await self._read_cached()
@@ -75,7 +54,7 @@ class Reader:
             await for_each(observed.to_look_up, self._answer)
 
     async def live(self, ref: Ref) -> Snapshot | None:
-        """None too if the object's cluster turns out to be an obstacle."""
+        """None too if the object's cluster turns out to be unavailable."""
         seen = None
         try:
             if can_exist(ref):
@@ -101,7 +80,7 @@ class Reader:
         observed = self._observed
         for cluster in {ref.cluster for ref in observed.to_read_cached}:
             try:
-                self._note_clock(self._clients.check(cluster))
+                self._note_clock(self._clients.get(cluster))
             except ClusterUnavailable as error:
                 observed.mark_unavailable(cluster, error.problem)
         if EVERY_NAMESPACE in observed.to_read_cached:
@@ -128,39 +107,4 @@ class Reader:
             self._observed.deleted_uids.add(change.deleted_uid)
 
     async def _answer(self, lookup: Lookup[Any]) -> None:
-        if isinstance(lookup, OwnersOfAccount):
-            return self._observed.answered(
-                lookup, await self._lookups.account_users.owners_naming(lookup.account)
-            )
-        if isinstance(lookup, GuardFault):
-            why, state = await self._lookups.guard.fault(lookup.kind), guard_state(lookup.kind)
-            if why:
-                self._observed.states[state] = digest.term(state, why)
-            return self._observed.answered(lookup, why)
-        if isinstance(lookup, LimitUsed):
-            return self._observed.answered(lookup, await self._lookups.event_limit.used(lookup.namespace))
-        assert isinstance(lookup, IsRefused | AddressRefusesTokens | CouldInstall | GrantLookup)
-        name = lookup.account.cluster if isinstance(lookup, CouldInstall) else lookup.cluster
-        home = self._clients.check(LOCAL)
-        try:
-            if isinstance(lookup, CouldInstall):
-                return self._observed.answered(lookup, await self._clients.preflight(lookup))
-            with self._clients.at(name) as there:
-                if isinstance(lookup, GrantLookup):
-                    answer = await self._lookups.grants.answer(lookup, there, self._observed)
-                    return self._observed.answered(lookup, answer)
-                read_token = partial(home.token_in, Snapshot(lookup.secret, "", lookup.version))
-                if isinstance(lookup, AddressRefusesTokens):
-                    refused = await address_refuses_tokens(there, read_token, lookup.audiences)
-                    return self._observed.answered(lookup, refused)
-                token = await read_token()
-                if token is None:
-                    self._observed.invalidate([lookup.secret])
-                return self._observed.answered(
-                    lookup, bool(token) and await refuses(there, token or "", lookup.audiences)
-                )
-        except KubeError as error:
-            if (problem := unavailable_problem(error, name)) is None:
-                raise
-            self._observed.mark_unavailable(name, problem)
-            return self._observed.answered(lookup, None)
+        self._observed.answered(lookup, await self._lookups.answer(lookup, self._clients, self._observed))

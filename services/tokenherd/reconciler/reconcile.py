@@ -1,7 +1,4 @@
-"""One pass over one owner: settle what a crash left, then plan and apply until nothing is left to do.
-
-What a reconcile tells the watcher: which state it saw, and what the owner depends on.
-"""
+"""One reconcile of one owner: recover from a crash, then plan and apply until nothing is left to do."""
 
 import copy
 import random
@@ -29,15 +26,15 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
 from tokenherd.planning import audit_intents, planner
 from tokenherd.planning.context import Inputs
-from tokenherd.planning.desired import Source
 from tokenherd.planning.observed import EVERY_NAMESPACE, ObservedState
 from tokenherd.planning.planner import Plan, plan
 from tokenherd.planning.steps import Step, Write
 from tokenherd.reconciler import api_errors
 from tokenherd.reconciler.audit_outbox import Outbox
-from tokenherd.reconciler.cluster_health import ClusterClients
+from tokenherd.reconciler.clients import ClusterClients
 from tokenherd.reconciler.journal import Busy, Journal
-from tokenherd.reconciler.reader import Lookups, Reader
+from tokenherd.reconciler.lookups.answer import Lookups
+from tokenherd.reconciler.reader import Reader
 from tokenherd.reconciler.writer import Writer
 from tokenherd.runtime import Runtime
 from tokenherd.sources import indexed_owners
@@ -61,20 +58,16 @@ class Reconcile:
         self._runtime, self._bus, self._clients, self._journal = runtime, bus, clients, journal
         self._owner, self._cause = request.owner, request.cause
         self._observed = ObservedState(runtime.installation, clients.endpoint_of)
-        self._reader = Reader(
-            bus, clients, lookups, self._observed, self._owner, journal.entry.state.dependencies
-        )
-        self._outbox = Outbox(runtime, bus)
-        self._event_limit = lookups.event_limit
+        self._state = copy.copy(journal.entry.state)
+        self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state)
+        self._outbox, self._event_limit = Outbox(runtime, bus), lookups.event_limit
         self._began = time.time()
-        self._state = JournalState()
-        self._unknown_writes: list[PendingWrite] = []
+        self._unknown_writes: list[PendingWrite] = []  # They got no answer, and may yet land.
         self._lost_races: defaultdict[str, int] = defaultdict(int)
         self._repeats: defaultdict[str, int] = defaultdict(int)
 
     async def run(self) -> None:
         """The journal is open. Its entry afterwards says when the owner is next due."""
-        self._state = copy.copy(self._journal.entry.state)
         if not is_dns_label(self._state.cluster):  # It goes into a subject.
             self._state.cluster = LOCAL
         try:
@@ -93,17 +86,36 @@ class Reconcile:
             await self._outbox.show_on(final.owner)
 
     def _last_entry(self, final: Plan) -> Entry:
-        owner, state, unknown_writes = self._owner, final.state, tuple(self._unknown_writes)
-        dues = (
-            final.due,
-            *(invalidate.until for invalidate in unknown_writes if invalidate.until > self._began),
+        """It tells the watcher which state was reconciled, and what the owner depends on."""
+        owner, state, observed, unknown = (
+            self._owner,
+            final.state,
+            self._observed,
+            tuple(self._unknown_writes),
         )
-        entry = Entry(versioned_json.FORMAT, "done", state, pending_writes=unknown_writes, owner=owner)
-        entry = replace(entry, requeue_at=min(filter(None, dues), default=None))
-        self._observed.states.update(self._clients.states)
-        return with_digest(entry, self._observed, self._runtime.sources)
+        times = (final.due, *(write.until for write in unknown if write.until > self._began))
+        requeue_at = min(filter(None, times), default=None)
+        entry = Entry(versioned_json.FORMAT, "done", state, 0, (), unknown, owner, requeue_at=requeue_at)
+        # These are the objects that the watcher's `Index.digest` counts.
+        indexed = {
+            seen.ref
+            for seen in map(observed.peek, (owner, *observed.marked))
+            if seen and owner in indexed_owners(seen, observed.installation, self._runtime.sources)
+        }
+        if not (indexed or unknown or requeue_at) and state == JournalState():
+            return entry
+        states = observed.states | self._clients.states
+        dependencies = {*state.dependencies, *(state.objects - indexed), *states} - {EVERY_NAMESPACE}
+        dependencies.update(
+            signing_keys_of(each.account.cluster) for each in state.tokens.values() if each.key_id
+        )
+        if owner.namespace:
+            dependencies.add(owner.its_namespace)
+        terms = (states.get(ref) or digest.term_of(observed.peek(ref)) for ref in indexed | dependencies)
+        return replace(entry, digest=digest.of(terms), depends_on=frozenset(dependencies))
 
     async def _recover(self) -> None:
+        """Publishes what an unfinished plan owes. Each object shows whether its write was made."""
         entry = self._journal.entry
         await self._publish_events(filter(audit_intents.is_well_formed, entry.observed_events))
         for write in entry.pending_writes:
@@ -122,11 +134,9 @@ class Reconcile:
         live = await self._reader.live(write.ref)
         if write.verb == "delete" and live and live.uid == write.uid:
             self._observed.pending_deletes.add(write.ref)
-        return (
-            None
-            if write.ref.cluster in self._observed.unavailable
-            else audit_intents.recovered_events(write, live)
-        )
+        if write.ref.cluster in self._observed.unavailable:
+            return None
+        return audit_intents.recovered_events(write, live)
 
     def _read_owned(self, owned: Iterable[Ref]) -> None:
         observed = self._observed
@@ -164,27 +174,21 @@ class Reconcile:
                     return planned, inputs
 
     async def _apply_plan(self, planned: Plan, inputs: Inputs) -> None:
-        traceparent = current_traceparent()
-        observed_events = tuple(
-            audit_intents.event_for(event, inputs, traceparent) for event in planned.observed_events
+        """The outbox: each event is in the journal before its write, and is published after that succeeds."""
+        trace = current_traceparent()
+        events = tuple(audit_intents.event_for(each, inputs, trace) for each in planned.observed_events)
+        writes = audit_intents.as_many_as_fit(
+            audit_intents.pending_write_for(step, inputs, trace) for step in planned.steps
         )
-        pending_writes = audit_intents.as_many_as_fit(
-            audit_intents.pending_write_for(step, inputs, traceparent) for step in planned.steps
-        )
-        with_events = tuple(write for write in pending_writes if write.events)
+        with_events = [write for write in writes if write.events]
         self._state = copy.copy(planned.state)
-        await self._record(planned.state, observed_events, with_events)
-        writer = Writer(self._clients.at, self._observed, inputs.plan_id, self._journal.renew)
-        for step, write in zip(planned.steps, pending_writes, strict=False):
-            await self._apply(writer, step, write, planned.owner)
-
-    async def _record(
-        self, state: JournalState, observed_events: tuple[Event, ...], with_events: tuple[PendingWrite, ...]
-    ) -> None:
-        if observed_events or with_events or not self._journal.leased:
+        if events or with_events or not self._journal.leased:
             await self._outbox.flush()
-            await self._journal.plan(state, observed_events, (*self._unknown_writes, *with_events))
-        await self._publish_events(observed_events)
+            await self._journal.plan(planned.state, events, (*self._unknown_writes, *with_events))
+        await self._publish_events(events)
+        writer = Writer(self._clients.at, self._observed, inputs.plan_id, self._journal.renew)
+        for step, write in zip(planned.steps, writes, strict=False):
+            await self._apply(writer, step, write, planned.owner)
 
     async def _apply(self, writer: Writer, step: Step, write: PendingWrite, owner: Snapshot | None) -> None:
         key, observed = planner.step_key(step), self._observed
@@ -211,9 +215,7 @@ class Reconcile:
             return self._fail(step, owner, api_errors.problem_from(error, step))
         self._repeats[key] += 1
         # Whatever was still on its way there now fails its precondition.
-        self._unknown_writes = [
-            invalidate for invalidate in self._unknown_writes if invalidate.ref != step.ref
-        ]
+        self._unknown_writes = [other for other in self._unknown_writes if other.ref != step.ref]
         now = rfc3339(time.time(), "milliseconds")
         return await self._publish_events(
             replace(event, time=now) for event in audit_intents.events_of_write(write, result)
@@ -227,26 +229,3 @@ class Reconcile:
             await self._outbox.publish(event, self._state.cluster)
             audit_intents.remember(self._state, event)
             await self._event_limit.count(event)
-
-
-def with_digest(entry: Entry, observed: ObservedState, sources: dict[str, Source]) -> Entry:
-    """It counts the same objects as the watcher's `Index.digest`. With nothing left, there is no digest."""
-    owner, state = entry.owner, entry.state
-    assert owner
-    indexed = {
-        seen.ref
-        for seen in map(observed.peek, (owner, *observed.marked))
-        if seen and owner in indexed_owners(seen, observed.installation, sources)
-    }
-    if not (indexed or entry.pending_writes or entry.requeue_at) and state == JournalState():
-        return entry
-    dependencies = {*state.dependencies, *(state.objects - indexed), *observed.states} - {EVERY_NAMESPACE}
-    dependencies.update(
-        signing_keys_of(token.account.cluster) for token in state.tokens.values() if token.key_id
-    )
-    if owner.namespace:
-        dependencies.add(owner.its_namespace)
-    terms = 0
-    for ref in indexed | dependencies:
-        terms ^= observed.states.get(ref) or digest.term_of(observed.peek(ref))
-    return replace(entry, digest=digest.as_text(terms), depends_on=frozenset(dependencies))

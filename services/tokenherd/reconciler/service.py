@@ -7,12 +7,13 @@ import anyio
 import structlog
 
 from tokenherd.bus.connection import Bus
-from tokenherd.bus.consumers import Slots, serve
+from tokenherd.bus.consumers import serve
 from tokenherd.bus.reconnect import stay_connected
 from tokenherd.bus.work_queue import Queue
 from tokenherd.kube.errors import KubeError
 from tokenherd.reconciler.cluster_health import ClusterHealth
-from tokenherd.reconciler.reader import Lookups
+from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
+from tokenherd.reconciler.lookups.answer import Lookups
 from tokenherd.reconciler.states import StatePublisher
 from tokenherd.reconciler.worker import Worker
 from tokenherd.runtime import Runtime
@@ -26,16 +27,30 @@ log = structlog.get_logger(service="reconciler")
 
 async def reconcile(runtime: Runtime) -> None:
     server = runtime.health.dependency("reconciler", "the API server")
-    reachable, cluster_health = anyio.Event(), ClusterHealth(runtime)
+    reachable, health, limits = anyio.Event(), ClusterHealth(runtime), AdaptiveConcurrency()
+    runtime.home.transport.on_throttled = limits.slow_down
+
+    async def work(bus: Bus) -> None:
+        await reachable.wait()
+        await runtime.clusters.loaded.wait()
+        lookups = Lookups(runtime, bus)
+        worker = Worker(runtime, bus, lookups, health, limits)
+        async with anyio.create_task_group() as tasks:
+            for queue in Queue:
+                tasks.start_soon(
+                    serve, bus, queue, worker.handle, partial(limits.limit, queue), runtime.settings.claim
+                )
+            tasks.start_soon(StatePublisher(bus, health, lookups.guard, list(runtime.sources)).run)
+            if runtime.settings.no_guard:
+                log.warning("--no-guard: whoever can write an owner can get any token or role")
+            log.info("reconciling", sources=list(runtime.settings.sources))
+
     about = "The share of its full concurrency that this reconciler uses. It falls on 429."
-    with metrics.at_each_scrape(
-        lambda: [metrics.gauge("tokenherd_pace", about, "", {(): cluster_health.concurrency.share})]
-    ):
+    with metrics.at_each_scrape(lambda: [metrics.gauge("tokenherd_pace", about, "", {(): limits.share})]):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_ping_while_down, runtime, server, reachable)
-            tasks.start_soon(runtime.clusters.for_each_remote, cluster_health.probe)
-            session = partial(_session, runtime, server, reachable, cluster_health)
-            await stay_connected("reconciler", runtime.settings, runtime.health, session)
+            tasks.start_soon(runtime.clusters.for_each_remote, health.probe)
+            await stay_connected("reconciler", runtime.settings, runtime.health, work)
 
 
 async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyio.Event) -> NoReturn:
@@ -49,20 +64,3 @@ async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyi
                 server.up()
                 reachable.set()
         await anyio.sleep(PING_SECONDS)
-
-
-async def _session(
-    runtime: Runtime, server: Dependency, reachable: anyio.Event, cluster_health: ClusterHealth, bus: Bus
-) -> None:
-    await reachable.wait()
-    await runtime.clusters.loaded.wait()
-    lookups, claim = Lookups(runtime, bus), runtime.settings.claim
-    worker = Worker(runtime, bus, server, cluster_health, lookups)
-    async with anyio.create_task_group() as tasks:
-        for queue in Queue:
-            slots = Slots(partial(cluster_health.concurrency.limit, queue))
-            tasks.start_soon(partial(serve, bus, queue, worker.handle, slots=slots, ack_wait=claim))
-        tasks.start_soon(StatePublisher(bus, cluster_health, lookups.guard, list(runtime.sources)).run)
-        if runtime.settings.no_guard:
-            log.warning("--no-guard: whoever can write an owner can get any token or role")
-        log.info("reconciling", sources=list(runtime.settings.sources))

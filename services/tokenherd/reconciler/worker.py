@@ -16,13 +16,14 @@ from tokenherd.bus.work_queue import Queue, Request, request_in, set_timers
 from tokenherd.kube.client import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.model.refs import Ref
-from tokenherd.reconciler.cluster_health import AtConcurrencyLimit, ClusterClients, ClusterHealth
+from tokenherd.reconciler.clients import AtConcurrencyLimit, ClusterClients
+from tokenherd.reconciler.cluster_health import ClusterHealth
+from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
 from tokenherd.reconciler.journal import Busy, Journal
-from tokenherd.reconciler.reader import Lookups
+from tokenherd.reconciler.lookups.answer import Lookups
 from tokenherd.reconciler.reconcile import Reconcile
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
-from tokenherd.telemetry.health import Dependency
 from tokenherd.telemetry.repairs import timing_repairs
 from tokenherd.telemetry.traces import context_from
 
@@ -35,10 +36,11 @@ log = structlog.get_logger(service="reconciler")
 
 class Worker:
     def __init__(
-        self, runtime: Runtime, bus: Bus, server: Dependency, cluster_health: ClusterHealth, lookups: Lookups
+        self, runtime: Runtime, bus: Bus, lookups: Lookups, health: ClusterHealth, limits: AdaptiveConcurrency
     ) -> None:
-        self._runtime, self._bus, self._server = runtime, bus, server
-        self._cluster_health, self._lookups = cluster_health, lookups
+        self._runtime, self._bus, self._lookups = runtime, bus, lookups
+        self._clients = partial(ClusterClients, health, limits)
+        self._server = runtime.health.dependency("reconciler", "the API server")
         self._running: set[Ref] = set()
 
     async def handle(self, message: Msg, release_slot: Callable[[], None]) -> None:
@@ -75,9 +77,7 @@ class Worker:
         await journal.open()
         is_timer, had_timer = message.subject.startswith(Queue.TIMER.prefix), journal.entry.requeue_at
         if not journal.has_reconciled(None if is_timer else request.digest):
-            clients = ClusterClients(
-                self._cluster_health, release_slot, priority=message.subject.startswith(Queue.PRIORITY.prefix)
-            )
+            clients = self._clients(release_slot, priority=message.subject.startswith(Queue.PRIORITY.prefix))
             if (retry_in := await self._reconcile(request, message, journal, clients)) is not None:
                 return retry_in
         elif not is_timer:

@@ -18,7 +18,7 @@ from tokenherd.planning.tokens.secret import secret_body
 
 
 class Writable(Protocol):
-    """A cluster, or the pretence of one."""
+    """A cluster, real or in memory."""
 
     async def create(self, ref: Ref, body: Json) -> Snapshot: ...
     async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot: ...
@@ -30,7 +30,7 @@ class Writable(Protocol):
 
 
 class Writer:
-    """Stamps each write with the plan's id, and leaves each result in the world."""
+    """Annotates each write with the plan's id, and puts each result in the observed state."""
 
     def __init__(
         self,

@@ -154,7 +154,7 @@ class Enqueuer:
         for owner, force in owners.items():
             digest, last = "" if force else self._index.digest(owner), self._index.reconciled.get(owner)
             if force or not (last and last.digest == digest):
-                with self._tracer.start_as_current_span("wake", attributes={"tokenherd.owner": owner.key}):
+                with self._tracer.start_as_current_span("resync", attributes={"tokenherd.owner": owner.key}):
                     traceparent = current_traceparent()
                 yield Queue.NORMAL, Request(versioned_json.FORMAT, owner, RESYNC, digest), traceparent
 

@@ -32,7 +32,7 @@ _ABSENT = Indexed(0)
 class Index:
     def __init__(self) -> None:
         self.owned: dict[Ref, set[Ref]] = {}  # By owner: the objects with its marks.
-        self.owned_changed: set[Ref] = set()  # The owners for which the cache has yet to be told.
+        self.owned_changed: set[Ref] = set()  # The owners whose list in the cache is outdated.
         self.reconciled: dict[Ref, Reconciled] = {}
         self._objects: defaultdict[tuple[str, str], dict[Ref, Indexed]] = defaultdict(dict)
         self._dependencies: dict[Ref, tuple[Ref, ...]] = {}
@@ -61,10 +61,7 @@ class Index:
         refs = {*self.owned.get(owner, ()), *self._dependencies.get(owner, ())}
         if owner in (self.get(owner) or _ABSENT).owners:
             refs.add(owner)
-        terms = 0
-        for ref in refs:
-            terms ^= (self.get(ref) or _ABSENT).term
-        return digest.as_text(terms)
+        return digest.of((self.get(ref) or _ABSENT).term for ref in refs)
 
     def update(self, ref: Ref, seen: Snapshot | None, owners: tuple[Ref, ...] = ()) -> set[Ref]:
         """Returns the owners that the change bears on."""

@@ -1,1 +1,1 @@
-"""The answers to a planner's questions. A process's reconciles share them."""
+"""The answers to the planner's lookups. A process's reconciles share them."""

@@ -1,4 +1,4 @@
-"""Which owners name an account, by the API server's word. Asked before an account is deleted."""
+"""Which owners name a ServiceAccount, by live lists. It is checked before a deletion."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ log = structlog.get_logger(service="reconciler")
 
 
 @dataclass(eq=False)
-class _Question:
+class _Request:
     account: Ref
     answered: bool = False
     answer: frozenset[Ref] | None = None
@@ -33,22 +33,22 @@ class AccountUsers:
     def __init__(self, runtime: Runtime, guard: AdmissionCheck) -> None:
         self._runtime, self._guard = runtime, guard
         self._lock = anyio.Lock()
-        self._lookups: list[_Question] = []
+        self._requests: list[_Request] = []
 
     async def owners_naming(self, account: Ref) -> frozenset[Ref] | None:
         """None if a source that could name it may not be listed."""
-        lookup = _Question(account)
-        self._lookups.append(lookup)
+        request = _Request(account)
+        self._requests.append(request)
         try:
             async with self._lock:
-                if not lookup.answered:
-                    await self._answer(list(self._lookups))
+                if not request.answered:
+                    await self._answer(list(self._requests))
         finally:
-            self._lookups.remove(lookup)
-        return lookup.answer
+            self._requests.remove(request)
+        return request.answer
 
-    async def _answer(self, lookups: list[_Question]) -> None:
-        naming: dict[Ref, set[Ref]] = {lookup.account: set() for lookup in lookups}
+    async def _answer(self, requests: list[_Request]) -> None:
+        naming: dict[Ref, set[Ref]] = {request.account: set() for request in requests}
         unknown: set[Ref] = set()
 
         async def look_in(source: Source, namespace: str) -> None:
@@ -66,8 +66,8 @@ class AccountUsers:
             except ApiError as error:
                 log.warning("a ServiceAccount stays until all that may use it can be listed", why=str(error))
                 unknown |= accounts
-        for lookup in lookups:
-            lookup.answered = True
+        for request in requests:
+            request.answered = True
             lookup.answer = None if lookup.account in unknown else frozenset(naming[lookup.account])
 
     async def _namespaces(self, source: Source, accounts: set[Ref]) -> set[str]:

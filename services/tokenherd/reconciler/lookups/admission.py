@@ -1,4 +1,4 @@
-"""Whether a source's guard is in place, by the API server's word. Asked before anything new is accepted."""
+"""Whether a source's guard is in place, by a live read. It is checked before anything new is accepted."""
 
 import itertools
 
@@ -68,5 +68,5 @@ class AdmissionCheck:
         else:
             flaw = flaw_in(decoded(_decode, answer), expected)
         sources = ",".join(self._runtime.settings.sources)
-        mend = f"tokenherd crds --source {sources} | kubectl apply -f -"
-        return flaw and f"the {kind} {name} {flaw}. An administrator must run `{mend}`."
+        command = f"tokenherd crds --source {sources} | kubectl apply -f -"
+        return flaw and f"the {kind} {name} {flaw}. An administrator must run `{command}`."

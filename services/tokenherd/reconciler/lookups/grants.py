@@ -1,4 +1,4 @@
-"""Answers the planner's questions about roles and served resources. Reconciles share lists and discovery."""
+"""Lookups of roles and served resources. Reconciles share lists and discovery."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field

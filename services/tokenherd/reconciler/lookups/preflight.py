@@ -54,7 +54,7 @@ class Preflights:
         self._namespaces = WeakValueDictionary[str, anyio.Semaphore]()
         self._evaluating = anyio.Lock()
 
-    async def run(self, lookup: CouldInstall, home: Cluster, there: Cluster) -> PreflightResult | None:
+    async def run(self, lookup: CouldInstall, local: Cluster, there: Cluster) -> PreflightResult | None:
         """None if its turn did not come in time."""
         asked, shared = anyio.current_time(), self._reads.setdefault(id(there), _SharedRead())
         async with shared.lock:
@@ -70,7 +70,7 @@ class Preflights:
                 async with self._evaluating:
                     queueing.deadline, began = math.inf, anyio.current_time()
                     assert shared.result
-                    answer = await _evaluate(lookup, home, shared.result)
+                    answer = await _evaluate(lookup, local, shared.result)
                 if (took := anyio.current_time() - began) > SLOW:
                     await anyio.sleep(min(took, 2))  # Its thread competed with the event loop.
                 return answer
@@ -78,10 +78,10 @@ class Preflights:
 
 
 async def dry_run_preflight(
-    lookup: CouldInstall, home: Cluster, there: Cluster, amend: Callable[[list[Json]], list[Json]]
+    lookup: CouldInstall, local: Cluster, there: Cluster, amend: Callable[[list[Json]], list[Json]]
 ) -> PreflightResult:
     """For a dry run. `amend` adds the RBAC that it has made only in memory."""
-    return await _evaluate(lookup, home, await _read(there, amend))
+    return await _evaluate(lookup, local, await _read(there, amend))
 
 
 async def _read(cluster: Cluster, amend: Callable[[list[Json]], list[Json]] = list) -> _Read:
@@ -92,11 +92,11 @@ async def _read(cluster: Cluster, amend: Callable[[list[Json]], list[Json]] = li
     return kinds, await anyio.to_thread.run_sync(Rbac.of, objects)
 
 
-async def _evaluate(lookup: CouldInstall, home: Cluster, read: _Read) -> PreflightResult:
+async def _evaluate(lookup: CouldInstall, local: Cluster, read: _Read) -> PreflightResult:
     try:
         if isinstance(read, KubeError):
             raise read
-        manifests = await config_map(home, lookup.config_map)
+        manifests = await config_map(local, lookup.config_map)
     except ApiError as error:
         if error.status != 403:
             raise
