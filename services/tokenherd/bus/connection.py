@@ -6,6 +6,7 @@ back empty.
 """
 
 import asyncio
+import logging
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -186,6 +187,14 @@ class Bus:
             timer.cancel()
             if not replied.done():
                 replied.set_result(reply)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """nats-py logs a traceback when it closes a dead socket. We report the lost connection ourselves."""
+    return not (record.exc_info and isinstance(record.exc_info[1], OSError | RuntimeError))
+
+
+logging.getLogger("nats.aio.client").addFilter(_is_news)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ class AccountUsers:
                 unknown |= accounts
         for request in requests:
             request.answered = True
-            lookup.answer = None if lookup.account in unknown else frozenset(naming[lookup.account])
+            request.answer = None if request.account in unknown else frozenset(naming[request.account])
 
     async def _namespaces(self, source: Source, accounts: set[Ref]) -> set[str]:
         """Where the source's owners could name these. The empty name is the whole cluster."""
