@@ -41,7 +41,7 @@ def clean_environment(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(reloading_file, "REREAD_SECONDS", 0)
-    monkeypatch.setattr(credentials, "REST_SECONDS", 0)
+    monkeypatch.setattr(credentials, "MIN_ISSUE_INTERVAL_SECONDS", 0)
 
 
 def b64(text):
@@ -541,7 +541,7 @@ class TestExecPlugins:
     async def test_a_failure_is_explained_and_not_repeated_at_once(
         self, connect, tmp_path, monkeypatch, script, cause
     ):
-        monkeypatch.setattr(credentials, "REST_SECONDS", 3600)
+        monkeypatch.setattr(credentials, "MIN_ISSUE_INTERVAL_SECONDS", 3600)
         plugin = self.Plugin(tmp_path, script, env=[{"name": "KEY", "value": "hunter2!"}])
         async with connect(plugin.answers(clientKeyData="hunter2").user) as transport:
             for _ in range(2):

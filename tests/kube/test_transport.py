@@ -113,10 +113,10 @@ async def test_a_missing_object_differs_from_a_path_that_is_not_served(direct, n
         await direct.request("GET", f"/apis/nothing.example/v1/things/{name}")
 
     error = missing.value
-    assert (error.is_status, error.reason) == (True, "NotFound")
+    assert error.reason == "NotFound"
     assert (error.details_kind, error.details_name) == ("configmaps", name)
     assert str(error) == f'configmaps "{name}" not found (404 NotFound)'
-    assert not not_served.value.is_status
+    assert (not_served.value.reason, not_served.value.details_name) == ("", "")
 
 
 async def test_an_invalid_object_gives_its_causes(direct):
@@ -226,7 +226,7 @@ async def test_requests_and_watches_go_through_the_library_which_logs_no_body(
 
 def test_the_librarys_models_are_imported_only_on_demand():
     check = """
-import sys, tokenherd.kube.transport
+import sys, tokenherd.kube.http.transport
 assert "kubernetes_asyncio.client.models" not in sys.modules
 import kubernetes_asyncio
 from kubernetes_asyncio.client import V1Secret

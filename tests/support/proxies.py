@@ -9,7 +9,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from tokenherd.kube.auth.tls import fleeting_file
+from tokenherd.kube.auth.tls import private_file
 from tokenherd.sandbox.certificates import Authority
 
 LOOPBACK = "127.0.0.1"
@@ -94,6 +94,6 @@ async def https_server(handler, authority):
 
 def _tls(authority):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with fleeting_file("".join(authority.issue_for_server()).encode()) as path:
+    with private_file("".join(authority.issue_for_server()).encode()) as path:
         tls.load_cert_chain(path)
     return tls

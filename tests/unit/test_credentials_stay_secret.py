@@ -95,6 +95,6 @@ def test_an_ordinary_message_is_left_as_it_is(message):
 def test_tokenherds_own_token_for_another_cluster_needs_tls(scheme, sent):
     config = kubeconfig_text(f"{scheme}://127.0.0.1:1", "", "first").encode()
 
-    accesses = Registration("a Secret", config, own_token=b"own").accesses()
+    accesses = Registration("a Secret", config, own_token=b"own").configs()
 
     assert [each.authorization and each.authorization.current() for each in accesses] == sent

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from tests.support.planner import Simulation
 from tokenherd.bus import cache
 from tokenherd.kube import decoding
-from tokenherd.kube.client import decoded
 from tokenherd.model import digest
 from tokenherd.model.api import selectors
 from tokenherd.model.api.rbacdefinition import Selector
@@ -81,7 +80,9 @@ def test_whatever_an_object_holds_it_costs_one_small_entry_and_a_few_requests(ki
         "ownerReferences": data.draw(st.lists(REFERENCES, max_size=2)),
     }
     raw = {"metadata": metadata} | {field: data.draw(ANYTHING) for field in KINDS[kind].fields}
-    seen = decoding.to_snapshot(decoding.decode_object(msgspec.json.encode(raw)), "local", KINDS[kind], "v1")
+    seen = decoding.to_snapshot(
+        decoding.decode(msgspec.json.encode(raw), decoding.RawObject), "local", KINDS[kind], "v1"
+    )
     index, writer, enqueuer = Index(), CacheWriter(None), Mock()
     handler = ChangeHandler(
         Runtime(Settings(sources=tuple(SOURCES)), None, None, None), index, writer, enqueuer
@@ -102,7 +103,7 @@ def test_an_object_is_read_however_deep_its_managed_fields_are(depth):
     text = f'{{"metadata":{{"managedFields":{nested},"name":"a[{{"}},"rules":[{{"verbs":["get"]}}]}}'.encode()
 
     for answer in (text, decoding.without_deep_nesting(text)):
-        raw = decoded(decoding.decode_object, answer)
+        raw = decoding.decode(answer, decoding.RawObject)
         assert (raw.metadata.name, raw.rules) == ("a[{", [{"verbs": ["get"]}])
 
 

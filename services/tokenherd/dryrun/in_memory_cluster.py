@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from tokenherd.kube import decoding
-from tokenherd.kube.client import Cluster, Minted
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.token_requests import Minted
 from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist, lists_only_ours
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
@@ -62,7 +63,8 @@ class InMemoryCluster:
 
     async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot:
         ref, kind = seen.ref, KINDS[seen.ref.kind]
-        raw = decoding.decode_object(msgspec.json.encode(_without_nulls(merged(as_manifest(seen), body))))
+        manifest = msgspec.json.encode(_without_nulls(merged(as_manifest(seen), body)))
+        raw = msgspec.json.decode(manifest, type=decoding.RawObject)
         patched = decoding.to_snapshot(raw, ref.cluster, kind, kind.versions[0])
         result = replace(
             seen,

@@ -1,13 +1,12 @@
-"""Asking an API server's whole chain of authorisers, one permission at a time."""
+"""SubjectAccessReviews, which ask all of an API server's authorisers about one permission at a time."""
 
 from collections.abc import Iterable
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from tokenherd.concurrency import for_each
-from tokenherd.kube.client import decoded
+from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Permission, Subject
@@ -84,8 +83,5 @@ def _attributes(permission: Permission) -> Json:
 
 
 async def _post(transport: Transport, api_version: str, kind: str, fields: Json, into: type[T]) -> T:
-    body = msgspec.json.encode({"apiVersion": api_version, "kind": kind, **fields})
-    answer = await transport.request(
-        "POST", f"/apis/{api_version}/{kind.lower()}s", body=body, timeout=_TIMEOUT
-    )
-    return decoded(msgspec.json.Decoder(into).decode, answer)
+    path, body = api.collection(api_version, f"{kind.lower()}s"), {"apiVersion": api_version, "kind": kind}
+    return await api.send(transport, "POST", path, body | fields, into, timeout=_TIMEOUT)

@@ -1,12 +1,13 @@
-"""From the API server's JSON to snapshots. This is where a Secret's data is left behind."""
+"""Decodes the API server's JSON, and turns objects into snapshots, which hold no Secret data."""
 
 import re
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from tokenherd.kube.errors import Unreachable
 from tokenherd.model.kinds import KINDS, SECRET, Kind
 from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN
 from tokenherd.model.objects import Json, Snapshot
@@ -14,6 +15,9 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, TOKEN, Delivery, delivered_digest, digest_of
 
+T = TypeVar("T")
+
+NO_OBJECT = "the API server, or a proxy before it, gave an answer that is no object"
 MAX_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*+"|([\[{])|([\]}])')
 # Only known annotations are kept. Any other may hold a Secret's data, as kubectl's last-applied one does.
@@ -55,9 +59,9 @@ class RawObject(Struct):
         return f"RawObject({self.metadata.name!r})"
 
 
-class RawList(Struct):
+class Page(Struct, Generic[T]):
     metadata: Metadata
-    items: list[RawObject] | None = None
+    items: list[T] | None = None
 
 
 class RawEvent(Struct):
@@ -65,9 +69,14 @@ class RawEvent(Struct):
     object: msgspec.Raw
 
 
-decode_object = msgspec.json.Decoder(RawObject).decode
-decode_list = msgspec.json.Decoder(RawList).decode
-decode_event = msgspec.json.Decoder(RawEvent).decode
+def decode(answer: bytes | msgspec.Raw, into: type[T]) -> T:
+    try:
+        try:
+            return msgspec.json.decode(answer, type=into)
+        except RecursionError:
+            return msgspec.json.decode(without_deep_nesting(bytes(answer)), type=into)
+    except ValueError:
+        raise Unreachable(NO_OBJECT) from None
 
 
 def without_deep_nesting(answer: bytes) -> bytes:

@@ -1,11 +1,10 @@
 """Which kinds an API server serves."""
 
-import msgspec
 from msgspec import Struct
 
 from tokenherd.concurrency import for_each
-from tokenherd.kube.client import decoded
 from tokenherd.kube.errors import KubeError
+from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.permissions import Kinds, Resource
 
@@ -50,8 +49,7 @@ async def read_kinds(transport: Transport) -> Kinds:
     groups: list[_Group] = []
 
     async def read(path: str) -> None:
-        answer = await transport.request("GET", path, accept=_AGGREGATED, timeout=_TIMEOUT)
-        listing = decoded(msgspec.json.Decoder(_Groups).decode, answer)
+        listing = await api.get(transport, path, _Groups, accept=_AGGREGATED, timeout=_TIMEOUT)
         if listing.kind != "APIGroupDiscoveryList":
             raise KubeError("the API server has no aggregated discovery; Kubernetes 1.30 or later has")
         groups.extend(listing.items or ())
@@ -74,5 +72,4 @@ async def read_kinds(transport: Transport) -> Kinds:
 
 
 async def read_version(transport: Transport) -> str:
-    answer = await transport.request("GET", "/version")
-    return decoded(msgspec.json.Decoder(_Release).decode, answer).git_version
+    return (await api.get(transport, "/version", _Release)).git_version

@@ -1,10 +1,4 @@
-"""The two ways in which a request fails: the server said no, or it said nothing.
-
-Taking Secret data out of a server's message.
-
-An admission webhook or policy can quote the Secret that it refuses, old or new, in any encoding and cut off
-anywhere. We may never have held those bytes, so they are recognised by their look.
-"""
+"""How a request fails, and what may be repeated of the server's message."""
 
 import re
 from http.client import responses
@@ -57,7 +51,6 @@ class ApiError(KubeError):
         causes: tuple[str, ...] = (),
         details_kind: str = "",
         details_name: str = "",
-        is_status: bool = False,
     ) -> None:
         super().__init__(status, reason, message)
         self.status = status
@@ -65,9 +58,8 @@ class ApiError(KubeError):
         self.message = message
         self.causes = causes
         self.details_kind = details_kind
+        # Empty for a proxy's error page or a path that is not served: such a 404 says nothing of an object.
         self.details_name = details_name
-        # False for a proxy's error page or a path that is not served: such a 404 says nothing of an object.
-        self.is_status = is_status
 
     def __str__(self) -> str:
         return f"{' '.join(self.message.split())} ({f'{self.status} {self.reason}'.strip()})"
@@ -75,7 +67,7 @@ class ApiError(KubeError):
     @classmethod
     def from_status(cls, http_status: int, body: bytes) -> Self:
         try:
-            status = _decode_status(body)
+            status = msgspec.json.decode(body, type=_Status)
         except (msgspec.DecodeError, UnicodeDecodeError):
             status = _Status()
         if status.kind != "Status":
@@ -90,7 +82,6 @@ class ApiError(KubeError):
             causes=tuple(cause.reason for cause in details.causes or ()),
             details_kind=details.kind,
             details_name=details.name,
-            is_status=True,
         )
 
 
@@ -111,11 +102,13 @@ class _Status(Struct):
     details: _Details | None = None
 
 
-_decode_status = msgspec.json.Decoder(_Status).decode
-
-
 def redact(message: str) -> str:
-    """A quoted object is cut off whole, so the message stays the same from one token to the next."""
+    """Takes Secret data out of a server's message.
+
+    An admission webhook or policy can quote the Secret that it refuses, old or new, in any encoding and cut
+    off anywhere. We may never have seen those bytes, so they are recognised by their form. A quoted object is
+    cut off whole, so the message stays the same from one token to the next.
+    """
     text = _QUOTED_PATCH.sub(HIDDEN, message)
     if len(text) > MAX_MESSAGE:
         text = text[:MAX_MESSAGE].rpartition(" ")[0] + " …"

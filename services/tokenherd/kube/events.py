@@ -1,14 +1,10 @@
-"""Kubernetes Events on an owner, as `kubectl describe` shows them.
+"""Kubernetes Events on an owner, as `kubectl describe` shows them: written, and read back."""
 
-Reading back the Kubernetes Events in which tokenherd says that an owner fails, or has recovered.
-"""
-
-from urllib.parse import quote
-
-import msgspec
 from msgspec import Struct
 
-from tokenherd.kube.client import Cluster, decoded
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.decoding import Metadata, Page
+from tokenherd.kube.http import api
 from tokenherd.model.events.reasons import REPAIRS, Problem, Reason
 from tokenherd.model.events.text import narrate
 from tokenherd.model.events.types import Event
@@ -19,7 +15,7 @@ from tokenherd.model.text.names import fit
 WARNINGS = ("reconcile.failed", "preflight.failed", "token.invalidated", "token.expiring")
 _MAX_MESSAGE = 1024
 _FAILURES = (Reason.FORBIDDEN, Reason.INVALID, Reason.WRITE_FAILED, Reason.CONFLICT)
-_MOST_READ = 5000
+_MAX_EVENTS = 5000
 
 
 def is_worth_showing(event: Event) -> bool:
@@ -34,7 +30,7 @@ async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:
     ref = owner.ref
     await cluster.post(
         # Events of cluster-scoped objects live in the default namespace.
-        f"/api/v1/namespaces/{ref.namespace or 'default'}/events",
+        api.collection("v1", "events", ref.namespace or "default"),
         {
             "metadata": {"name": fit(ref.name, f".{event.id.replace('-', '')[:16]}")},
             "involvedObject": {
@@ -55,30 +51,19 @@ async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:
     )
 
 
-class _Metadata(Struct, rename="camel"):
-    uid: str = ""
-    resource_version: str = ""
-
-
 class _Event(Struct, rename="camel"):
-    metadata: _Metadata
-    involved_object: _Metadata
+    metadata: Metadata
+    involved_object: Metadata
     reason: str = ""
     message: str = ""
 
 
-class _Events(Struct):
-    items: list[_Event] | None = None
-
-
 async def last_failures(cluster: Cluster, kind: Kind, namespace: str) -> dict[str, Problem]:
     """By the UID of each owner that has not recovered since. The API server keeps an Event for an hour."""
-    namespace = namespace if kind.namespaced else "default"
-    within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    params = {"fieldSelector": f"source=tokenherd,involvedObject.kind={kind.name}", "limit": str(_MOST_READ)}
-    answer = await cluster.transport.request("GET", f"/api/v1{within}/events", params=params)
-    events = decoded(msgspec.json.Decoder(_Events).decode, answer).items or []
-    # Their times have only whole seconds.
+    path = api.collection("v1", "events", namespace if kind.namespaced else "default")
+    params = {"fieldSelector": f"source=tokenherd,involvedObject.kind={kind.name}", "limit": str(_MAX_EVENTS)}
+    events = (await api.get(cluster.transport, path, Page[_Event], params=params)).items or []
+    # By resourceVersion, since their times have only whole seconds.
     events.sort(key=lambda event: event.metadata.resource_version.zfill(20))
     last = {
         each.involved_object.uid: each for each in events if each.reason in (*_FAILURES, Reason.RECOVERED)

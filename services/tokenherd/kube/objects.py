@@ -1,18 +1,20 @@
-"""One-off reads for the commands, which unlike the services may see a Secret's data."""
+"""Reads of objects that a snapshot does not cover, such as a Secret with its data for a command."""
 
+import base64
 from typing import TypeVar
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
 from tokenherd.kube.auth.schema import Opaque
-from tokenherd.kube.client import NotServed, decoded
-from tokenherd.kube.decoding import Metadata
+from tokenherd.kube.client import Cluster, NotServed
+from tokenherd.kube.decoding import Metadata, Page
 from tokenherd.kube.errors import ApiError
+from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.api.managedtoken import Status
 from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.refs import Ref
 from tokenherd.model.tokens import LEGACY_TYPE
 
 T = TypeVar("T")
@@ -34,49 +36,52 @@ class _Any(Struct):
     metadata: Metadata
 
 
-class _AnyList(Struct):
-    items: list[_Any] | None = None
+class _ConfigMap(Struct, rename="camel"):
+    data: dict[str, str] | None = None
+    binary_data: dict[str, str] | None = None
 
 
 async def read_secret(transport: Transport, namespace: str, name: str) -> Secret | None:
-    return await _read(transport, _path("/api/v1", namespace, "secrets", name), Secret)
+    return await _find(transport, api.collection("v1", "secrets", namespace), name, Secret)
 
 
 async def read_managed_token(transport: Transport, namespace: str, name: str) -> ManagedTokenState | None:
-    root = f"/apis/{MANAGED_TOKEN.api_version()}"
-    return await _read(transport, _path(root, namespace, MANAGED_TOKEN.plural, name), ManagedTokenState)
+    path = api.collection(MANAGED_TOKEN.api_version(), MANAGED_TOKEN.plural, namespace)
+    return await _find(transport, path, name, ManagedTokenState)
 
 
 async def read_metadata(transport: Transport, kind: str, namespace: str, name: str) -> Metadata | None:
     """Of a kind in the core group."""
-    path = _path("/api/v1", namespace, f"{kind.lower()}s", name)
-    found = await _read(transport, path, _Any, _ONLY_METADATA)
+    path = api.collection("v1", f"{kind.lower()}s", namespace)
+    found = await _find(transport, path, name, _Any, accept=_ONLY_METADATA)
     return found.metadata if found else None
 
 
 async def list_legacy_secrets(transport: Transport, namespace: str) -> list[Metadata]:
     """Their tokens are not fetched."""
-    answer = await transport.request(
-        "GET",
-        _path("/api/v1", namespace, "secrets", "").rstrip("/"),
+    page = await api.get(
+        transport,
+        api.collection("v1", "secrets", namespace),
+        Page[_Any],
         params={"fieldSelector": f"type={LEGACY_TYPE}"},
         accept=_ONLY_METADATA.replace("Metadata", "MetadataList"),
     )
-    return [each.metadata for each in decoded(msgspec.json.Decoder(_AnyList).decode, answer).items or ()]
+    return [each.metadata for each in page.items or ()]
 
 
-def _path(root: str, namespace: str, plural: str, name: str) -> str:
-    within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    return f"{root}{within}/{plural}/{quote(name, safe='')}"
-
-
-async def _read(transport: Transport, path: str, into: type[T], accept: str = "application/json") -> T | None:
-    try:
-        answer = await transport.request("GET", path, accept=accept)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        if not error.details_name:
-            raise NotServed(f"the API server does not serve {path.rpartition('/')[0]}") from None
+async def config_map(cluster: Cluster, ref: Ref) -> dict[str, bytes] | None:
+    """Its `data` and `binaryData`, sorted by key."""
+    path = api.collection("v1", "configmaps", ref.namespace)
+    if not (found := await api.find(cluster.transport, path, ref.name, _ConfigMap)):
         return None
-    return decoded(msgspec.json.Decoder(into).decode, answer)
+    binary = {key: base64.b64decode(value) for key, value in (found.binary_data or {}).items()}
+    return dict(sorted((binary | {key: text.encode() for key, text in (found.data or {}).items()}).items()))
+
+
+async def _find(transport: Transport, collection: str, name: str, into: type[T], **options: str) -> T | None:
+    try:
+        return await api.find(transport, collection, name, into, **options)
+    except ApiError as error:
+        if error.status == 404:
+            raise NotServed(f"the API server does not serve {collection}") from None
+        raise

@@ -16,8 +16,8 @@ from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable, Untrusted
 from tokenherd.kube.http.transport import IN_CLUSTER_SERVER, Transport
-from tokenherd.kube.objects import read_metadata, read_secret
-from tokenherd.kube.token_reviews import TokenUser, TokenVerdict, config_map, read_key_ids, review_token
+from tokenherd.kube.objects import config_map, read_metadata, read_secret
+from tokenherd.kube.token_reviews import TokenUser, TokenVerdict, read_key_ids, review_token
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import LEGACY_INVALID

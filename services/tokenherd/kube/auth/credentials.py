@@ -1,7 +1,4 @@
-"""All that it takes to talk to one API server.
-
-Keeps one connection's credentials current.
-"""
+"""The settings of a connection to one API server, and keeping its credentials current."""
 
 import math
 import time
@@ -18,8 +15,8 @@ from tokenherd.model.errors import TokenherdError
 
 ISSUE_TIMEOUT_SECONDS = 60.0
 RENEW_EARLY_SECONDS = 10.0
-# An issuer that fails, or hands out what is about to expire, is not asked again for every request.
-REST_SECONDS = 1.0
+# A provider that fails, or hands out what is about to expire, is not asked again for every request.
+MIN_ISSUE_INTERVAL_SECONDS = 1.0
 
 
 class Credential(Opaque, frozen=True):
@@ -48,13 +45,13 @@ class ConnectionConfig(Opaque, frozen=True):
     headers: tuple[tuple[str, str], ...] = ()
     authorization: ReloadingFile[str] | None = None
     key_pair: ReloadingFile[bytes] | None = None
-    issuer: CredentialProvider | None = None
+    provider: CredentialProvider | None = None
 
     def with_token(self, token: bytes | None) -> "ConnectionConfig":
         """With no other credential. As in kubectl, a server without TLS gets none at all."""
         bearer = None if token is None else ReloadingFile("the token", parse_bearer, token)
         secure = self.server.scheme == "https"
-        return replace(self, authorization=bearer if secure else None, key_pair=None, issuer=None)
+        return replace(self, authorization=bearer if secure else None, key_pair=None, provider=None)
 
 
 def parse_bearer(content: bytes) -> str:
@@ -72,9 +69,9 @@ class StoredCredentials:
 
     waiting_for = ""
 
-    def __init__(self, access: ConnectionConfig) -> None:
-        self._authorization = access.authorization
-        self._key_pair = access.key_pair
+    def __init__(self, config: ConnectionConfig) -> None:
+        self._authorization = config.authorization
+        self._key_pair = config.key_pair
 
     async def current(self) -> Credential:
         return Credential(
@@ -83,16 +80,16 @@ class StoredCredentials:
         )
 
     def refused(self, credential: Credential) -> None:
-        for material in (self._authorization, self._key_pair):
-            if material:
-                material.reread()
+        for file in (self._authorization, self._key_pair):
+            if file:
+                file.reread()
 
 
 class IssuedCredentials:
     """Those of a plug-in or an identity provider. One run serves all the requests that wait for it."""
 
-    def __init__(self, issuer: CredentialProvider, tasks: TaskGroup) -> None:
-        self._issuer = issuer
+    def __init__(self, provider: CredentialProvider, tasks: TaskGroup) -> None:
+        self._provider = provider
         self._tasks = tasks
         self._outcome: Credential | str = ""  # Or why there is none.
         self._good_until = -math.inf
@@ -101,12 +98,12 @@ class IssuedCredentials:
 
     @property
     def waiting_for(self) -> str:
-        return self._issuer.description if self._running else ""
+        return self._provider.description if self._running else ""
 
     async def current(self) -> Credential:
         if time.time() >= self._good_until:
             if self._running is None:
-                # A task of its own, so that an issuer slower than one request's timeout still finishes.
+                # A task of its own, so that a provider slower than one request's timeout still finishes.
                 self._running = anyio.Event()
                 self._tasks.start_soon(self._issue, self._running)
             await self._running.wait()
@@ -122,16 +119,16 @@ class IssuedCredentials:
 
     async def _issue(self, finished: anyio.Event) -> None:
         refused, self._refused = self._refused, None
-        self._outcome = f"{self._issuer.description} was stopped after {ISSUE_TIMEOUT_SECONDS:g} s"
+        self._outcome = f"{self._provider.description} was stopped after {ISSUE_TIMEOUT_SECONDS:g} s"
         good_until = -math.inf
         try:
             with anyio.move_on_after(ISSUE_TIMEOUT_SECONDS):
-                self._outcome = credential = await self._issuer.issue(refused)
+                self._outcome = credential = await self._provider.issue(refused)
                 expires_at = math.inf if credential.expires_at is None else credential.expires_at
                 good_until = expires_at - RENEW_EARLY_SECONDS
         except TokenherdError as error:
             self._outcome = str(error)
         finally:
-            self._good_until = max(good_until, time.time() + REST_SECONDS)
+            self._good_until = max(good_until, time.time() + MIN_ISSUE_INTERVAL_SECONDS)
             self._running = None
             finished.set()

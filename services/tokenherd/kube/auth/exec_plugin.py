@@ -19,12 +19,12 @@ from anyio.abc import Process
 
 from tokenherd.kube.auth.credentials import Credential, parse_bearer
 from tokenherd.kube.auth.schema import Exec, Opaque
-from tokenherd.kube.auth.tls import fleeting_file, parse_key_pair
+from tokenherd.kube.auth.tls import parse_key_pair, private_file
 from tokenherd.model.errors import TokenherdError
 
 API_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 MAX_OUTPUT_BYTES = 2**20
-MAX_COMPLAINT_LENGTH = 300
+MAX_QUOTED_LENGTH = 300
 
 _LIKE_A_SECRET = re.compile(r"[\w+/=.~-]{20,}")
 
@@ -66,8 +66,8 @@ class ExecPlugin:
     async def _run(self) -> bytes:
         output = bytearray()
         # Not a pipe: an agent that the plug-in starts would hold one open long after the plug-in has ended.
-        with fleeting_file(b"") as path, Path(path).open("r+b") as complaints:  # noqa: ASYNC230
-            async with await self._start(complaints) as process:
+        with private_file(b"") as path, Path(path).open("r+b") as stderr:  # noqa: ASYNC230
+            async with await self._start(stderr) as process:
                 assert process.stdout is not None
                 try:
                     async for chunk in process.stdout:
@@ -79,17 +79,17 @@ class ExecPlugin:
                     raise
             if status == 0:
                 return bytes(output)
-            complaints.seek(0)
-            said = self._quotable(complaints.read(MAX_OUTPUT_BYTES))
-        raise TokenherdError(f"{self.description} exited with status {status}: {said}".removesuffix(": "))
+            stderr.seek(0)
+            quoted = self._masked(stderr.read(MAX_OUTPUT_BYTES))
+        raise TokenherdError(f"{self.description} exited with status {status}: {quoted}".removesuffix(": "))
 
-    async def _start(self, complaints: IO[bytes]) -> Process:
+    async def _start(self, stderr: IO[bytes]) -> Process:
         try:
             # In a session of its own it has no terminal to ask at, and its children can be stopped with it.
             return await anyio.open_process(
                 [self._config.command, *self._config.args],
                 stdin=DEVNULL,
-                stderr=complaints,
+                stderr=stderr,
                 env=os.environ | self._env,
                 start_new_session=True,
             )
@@ -100,15 +100,15 @@ class ExecPlugin:
         except ValueError:
             raise TokenherdError(f"{self.description} has an invalid argument or variable") from None
 
-    def _quotable(self, complaints: bytes) -> str:
+    def _masked(self, stderr: bytes) -> str:
         """Its standard error often says how to log in again, but could also echo a secret."""
-        text = complaints.decode(errors="replace")
+        text = stderr.decode(errors="replace")
         given = [*self._env.values(), *(argument.rpartition("=")[2] for argument in self._config.args)]
         for value in sorted(given, key=len, reverse=True):
             if len(value) >= 8:
                 text = text.replace(value, "***")
         words = ("***" if _is_like_a_secret(word) else word for word in text.split())
-        return " ".join(words)[-MAX_COMPLAINT_LENGTH:]
+        return " ".join(words)[-MAX_QUOTED_LENGTH:]
 
     def _credential_in(self, output: bytes) -> Credential:
         try:

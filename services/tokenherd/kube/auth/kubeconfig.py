@@ -80,7 +80,7 @@ def _from_pod(folder: Path) -> ConnectionConfig:
     from kubernetes_asyncio.config import ConfigException
     from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 
-    with _blaming("this pod's service account"):
+    with _errors_prefixed("this pod's service account"):
         authorization = ReloadingFile("the token", parse_bearer, folder / "token")
         ca = ReloadingFile("the CA", parse_ca, folder / "ca.crt")
         found = Configuration()
@@ -118,7 +118,7 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> C
     clusters = {each.name: (each.cluster, path) for path, file in backwards for each in file.clusters}
     users = {each.name: (each.user, path) for path, file in backwards for each in file.users}
 
-    with _blaming(", ".join(map(str, files))):
+    with _errors_prefixed(", ".join(map(str, files))):
         name = context_name or next(filter(None, (file.current_context for file in files.values())), None)
         if not contexts:
             raise TokenherdError("the kubeconfig is empty, or defines no context")
@@ -131,16 +131,16 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> C
             cluster = Cluster(f"http://{cluster.server}")  # As for `kubectl proxy`.
         if context.user and not cluster.server.startswith("http://"):
             _named("user", context.user, users)
-    with _blaming(f"{cluster_file}: cluster {context.cluster!r}"):
-        access = _reach(cluster, cluster_file.parent, context.namespace or "default")
-    with _blaming(f"{user_file}: user {context.user!r}"):
-        access = replace(access, headers=access.headers + _impersonation(user))
-        if access.server.scheme == "http":
-            return access  # As in kubectl, credentials never travel in the clear.
-        access = _with_stored_credentials(access, user, user_file.parent)
-        if access.authorization:
-            return access
-        return replace(access, issuer=_issuer(access, cluster, user, user_file, context.user))
+    with _errors_prefixed(f"{cluster_file}: cluster {context.cluster!r}"):
+        connection = _connection_to(cluster, cluster_file.parent, context.namespace or "default")
+    with _errors_prefixed(f"{user_file}: user {context.user!r}"):
+        connection = replace(connection, headers=connection.headers + _impersonation(user))
+        if connection.server.scheme == "http":
+            return connection  # As in kubectl, credentials never travel in the clear.
+        connection = _with_stored_credentials(connection, user, user_file.parent)
+        if connection.authorization:
+            return connection
+        return replace(connection, provider=_provider(connection, cluster, user, user_file, context.user))
 
 
 def _named(kind: str, name: str, entries: Mapping[str, T]) -> T:
@@ -154,14 +154,14 @@ def _choices(entries: Mapping[str, object]) -> str:
 
 
 @contextmanager
-def _blaming(place: str) -> Iterator[None]:
+def _errors_prefixed(place: str) -> Iterator[None]:
     try:
         yield
     except TokenherdError as error:
         raise TokenherdError(f"{place}: {error}") from None
 
 
-def _reach(cluster: Cluster, folder: Path, namespace: str) -> ConnectionConfig:
+def _connection_to(cluster: Cluster, folder: Path, namespace: str) -> ConnectionConfig:
     ca = _input(
         "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority, folder
     )
@@ -215,39 +215,39 @@ def _is_content(path: str) -> bool:
     return path.startswith(_CONTENT_STARTS) or "\n" in path.strip()
 
 
-def _with_stored_credentials(access: ConnectionConfig, user: User, folder: Path) -> ConnectionConfig:
+def _with_stored_credentials(connection: ConnectionConfig, user: User, folder: Path) -> ConnectionConfig:
     certificate = _input("client-certificate", user.client_certificate_data, user.client_certificate, folder)
     key = _input("client-key", user.client_key_data, user.client_key, folder)
     if certificate and not key:
         raise TokenherdError("it has a client certificate but no client-key or client-key-data")
     if certificate and key:
-        access = replace(
-            access, key_pair=ReloadingFile("the client certificate", parse_key_pair, certificate, key)
+        connection = replace(
+            connection, key_pair=ReloadingFile("the client certificate", parse_key_pair, certificate, key)
         )
     if _is_content(user.token_file):
         raise TokenherdError("tokenFile must name a file; put the token itself in token")
     if user.token_file or user.token:
         file = folder / user.token_file
         token = file if not user.token or os.path.isfile(file) else user.token.encode()  # noqa: PTH113
-        return replace(access, authorization=ReloadingFile("the token", parse_bearer, token))
+        return replace(connection, authorization=ReloadingFile("the token", parse_bearer, token))
     if user.username or user.password:
         login = f"{user.username}:{user.password}".encode()
-        return replace(access, authorization=ReloadingFile("the password", _basic, login))
-    return access
+        return replace(connection, authorization=ReloadingFile("the password", _basic, login))
+    return connection
 
 
 def _basic(login: bytes) -> str:
     return f"Basic {base64.b64encode(login).decode()}"
 
 
-def _issuer(
-    access: ConnectionConfig, cluster: Cluster, user: User, file: Path, user_name: str
+def _provider(
+    connection: ConnectionConfig, cluster: Cluster, user: User, file: Path, user_name: str
 ) -> CredentialProvider | None:
-    if user.exec and not access.key_pair:
+    if user.exec and not connection.key_pair:
         # A bare name is looked up in PATH.
         command = user.exec.command
         plugin = replace(user.exec, command=str(file.parent / command)) if os.sep in command else user.exec
-        return ExecPlugin(plugin, _cluster_info(access, cluster))
+        return ExecPlugin(plugin, _cluster_info(connection, cluster))
     if provider := user.auth_provider:
         if provider.name != "oidc":
             raise TokenherdError(
@@ -264,13 +264,13 @@ def _issuer(
     return None
 
 
-def _cluster_info(access: ConnectionConfig, cluster: Cluster) -> dict[str, Any]:
+def _cluster_info(connection: ConnectionConfig, cluster: Cluster) -> dict[str, Any]:
     extensions = {each.name: each.extension for each in cluster.extensions}
     info = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
         "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-        "certificate-authority-data": access.ca and access.ca.current().encode(),
+        "certificate-authority-data": connection.ca and connection.ca.current().encode(),
         "proxy-url": cluster.proxy_url,
         "disable-compression": cluster.disable_compression,
         "config": extensions.get("client.authentication.k8s.io/exec"),

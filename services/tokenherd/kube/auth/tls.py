@@ -59,13 +59,13 @@ def client_context(ca_pem: str = "", *, insecure: bool = False, key_pair: bytes 
     else:
         context.load_default_certs()
     if key_pair:
-        with fleeting_file(key_pair) as path:
+        with private_file(key_pair) as path:
             context.load_cert_chain(path, password="")  # With no password, OpenSSL may ask at the terminal.
     return context
 
 
 @contextmanager
-def fleeting_file(content: bytes) -> Iterator[str]:
+def private_file(content: bytes) -> Iterator[str]:
     """A path to `content`, for calls that take nothing else. On Linux it never reaches a disk."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("tokenherd"), "wb") as file:

@@ -1,4 +1,4 @@
-"""The clusters that an installation manages, as they come, change and go."""
+"""Keeps a client for each cluster that is registered, as registrations are added, changed and removed."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -10,11 +10,11 @@ import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
 from tokenherd.kube.auth.credentials import ConnectionConfig
-from tokenherd.kube.client import Cluster, decoded
-from tokenherd.kube.clusters import registration
-from tokenherd.kube.clusters.registration import Registration
-from tokenherd.kube.decoding import decode_list
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.clusters.registration import Registration, from_file, from_secrets
+from tokenherd.kube.decoding import Page, RawObject
 from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.http import api
 from tokenherd.kube.http.fallback import WithFallback
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError, first_of
@@ -26,7 +26,7 @@ from tokenherd.telemetry.metrics import api_call_counter
 FILE_CHECK_SECONDS = 1
 RESTART_SECONDS = 10
 SECRET_WATCH_SECONDS = 120
-LINGER_SECONDS = 120  # For passes that still use a connection that was replaced.
+CLOSE_DELAY_SECONDS = 120  # For reconciles that still use a connection that was replaced.
 
 log = structlog.get_logger()
 
@@ -38,14 +38,14 @@ class ClusterManager:
         self.local = local
         self.remotes: dict[str, Cluster] = {}
         self.revisions: Counter[str] = Counter()  # How often each registration has changed.
+        self.faults: dict[str, str] = {}  # Why each invalid registration cannot be used.
         self.loaded = anyio.Event()
         self._settings, self._user_agent = settings, user_agent
-        self._from_files: dict[str, Registration | TokenherdError] = {}
-        self._from_secrets: dict[str, Registration | TokenherdError] = {}
+        self._from_files: dict[str, Registration | str] = {}
+        self._from_secrets: dict[str, Registration | str] = {}
         self._applied: dict[str, Registration | str] = {}
-        self.faults: dict[str, str] = {}
         self._secrets_fault = ""
-        self._holders: dict[str, anyio.CancelScope] = {}
+        self._scopes: dict[str, anyio.CancelScope] = {}
         self._changed = anyio.Event()
         self._updating = anyio.Lock()
 
@@ -69,9 +69,11 @@ class ClusterManager:
         async with anyio.create_task_group() as tasks:
             # Only ManagedTokens reach other clusters, and no other source has rights on Secrets.
             if self._settings.namespace and self._settings.named and "managedtoken" in self._settings.sources:
-                await tasks.start(self._follow_secrets, tasks)
+                first_list = anyio.Event()
+                tasks.start_soon(self._watch_secrets, tasks, self._settings.namespace, first_list)
+                await first_list.wait()
             while True:
-                self._from_files = {name: _read(path) for name, path in self._settings.clusters.items()}
+                self._from_files = {name: from_file(path) for name, path in self._settings.clusters.items()}
                 await self._update(tasks)
                 self.loaded.set()
                 await anyio.sleep(FILE_CHECK_SECONDS)
@@ -88,7 +90,7 @@ class ClusterManager:
                     except Exception as error:
                         if isinstance(first_of(error), TokenherdError):
                             raise
-                        # Whatever one cluster's answers trip over must not stop the others.
+                        # A bug that one cluster's answers trigger must not stop the others.
                         log.exception("serving a cluster failed unexpectedly", cluster=cluster.name)
                     await anyio.sleep(RESTART_SECONDS)
 
@@ -102,19 +104,17 @@ class ClusterManager:
                     tasks.start_soon(run, cluster, serving[cluster])
                 await self._changed.wait()
 
-    async def _follow_secrets(self, tasks: TaskGroup, *, task_status: TaskStatus[None]) -> NoReturn:
-        """Any event is only a cue to list again: there are few of these Secrets, and they seldom change."""
-        path, local = f"/api/v1/namespaces/{self._settings.namespace}/secrets", self.local.transport
-        scope, started = {"labelSelector": CLUSTER_LABEL}, False
+    async def _watch_secrets(self, tasks: TaskGroup, namespace: str, first_list: anyio.Event) -> NoReturn:
+        """Lists again after any event: there are few of these Secrets, and they seldom change."""
+        path, local = api.collection("v1", "secrets", namespace), self.local.transport
+        scope = {"labelSelector": CLUSTER_LABEL}
         while True:
             try:
-                listed = decoded(decode_list, await local.request("GET", path, params=scope))
-                self._from_secrets, self._secrets_fault = registration.from_secrets(listed.items or []), ""
-                if started:
+                listed = await api.get(local, path, Page[RawObject], params=scope)
+                self._from_secrets, self._secrets_fault = from_secrets(listed.items or []), ""
+                if first_list.is_set():  # `run` applies the first, once it has read the files too.
                     await self._update(tasks)
-                else:
-                    started = True
-                    task_status.started()
+                first_list.set()
                 since = {"resourceVersion": listed.metadata.resource_version, "watch": "1"}
                 params = scope | since | {"timeoutSeconds": str(SECRET_WATCH_SECONDS)}
                 async with local.stream(path, params=params, timeout=SECRET_WATCH_SECONDS + 15) as lines:
@@ -125,35 +125,26 @@ class ClusterManager:
                     if not self._secrets_fault:
                         log.warning("cannot read the Secrets that register clusters", why=str(error))
                     self._secrets_fault = str(error)
-                    if not started:  # The local cluster's owners must not wait for this.
-                        started = True
-                        task_status.started()
+                    first_list.set()  # The local cluster's owners must not wait for this permission.
                 await anyio.sleep(1)
 
     async def _update(self, tasks: TaskGroup) -> None:
         async with self._updating:
-            wanted = self._from_secrets | self._from_files
-            for name in sorted(wanted.keys() | self._applied.keys()):
-                entry = wanted.get(name)
-                comparable = str(entry) if isinstance(entry, TokenherdError) else entry
-                if comparable != self._applied.get(name):
-                    await self._replace(tasks, name, entry)
-                    if comparable is None:
-                        del self._applied[name]
-                    else:
-                        self._applied[name] = comparable
+            desired = self._from_secrets | self._from_files
+            for name in sorted(desired.keys() | self._applied.keys()):
+                if desired.get(name) != self._applied.get(name):
+                    await self._replace(tasks, name, desired.get(name))
+            self._applied = desired
 
-    async def _replace(
-        self, tasks: TaskGroup, name: str, entry: Registration | TokenherdError | None
-    ) -> None:
+    async def _replace(self, tasks: TaskGroup, name: str, entry: Registration | str | None) -> None:
         self.faults.pop(name, None)
-        old = self._holders.get(name)
+        old = self._scopes.get(name)
         try:
-            if isinstance(entry, TokenherdError):
-                raise entry
+            if isinstance(entry, str):
+                raise TokenherdError(entry)
             if entry:
-                self.remotes[name], self._holders[name] = await tasks.start(
-                    self._hold, name, entry.accesses()
+                self.remotes[name], self._scopes[name] = await tasks.start(
+                    self._keep_open, name, entry.configs()
                 )
                 log.info("cluster registered", cluster=name, origin=entry.origin)
             else:
@@ -167,38 +158,31 @@ class ClusterManager:
             self._drop(name)
         self.revisions[name] += 1
         if old:
-            old.deadline = anyio.current_time() + LINGER_SECONDS
+            old.deadline = anyio.current_time() + CLOSE_DELAY_SECONDS
         self._changed.set()
         self._changed = anyio.Event()
 
     def _drop(self, name: str) -> None:
         self.remotes.pop(name, None)
-        self._holders.pop(name, None)
+        self._scopes.pop(name, None)
 
-    async def _hold(
+    async def _keep_open(
         self,
         name: str,
-        accesses: list[ConnectionConfig],
+        configs: list[ConnectionConfig],
         *,
         task_status: TaskStatus[tuple[Cluster, anyio.CancelScope]],
     ) -> None:
-        """A transport must be left in the task that entered it."""
+        """Runs until its scope is cancelled, since a transport must be closed in the task that opened it."""
         with anyio.CancelScope() as scope:
             async with AsyncExitStack() as stack:
                 transport = await stack.enter_async_context(
-                    Transport(accesses[-1], user_agent=self._user_agent)
+                    Transport(configs[-1], user_agent=self._user_agent)
                 )
                 transport.count = api_call_counter("other")
-                if len(accesses) > 1:
-                    preferred = WithFallback(accesses[0], transport, user_agent=self._user_agent)
+                if len(configs) > 1:
+                    preferred = WithFallback(configs[0], transport, user_agent=self._user_agent)
                     preferred.count = transport.count
                     transport = await stack.enter_async_context(preferred)
                 task_status.started((Cluster(name, transport), scope))
                 await anyio.sleep_forever()
-
-
-def _read(path: str) -> Registration | TokenherdError:
-    try:
-        return registration.from_file(path)
-    except TokenherdError as error:
-        return error

@@ -1,4 +1,7 @@
-"""Where other clusters' credentials come from: files, and labelled Secrets."""
+"""Reads other clusters' credentials from files and labelled Secrets.
+
+Where a registration is invalid, the result is a string that says why.
+"""
 
 import base64
 from collections import defaultdict
@@ -18,17 +21,17 @@ from tokenherd.model.tokens import DELIVERY, Delivery
 
 
 class Registration(Struct, frozen=True):
-    """What is on file for one cluster. It is compared to tell whether that has changed."""
+    """One cluster's credentials, as they were read. Comparing two shows whether they have changed."""
 
     origin: str
     kubeconfig: bytes
     path: str = ""  # For a file, whose relative paths and plug-ins are trusted.
-    own_token: bytes = b""  # One that tokenherd keeps fresh for itself.
+    own_token: bytes = b""  # One that tokenherd renews for itself.
 
     def __repr__(self) -> str:
         return f"Registration({self.origin!r})"
 
-    def accesses(self) -> list[ConnectionConfig]:
+    def configs(self) -> list[ConnectionConfig]:
         """In the order to try them."""
         given = (
             load_config(self.path)
@@ -36,47 +39,43 @@ class Registration(Struct, frozen=True):
             else inline_config(parse_kubeconfig(self.kubeconfig, self.origin), self.origin)
         )
         try:
-            # The address and the CA stay the bootstrap's, or a new CA could never reach our own Secret.
+            # The address and the CA come from the bootstrap Secret. Otherwise a new CA could never be set.
             own = given.with_token(self.own_token)
         except TokenherdError:
             return [given]  # There is none, or it is damaged and the bootstrap token must repair it.
         return [own, given] if own.authorization else [given]
 
 
-def from_file(path: str) -> Registration:
+def from_file(path: str) -> Registration | str:
     try:
         return Registration(path, Path(path).expanduser().read_bytes(), path)
     except OSError as error:
-        raise TokenherdError(f"the kubeconfig {path} cannot be read: {error.strerror}") from None
+        return f"the kubeconfig {path} cannot be read: {error.strerror}"
 
 
-def from_secrets(secrets: list[RawObject]) -> dict[str, Registration | TokenherdError]:
+def from_secrets(secrets: list[RawObject]) -> dict[str, Registration | str]:
     by_cluster = defaultdict(list)
     for secret in secrets:
         by_cluster[(secret.metadata.labels or {}).get(CLUSTER_LABEL, "")].append(secret)
     return {name: _choose(name, found) for name, found in by_cluster.items()}
 
 
-def _choose(name: str, secrets: list[RawObject]) -> Registration | TokenherdError:
+def _choose(name: str, secrets: list[RawObject]) -> Registration | str:
     names = ", ".join(secret.metadata.name for secret in secrets)
     if name == LOCAL or not is_dns_label(name):
-        return TokenherdError(
-            f"the Secret {names} is labelled with {name!r}, which cannot name another cluster"
-        )
+        return f"the Secret {names} is labelled with {name!r}, which cannot name another cluster"
     own = [secret for secret in secrets if _holds_a_token_for(name, secret)]
     bootstrap = [secret for secret in secrets if not _holds_a_token_for(name, secret)]
-    # A Secret that we delivered for another cluster has this label by mistake, if an administrator's has too.
+    # Prefer an administrator's Secret to one that we delivered for another cluster and that is mislabelled.
     bootstrap = [
         secret for secret in bootstrap if DELIVERY not in (secret.metadata.annotations or {})
     ] or bootstrap
     if len(bootstrap) > 1:
-        return TokenherdError(
-            f"more than one Secret registers it ({names}): remove the label from all but one"
-        )
+        return f"more than one Secret registers it ({names}): remove the label from all but one"
     chosen = (bootstrap or own)[0]
     origin = f"the Secret {chosen.metadata.namespace}/{chosen.metadata.name}"
     if not (kubeconfig := _value(chosen, "kubeconfig")):
-        return TokenherdError(f"{origin} has no key named kubeconfig")
+        return f"{origin} has no key named kubeconfig"
     return Registration(origin, kubeconfig, own_token=_value(own[0], "token") if own and bootstrap else b"")
 
 

@@ -2,7 +2,6 @@
 
 import time
 from email.utils import mktime_tz, parsedate_tz
-from functools import lru_cache
 
 
 class ServerClock:
@@ -20,7 +19,6 @@ class ServerClock:
         self.offset = offset
 
 
-@lru_cache(maxsize=8)
 def _parse(date: str) -> int | None:
     try:
         return mktime_tz(parts) if (parts := parsedate_tz(date)) else None

@@ -14,13 +14,13 @@ _REFUSALS = (401, 403)  # The server did nothing, so even a write is safe to sen
 
 
 class WithFallback(Transport):
-    def __init__(self, access: ConnectionConfig, spare: Transport, *, user_agent: str) -> None:
-        super().__init__(access, user_agent=user_agent)
-        self._spare = spare
+    def __init__(self, config: ConnectionConfig, fallback: Transport, *, user_agent: str) -> None:
+        super().__init__(config, user_agent=user_agent)
+        self._fallback = fallback
 
     async def request(self, method: str, path: str, **options: Any) -> bytes:
         return await _falling_back(
-            super().request(method, path, **options), lambda: self._spare.request(method, path, **options)
+            super().request(method, path, **options), lambda: self._fallback.request(method, path, **options)
         )
 
     @asynccontextmanager
@@ -30,7 +30,9 @@ class WithFallback(Transport):
         async with AsyncExitStack() as stack:
             yield await _falling_back(
                 stack.enter_async_context(super().stream(path, params=params, timeout=timeout)),
-                lambda: stack.enter_async_context(self._spare.stream(path, params=params, timeout=timeout)),
+                lambda: stack.enter_async_context(
+                    self._fallback.stream(path, params=params, timeout=timeout)
+                ),
             )
 
 
@@ -43,5 +45,5 @@ async def _falling_back(first: Awaitable[T], second: Callable[[], Awaitable[T]])
         try:
             return await second()
         except ApiError as again:
-            # The spare is expected to expire. Its 401 must not hide why the first was refused.
+            # The fallback is expected to expire. Its 401 must not hide why the first was refused.
             raise refusal if again.status == 401 else again from None

@@ -1,17 +1,35 @@
 """kubernetes_asyncio's REST client, on a session that is safe for credentials and for writes."""
 
 import ssl
+import sys
 from collections.abc import Callable
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
-from tokenherd.kube.http.lazy_package import defer
 
-# Their generated models would cost every command a third of a second and 40 MB.
-defer("kubernetes_asyncio")
-defer("kubernetes_asyncio.client")
+def _import_lazily(name: str) -> None:
+    """The package's `__init__` runs only when a name is asked for that is not an imported submodule.
+
+    importlib's LazyLoader would run it as soon as a submodule is imported.
+    """
+    if name in sys.modules or not (spec := find_spec(name)) or not (loader := spec.loader):
+        return
+    package = sys.modules[name] = module_from_spec(spec)
+
+    def load(attribute: str) -> object:
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = load
+
+
+# The generated models that these import would cost every command a third of a second and 40 MB.
+_import_lazily("kubernetes_asyncio")
+_import_lazily("kubernetes_asyncio.client")
 
 from kubernetes_asyncio.client.rest import RESTClientObject  # noqa: E402
 

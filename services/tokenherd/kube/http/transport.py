@@ -24,7 +24,7 @@ from tokenherd.kube.auth.tls import client_context
 from tokenherd.kube.errors import ApiError, Unreachable, Untrusted
 from tokenherd.kube.http.clock import ServerClock
 from tokenherd.kube.http.rest_client import Redirected, RestClient
-from tokenherd.kube.http.spans import RequestSpan
+from tokenherd.kube.http.spans import request_span
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Endpoint
 
@@ -41,13 +41,15 @@ _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSErro
 class Transport:
     """Use it with `async with`, which makes no request."""
 
-    def __init__(self, access: ConnectionConfig, *, user_agent: str = "tokenherd") -> None:
-        self._access = access
-        self._server = str(access.server).rstrip("/")
-        self._host = access.server.host or ""
-        self._proxy = access.proxy or proxy_from_environment(access.server)
-        self._route = self._server + (f" through the proxy {_public(self._proxy)}" if self._proxy else "")
-        self._headers = [("User-Agent", user_agent), *access.headers]
+    def __init__(self, config: ConnectionConfig, *, user_agent: str = "tokenherd") -> None:
+        self._config = config
+        self._server = str(config.server).rstrip("/")
+        self._host = config.server.host or ""
+        self._proxy = config.proxy or proxy_from_environment(config.server)
+        self._route = self._server + (
+            f" through the proxy {_without_login(self._proxy)}" if self._proxy else ""
+        )
+        self._headers = [("User-Agent", user_agent), *config.headers]
         self._tls: ssl.SSLContext
         self._tls_inputs: tuple[str, bytes] | None = None
         self.clock = ServerClock()
@@ -56,13 +58,13 @@ class Transport:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            self._client = RestClient(lambda: self._tls, self._access.tls_server_name, self._proxy)
+            self._client = RestClient(lambda: self._tls, self._config.tls_server_name, self._proxy)
             stack.push_async_callback(self._close_connections)
-            self._credentials: StoredCredentials | IssuedCredentials = StoredCredentials(self._access)
-            if self._access.issuer:
+            self._credentials: StoredCredentials | IssuedCredentials = StoredCredentials(self._config)
+            if self._config.provider:
                 tasks = await stack.enter_async_context(anyio.create_task_group())
                 stack.callback(tasks.cancel_scope.cancel)
-                self._credentials = IssuedCredentials(self._access.issuer, tasks)
+                self._credentials = IssuedCredentials(self._config.provider, tasks)
             self._resources = stack.pop_all()
         return self
 
@@ -72,18 +74,18 @@ class Transport:
 
     def endpoint(self) -> Endpoint:
         """How others can reach this server."""
-        access = self._access
+        config = self._config
         return Endpoint(
-            server=IN_CLUSTER_SERVER if access.in_cluster else self._server,
+            server=IN_CLUSTER_SERVER if config.in_cluster else self._server,
             ca_pem=self._ca_pem(),
-            tls_server_name=access.tls_server_name,
-            insecure=access.insecure,
-            proxy_url=_public(access.proxy) if access.proxy else "",
+            tls_server_name=config.tls_server_name,
+            insecure=config.insecure,
+            proxy_url=_without_login(config.proxy) if config.proxy else "",
         )
 
     def as_bearer_of(self, token: str) -> "Transport":
-        """The same way to the server, with no credential but this one."""
-        return Transport(replace(self._access.with_token(token.encode()), headers=()))
+        """A transport to the same server, with no credential but this token."""
+        return Transport(replace(self._config.with_token(token.encode()), headers=()))
 
     async def request(
         self,
@@ -99,10 +101,10 @@ class Transport:
         """The body of a 2xx answer. `path` is already percent-encoded; `timeout` includes the retries."""
         headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
         deadline = _now() + timeout
-        with RequestSpan(method, path, self._host, headers) as span:
+        with request_span(method, path, self._host, headers) as record_status:
             async with self._until(deadline, timeout):
                 response = await self._send(method, _target(path, params), headers, body, deadline)
-                span.answered(response.status)
+                record_status(response.status)
                 return await _unless_closed(response.read())
 
     @asynccontextmanager
@@ -111,11 +113,13 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a watch. One that is still open after `timeout` raises Unreachable."""
         headers = {"Accept": _JSON}
-        started, patience = _now(), min(timeout, OPEN_STREAM_SECONDS)
-        with RequestSpan("GET", path, self._host, headers) as span:
-            async with self._until(started + patience, patience):
-                response = await self._send("GET", _target(path, params), headers, None, started + patience)
-                span.answered(response.status)
+        started, open_timeout = _now(), min(timeout, OPEN_STREAM_SECONDS)
+        with request_span("GET", path, self._host, headers) as record_status:
+            async with self._until(started + open_timeout, open_timeout):
+                response = await self._send(
+                    "GET", _target(path, params), headers, None, started + open_timeout
+                )
+                record_status(response.status)
         lines = self._lines(response, started + timeout, timeout)
         try:
             yield lines
@@ -176,14 +180,14 @@ class Transport:
             raise self._unreachable(str(error)) from None
 
     def _ca_pem(self) -> str:
-        return self._access.ca.current() if self._access.ca else ""
+        return self._config.ca.current() if self._config.ca else ""
 
     async def _exchange(
         self, credential: Credential, method: str, target: str, headers: dict[str, str], body: bytes | None
     ) -> ClientResponse:
         inputs = (self._ca_pem(), credential.key_pair)
         if inputs != self._tls_inputs:
-            self._tls = client_context(inputs[0], insecure=self._access.insecure, key_pair=inputs[1])
+            self._tls = client_context(inputs[0], insecure=self._config.insecure, key_pair=inputs[1])
             self._tls_inputs = inputs
         login = [("Authorization", credential.authorization)] if credential.authorization else []
         # Not the dict that the library declares, since Impersonate-Group is repeated.
@@ -243,7 +247,7 @@ def _target(path: str, params: Mapping[str, str] | None) -> str:
 
 
 def _is_overloaded(response: ClientResponse, target: str) -> bool:
-    """A webhook's 429 names no wait, and Events have a limit of their own. Neither bears on the rest."""
+    """A webhook's 429 names no wait, and Events have a limit of their own. Neither is overload."""
     return "Retry-After" in response.headers and not target.partition("?")[0].endswith("/events")
 
 
@@ -252,7 +256,7 @@ def _retry_after(response: ClientResponse) -> float:
     return max(float(seconds), 0.1) if seconds.isdecimal() else 1
 
 
-def _public(proxy: URL) -> str:
+def _without_login(proxy: URL) -> str:
     return str(proxy.origin())
 
 

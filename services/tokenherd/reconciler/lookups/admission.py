@@ -3,17 +3,14 @@
 import itertools
 
 import anyio
-import msgspec
 
 from tokenherd.concurrency import for_each
-from tokenherd.kube.client import decoded
+from tokenherd.kube.decoding import decode
 from tokenherd.kube.errors import ApiError
 from tokenherd.manifests.admission import guard_for
 from tokenherd.manifests.admission.policy import PLURALS, flaw_in
 from tokenherd.model.objects import Json
 from tokenherd.runtime import Runtime
-
-_decode = msgspec.json.Decoder(Json).decode
 
 
 class AdmissionCheck:
@@ -66,7 +63,7 @@ class AdmissionCheck:
                 raise
             flaw = "is missing"
         else:
-            flaw = flaw_in(decoded(_decode, answer), expected)
+            flaw = flaw_in(decode(answer, Json), expected)
         sources = ",".join(self._runtime.settings.sources)
         command = f"tokenherd crds --source {sources} | kubectl apply -f -"
         return flaw and f"the {kind} {name} {flaw}. An administrator must run `{command}`."
