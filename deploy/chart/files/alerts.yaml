@@ -62,7 +62,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Passes keep failing, and being tried again.
+          summary: Reconciles keep failing, and being tried again.
 
       - alert: TokenherdNamespaceRateLimited
         expr: sum by (namespace) (increase(tokenherd_rate_limited_total{job="tokenherd"}[15m])) > 0

@@ -20,6 +20,7 @@ _RECHECK_SECONDS = 0.25  # The limit may rise meanwhile.
 PULL_SECONDS = 2
 GRACE_SECONDS = 2.5  # For handlers to finish in when the service stops.
 _SCAN_BATCH = 500
+_FOLLOW_SECONDS = 0.1  # Between batches. A message that is replaced meanwhile is never read.
 
 
 class _Slots:
@@ -154,7 +155,8 @@ async def scan(
     headers_only: bool = False,
     then_follow: Callable[[], object] | None = None,
 ) -> None:
-    """Visits every message that is on these subjects now. With `then_follow`, it calls that and goes on."""
+    """Visits every message that is on these subjects now. With `then_follow`, it goes on for ever, and calls
+    that each time it has caught up."""
     name, delivered = f"scan-{secrets.token_hex(8)}", 0
     config = ConsumerConfig(
         name,
@@ -168,10 +170,10 @@ async def scan(
     with failures_as_bus_errors():
         await bus.jetstream.add_consumer(stream, config)
 
-    async def visit_batch(*, wait: bool) -> int:
+    async def visit_some(count: int, *, wait: bool) -> int:
         nonlocal delivered
         before = delivered
-        async for message in puller.pull(_SCAN_BATCH, wait=wait):
+        async for message in puller.pull(count, wait=wait):
             delivered += 1
             if message.metadata.sequence.consumer != delivered:
                 raise BusError(f"a message of {stream} was lost on its way")
@@ -179,12 +181,14 @@ async def scan(
         return delivered - before
 
     async with _pulling(bus, stream, name) as puller:
-        while await visit_batch(wait=False) == _SCAN_BATCH:
-            pass
-        if then_follow:
+        while True:
+            while await visit_some(_SCAN_BATCH, wait=False) == _SCAN_BATCH:
+                pass
+            if not then_follow:
+                break
             then_follow()
-            while True:
-                await visit_batch(wait=True)
+            await visit_some(1, wait=True)
+            await anyio.sleep(_FOLLOW_SECONDS)
     with failures_as_bus_errors():
         await bus.jetstream.delete_consumer(stream, name)
 
