@@ -51,8 +51,8 @@ def _ensure_packages(what: str, packages: tuple[str, ...], progress: Progress) -
         return prefix
     if (sys.platform, platform.machine()) not in PLATFORMS:
         raise TokenherdError(
-            f"the sandbox runs only on x86-64 Linux and Apple silicon Macs, since {CHANNEL} has no Kubernetes "
-            f"1.34 server for {sys.platform} {platform.machine()}; `tokenherd run` works with any cluster"
+            f"the sandbox runs only on x86-64 Linux and Apple silicon Macs, since {CHANNEL} has no "
+            f"Kubernetes 1.34 for {sys.platform} {platform.machine()}; `tokenherd run` works with any cluster"
         )
     require_extra("rattler")
     with locked_cache(progress) as cache:
