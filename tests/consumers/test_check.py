@@ -185,7 +185,7 @@ def test_a_server_that_cannot_be_reached(kube, account, check, tokenherd, tmp_pa
 
 
 def test_another_clusters_token(tools, kube, ns, check):
-    with Sandbox(tools, nats=False) as sandbox:
+    with Sandbox(tools, nats=False, controller_manager=False) as sandbox:
         edge = Kube(sandbox)
         edge.create("ServiceAccount", "default/bot")
         used, unused = edge.mint("default/bot"), edge.mint("default/bot")

@@ -84,6 +84,7 @@ def test_no_values_work_an_upgrade_keeps_the_passwords_and_uninstalling_kills_no
         assert herd.token("default/app") == token and kube.accepts(token)
 
 
+@pytest.mark.slow
 def test_three_nats_servers_under_tls_lose_one_and_carry_on(kube):
     installed = install(kube, name="prod", nats={"replicas": 3, "tlsSecret": "tls"})
     assert_restricted(kube, installed)

@@ -31,8 +31,7 @@ def tokens(kube, ns, source):
     kube.kubectl("delete", "-f", "-", stdin=manifests)
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_a_source_has_only_its_own_rights_and_the_watcher_writes_nothing(kube, ns, source, tokens):
+def assert_only_its_own_rights_and_that_the_watcher_writes_nothing(kube, ns, source, tokens):
     for (verb, resource, group), sources in NEEDED_BY.items():
         assert kube.allows(tokens["reconciler"], verb, resource, ns, group) == (source in sources), resource
     assert kube.allows(tokens["watcher"], "list", "secrets", ns) == (source == "managedtoken")
@@ -77,10 +76,11 @@ def api(kube, source):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_a_sources_own_rights_are_enough(kube, ns, source, api, tokens, tmp_path):
+def test_a_source_has_only_its_own_rights_and_they_are_enough(kube, ns, source, api, tokens, tmp_path):
     def bindings():
         return [item for item in kube.managed(ns) if item["kind"] == "RoleBinding"]
 
+    assert_only_its_own_rights_and_that_the_watcher_writes_nothing(kube, ns, source, tokens)
     mark = len(kube.requests_logged())
     with Herd(kube, TOKENHERD_SOURCES=source, TOKENHERD_NAME="it", TOKENHERD_NAMESPACE=ns) as herd:
         for service, token in tokens.items():

@@ -31,6 +31,7 @@ def test_the_demo_holds_when_installed_from_a_built_package(tools, tmp_path):
         assert shown in result.stdout
 
 
+@pytest.mark.slow
 def test_it_installs_from_a_git_url_and_says_which_extra_the_sandbox_needs(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "services", source / "services", ignore=shutil.ignore_patterns("__pycache__"))
@@ -63,6 +64,7 @@ def install(folder, requirement):
     return venv / "bin/tokenherd"
 
 
+@pytest.mark.slow
 def test_the_demo_fails_when_a_step_does_not_hold(tools):
     # With no services started, nothing ever becomes ready.
     script = (

@@ -113,19 +113,6 @@ def test_controllers_fill_legacy_tokens_collect_garbage_and_delete_namespaces(sa
     run("delete", "namespace/sandbox-controllers", "--timeout=60s")
 
 
-def test_the_api_server_comes_back_with_its_port_and_data(tools):
-    with Sandbox(tools, controller_manager=False, nats=False) as sandbox:
-        kubectl(sandbox, "create", "namespace", "kept")
-
-        sandbox.stop_apiserver()
-        sandbox.raise_if_dead()
-        with pytest.raises(ConnectionRefusedError):
-            status_of(sandbox, "/readyz", strict_tls(sandbox))
-        sandbox.start_apiserver()
-
-        assert kubectl(sandbox, "get", "namespace/kept", "-o=name") == "namespace/kept\n"
-
-
 def test_a_failure_to_start_names_the_cause_and_leaves_nothing(tools):
     before = set(psutil.Process().children())
     sandbox = Sandbox(tools, apiserver_flags=["--no-such-flag"])

@@ -76,7 +76,7 @@ def test_its_env_file_works_in_a_shell_and_ctrl_c_leaves_nothing(command):
 
 
 def test_a_killed_parent_leaves_nothing(command):
-    wait_until_ready(command)
+    command.wait_until(lambda: "kube-apiserver" in servers_of(command))
 
     with leaving_no_process(command):
         command.signal(signal.SIGKILL)
