@@ -21,7 +21,7 @@ GATE = Limits(4 * 2**20, 200_000, 5_000, 100_000, 1_000_000)
 
 
 class Comparisons:
-    """Counts those of rules with permissions and of selectors with roles, since each pair multiplies."""
+    """Limits how often rules are compared with permissions, or selectors with roles. Both are quadratic."""
 
     def __init__(self, limits: Limits = COMMAND) -> None:
         self._limit, self._made = limits.comparisons, 0

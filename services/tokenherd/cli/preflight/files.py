@@ -1,4 +1,4 @@
-"""The contents of the paths that were named."""
+"""Reads the files, folders and patterns that were named, as kubectl does."""
 
 import glob
 import os
@@ -24,15 +24,15 @@ _NOT_MANIFESTS = {
 
 def read_files(paths: list[str], recursive: bool | None = None) -> list[tuple[str, bytes]]:
     """All are read before any is parsed, so that too much input is refused at once."""
-    files, room = [], COMMAND.size
+    files, bytes_left = [], COMMAND.size
     try:
         for path in (file for each in paths for file in _files_at(each, recursive)):
             if path == "-":
-                name, content = "standard input", sys.stdin.buffer.read(room + 1)
+                name, content = "standard input", sys.stdin.buffer.read(bytes_left + 1)
             else:
                 with Path(path).open("rb") as file:
-                    name, content = path, file.read(room + 1)
-            if (room := room - len(content)) < 0:
+                    name, content = path, file.read(bytes_left + 1)
+            if (bytes_left := bytes_left - len(content)) < 0:
                 raise too_large(name, COMMAND.size)
             files.append((name, content))
     except OSError as error:

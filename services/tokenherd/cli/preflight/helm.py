@@ -62,10 +62,10 @@ def render(
 
 def _helm(name: str, arguments: list[str], options: Options) -> bytes:
     environment = os.environ | ({"KUBECONFIG": options.kubeconfig} if options.kubeconfig else {})
-    with tempfile.TemporaryFile() as complaints:
+    with tempfile.TemporaryFile() as stderr:
         try:
             helm = subprocess.Popen(
-                ["helm", *arguments], stdout=subprocess.PIPE, stderr=complaints, env=environment
+                ["helm", *arguments], stdout=subprocess.PIPE, stderr=stderr, env=environment
             )
         except OSError as error:
             raise TokenherdError(f"--chart needs helm on PATH: {error.strerror}") from None
@@ -76,7 +76,7 @@ def _helm(name: str, arguments: list[str], options: Options) -> bytes:
                 helm.kill()
                 raise too_large(name, COMMAND.size)
         if helm.returncode:
-            complaints.seek(0)
-            said = complaints.read().decode(errors="replace").split("Error: ", 1)[-1]
-            raise HelmFailed(f"{name} failed: {said.partition('Use --debug')[0].strip()}")
+            stderr.seek(0)
+            message = stderr.read().decode(errors="replace").split("Error: ", 1)[-1]
+            raise HelmFailed(f"{name} failed: {message.partition('Use --debug')[0].strip()}")
     return manifests

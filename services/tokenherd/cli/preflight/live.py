@@ -21,8 +21,9 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Subject, Verdict
 from tokenherd.preflight.input.manifests import Manifest, read_manifests
+from tokenherd.preflight.rbac.evaluator import Evaluator
 from tokenherd.preflight.rbac.objects import Rbac, RoleKey
-from tokenherd.preflight.report.verdict import Reviewed, denied_requests, unheld_permissions, verdict_of
+from tokenherd.preflight.report.verdict import denied_requests, unheld_permissions, verdict_of
 from tokenherd.preflight.required.permissions import Required, roles_named_by
 
 T = TypeVar("T")
@@ -44,17 +45,17 @@ def check_live(options: Options) -> Result:
     return anyio.run(_check, options, files, load_config(options.kubeconfig, options.context))
 
 
-async def _check(options: Options, files: list[tuple[str, bytes]], access: ConnectionConfig) -> Result:
-    async with Transport(access, user_agent="tokenherd-preflight") as transport:
+async def _check(options: Options, files: list[tuple[str, bytes]], config: ConnectionConfig) -> Result:
+    async with Transport(config, user_agent="tokenherd-preflight") as transport:
         manifests, listed = await _parse_and_list(files, transport)
         version = await read_version(transport) if options.chart else ""
-        namespace = options.default_namespace(access.namespace)
+        namespace = options.default_namespace(config.namespace)
         install = Install(options, manifests, namespace, await read_kinds(transport), version)
         rbac = listed or await _read_roles(transport, roles_named_by(install.bundle))
-        required, authoriser = install.required(rbac), Reviewed(install.evaluator(rbac))
+        required, evaluator = install.required(rbac), install.evaluator(rbac)
         if options.confirm or not listed:
-            await _review(transport, options.subject, required, authoriser, knows_rbac=bool(listed))
-        verdict = verdict_of(required, authoriser)
+            await _review(transport, options.subject, required, evaluator, knows_rbac=bool(listed))
+        verdict = verdict_of(required, evaluator)
         if not listed:
             verdict = replace(verdict, warnings=(*verdict.warnings, _BY_REVIEWS))
         absent = await _absent_namespaces(transport, verdict, install.own_namespaces()) if options.fix else {}
@@ -104,9 +105,10 @@ async def _read_roles(transport: Transport, keys: Collection[RoleKey]) -> Rbac:
 
 
 async def _review(
-    transport: Transport, subject: Subject, required: Required, authoriser: Reviewed, *, knows_rbac: bool
+    transport: Transport, subject: Subject, required: Required, evaluator: Evaluator, *, knows_rbac: bool
 ) -> None:
-    if not (requests := denied_requests(required, authoriser)):
+    """Asks the API server about what the evaluator denies, and adds the answers to it."""
+    if not (requests := denied_requests(required, evaluator)):
         return
     caller = await read_caller(transport)
     is_caller = caller.user == subject.user and set(subject.groups) <= set(caller.groups)
@@ -117,15 +119,15 @@ async def _review(
         raise TokenherdError(
             f"{caller} {lacks} create subjectaccessreviews: use the credentials of {subject}, or --rbac"
         )
-    authoriser.allowed.update(
+    evaluator.allowed_by_review.update(
         each
         for each, answer in answers.items()
-        if answer.allowed and not (answer.by_rbac and authoriser.loses(each))
+        if answer.allowed and not (answer.by_rbac and evaluator.loses(each))
     )
     if not knows_rbac:
-        unheld = unheld_permissions(required, authoriser)
+        unheld = unheld_permissions(required, evaluator)
         answers |= await review(transport, about, (each for each in unheld if each not in answers))
-        authoriser.held.update(each for each in unheld if answers[each].by_rbac)
+        evaluator.held_by_review.update(each for each in unheld if answers[each].by_rbac)
 
 
 async def _absent_namespaces(transport: Transport, verdict: Verdict, own: dict[str, Json]) -> dict[str, Json]:

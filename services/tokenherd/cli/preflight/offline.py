@@ -12,19 +12,13 @@ from tokenherd.preflight.report.verdict import verdict_of
 
 def check_offline(options: Options) -> Result:
     builtin, namespace = load_builtin(), options.default_namespace()
-    install = Install(
-        options,
-        manifests_at(options.files, options.recursive),
-        namespace,
-        Kinds(builtin.kinds),
-        builtin.version,
-    )
+    manifests = manifests_at(options.files, options.recursive)
+    install = Install(options, manifests, namespace, Kinds(builtin.kinds), builtin.version)
     rbac, absent = Rbac.of(builtin.rbac), install.own_namespaces()
     for each in manifests_at(options.rbac):
         if isinstance(each.body, Role | Binding):
-            rbac.add(
-                "" if each.kind.startswith("Cluster") else each.metadata.namespace or namespace, each.body
-            )
+            scope = "" if each.kind.startswith("Cluster") else each.metadata.namespace or namespace
+            rbac.add(scope, each.body)
         elif each.kind == "Namespace":
             absent.pop(each.metadata.name or "", None)
     aggregate(rbac)

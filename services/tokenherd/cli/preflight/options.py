@@ -35,29 +35,27 @@ class Options(Struct, frozen=True, kw_only=True):
     context: str | None
 
     def __post_init__(self) -> None:
-        faults = {
+        has_subject = self.service_account or self.user or self.groups
+        has_chart_options = self.values or self.settings or self.release
+        reads_of_stdin = [*self.files, *self.crds, *self.rbac, *self.values].count("-")
+        bad_owner = self.owner and not self.owner_parts
+        bad_namespace = self.namespace and not is_dns_label(self.namespace)
+        errors = {
             "name what to install: -f PATH or --chart CHART": not (self.files or self.chart),
-            "name who installs it: --service-account NAMESPACE/NAME, --user or --group": not (
-                self.service_account or self.user or self.groups
-            ),
+            "name who installs it: --service-account NAMESPACE/NAME, --user or --group": not has_subject,
             "--service-account and --user are two subjects; give one": self.service_account and self.user,
             "--group needs a name": "" in self.groups,
-            "--values, --set and --release need --chart": not self.chart
-            and (self.values or self.settings or self.release),
+            "--values, --set and --release need --chart": has_chart_options and not self.chart,
             "--owner needs --manager": self.owner and not self.manager,
-            f"--owner must be RESOURCE.GROUP/NAME, not {self.owner!r}": self.owner
-            and not _OWNER.fullmatch(self.owner),
+            f"--owner must be RESOURCE.GROUP/NAME, not {self.owner!r}": bad_owner,
             "--confirm asks a cluster, and --rbac stands in for one; give one": self.confirm and self.rbac,
             "--fix prints YAML, so it takes no -o json": self.fix and self.output is Format.JSON,
-            "standard input can be read only once": [*self.files, *self.crds, *self.rbac, *self.values].count(
-                "-"
-            )
-            > 1,
-            f"{self.namespace!r} is not a valid name for a namespace": self.namespace
-            and not is_dns_label(self.namespace),
+            "standard input can be read only once": reads_of_stdin > 1,
+            f"{self.namespace!r} is not a valid name for a namespace": bad_namespace,
         }
-        if fault := next((fault for fault, applies in faults.items() if applies), None):
-            raise TokenherdError(fault)
+        for message, applies in errors.items():
+            if applies:
+                raise TokenherdError(message)
 
     @property
     def subject(self) -> Subject:

@@ -29,9 +29,9 @@ _JSON = json.JSONDecoder(parse_constant=str)
 _JSON_START = re.compile(r"(?:---)?\s*+(?=[\[{])")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:"\[\]{}]+')
 _JSON_GAP = re.compile(r"\s*")
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # Go takes the escape \' and a colon at the end of a word in brackets, as in [system:], and libyaml does not.
-# It does with a filler after the first character, which is then taken out of every scalar.
+# A filler after the first character makes libyaml accept them. It is then taken out of every scalar.
 _ONLY_IN_GO = re.compile(r"\\(?=')|:(?=[,\]}])")
 _FILLER = "/\ue000"
 
@@ -48,7 +48,7 @@ _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]+)
 
 
 class InvalidInput(TokenherdError):
-    """The fault is in the input, so trying again will not help."""
+    """The input is wrong, so trying again will not help."""
 
 
 class Origin(NamedTuple):
@@ -61,7 +61,7 @@ class Origin(NamedTuple):
         item = f", item {self.item}" if self.item else ""
         return f"{self.file}: document {self.document}{item}, line {self.line}"
 
-    def fault(self, problem: str) -> InvalidInput:
+    def error(self, problem: str) -> InvalidInput:
         return InvalidInput(f"{self}: {problem}")
 
 
@@ -84,11 +84,11 @@ class Reader:
         self._bytes += len(content)
         if self._bytes > self._max_bytes:
             raise too_large(file, self._max_bytes)
-        # kubectl minds neither a stray byte nor the BOMs of files that were joined.
+        # kubectl accepts invalid bytes, and the BOMs of files that were joined.
         text = content.decode(json.detect_encoding(content), errors="replace")
         text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
         self._start, start = Origin(file, 1, 1), 0
-        # It splits the text first, and parses each part alone.
+        # Like kubectl, split the text first, and parse each part alone.
         for end in chain((each.start() for each in _SEPARATOR.finditer(text)), [len(text)]):
             part, line = text[start:end], self._start.line
             if start or not _PREAMBLE.fullmatch(part):
@@ -107,15 +107,15 @@ class Reader:
             try:
                 content, end = _JSON.raw_decode(text, start)
             except RecursionError:
-                raise self._start.fault(_TOO_DEEP) from None
+                raise self._start.error(_TOO_DEEP) from None
             except ValueError:
                 self._values -= values if is_first else 0  # They are about to be counted again.
                 yield self._yaml(text[start:])
                 return
             if _is_too_deep(content):
-                raise self._start.fault(_TOO_DEEP)
+                raise self._start.error(_TOO_DEEP)
             if text.find("\\ud", start, end) >= 0 or text.find("\\uD", start, end) >= 0:
-                content = json.loads(_HALF_CHARACTER.sub("\ufffd", json.dumps(content, ensure_ascii=False)))
+                content = json.loads(_SURROGATE.sub("\ufffd", json.dumps(content, ensure_ascii=False)))
             counted, is_first = start, False
             yield Document(self._start, content, {}, {})
 
@@ -134,14 +134,14 @@ class Reader:
         except yaml.MarkedYAMLError as error:
             origin = self._at(error.problem_mark)
             if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and has a limit too.
-                raise origin.fault(_TOO_DEEP) from None
+                raise origin.error(_TOO_DEEP) from None
             within = error.context_mark and f" {error.context} from line {self._at(error.context_mark).line}"
-            raise origin.fault(f"invalid YAML: {error.problem}{within or ''}") from None
+            raise origin.error(f"invalid YAML: {error.problem}{within or ''}") from None
         except RecursionError:  # An anchor on each level doubles the stack.
-            raise self._start.fault(_TOO_DEEP) from None
+            raise self._start.error(_TOO_DEEP) from None
         except yaml.reader.ReaderError as error:
             line = self._start.line + text.encode().count(b"\n", 0, error.position)
-            raise self._start._replace(line=line).fault(f"invalid YAML: {error.reason}") from None
+            raise self._start._replace(line=line).error(f"invalid YAML: {error.reason}") from None
         return Document(self._at(first and first.start_mark), content, self._lines, self._repeated)
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -155,7 +155,7 @@ class Reader:
             self._characters += len(event.value)
             return self._scalar(event)
         if depth > self._deepest:
-            self._reach(depth, event)
+            self._note_depth(depth, event)
         if kind is MappingStartEvent:
             return self._mapping(event, depth)
         items = []
@@ -174,7 +174,7 @@ class Reader:
             return text
         elif type(value := _resolved(text)) is _TYPES[tag] or (type(value), _TYPES[tag]) == (int, float):
             return value
-        raise self._at(event.start_mark).fault(f"invalid YAML: the value is not a !!{tag.removeprefix(_TAG)}")
+        raise self._at(event.start_mark).error(f"invalid YAML: the value is not a !!{tag.removeprefix(_TAG)}")
 
     def _mapping(self, start: Any, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -184,7 +184,7 @@ class Reader:
             if type(key) is not str:
                 if key is None or type(key) in (dict, list):
                     problem = "a key is not text; if this is a template, render it first"
-                    raise self._at(event.start_mark).fault(problem)
+                    raise self._at(event.start_mark).error(problem)
                 key = json.dumps(key)
             value = self._value(self._next(), depth + 1)
             if (
@@ -195,7 +195,7 @@ class Reader:
                 # Against the YAML specification, a merge overrides the keys above it.
                 for merged in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(merged, dict):
-                        raise self._at(event.start_mark).fault("<< takes a mapping or a list of mappings")
+                        raise self._at(event.start_mark).error("<< takes a mapping or a list of mappings")
                     mapping.update(merged)
                 notes_repeats = False
                 continue
@@ -217,7 +217,7 @@ class Reader:
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
-            raise self._at(event.start_mark).fault(
+            raise self._at(event.start_mark).error(
                 "an alias has no finished anchor before it in its document"
             )
         value, values, characters, height = self._anchors[event.anchor]
@@ -225,22 +225,22 @@ class Reader:
         self._bytes += characters
         self._count(values, event.start_mark)
         if self._bytes > self._max_bytes:
-            raise self._at(event.start_mark).fault(
+            raise self._at(event.start_mark).error(
                 f"aliases expand the input to more than {self._max_bytes >> 20} MiB"
             )
-        self._reach(depth + height - 1, event)
+        self._note_depth(depth + height - 1, event)
         return value
 
     def _count(self, values: int, mark: Any = None) -> None:
         self._values += values
         if self._values > self._max_values:
-            raise self._at(mark).fault(
+            raise self._at(mark).error(
                 f"the input has more than {self._max_values:,} values, with any aliases expanded"
             )
 
-    def _reach(self, depth: int, event: Any) -> None:
+    def _note_depth(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:
-            raise self._at(event.start_mark).fault(_TOO_DEEP)
+            raise self._at(event.start_mark).error(_TOO_DEEP)
         self._deepest = max(self._deepest, depth)
 
     def _at(self, mark: Any) -> Origin:

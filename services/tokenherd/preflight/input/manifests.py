@@ -1,4 +1,4 @@
-"""Objects out of files, cut down to the fields that decide a permission."""
+"""Reads objects from files, and keeps only the fields that decide a permission."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -57,7 +57,7 @@ def read_manifests(
         for origin, value, lines, repeated in reader.documents(content, file):
             found = list(islice(_objects(value, origin, lines), limits.objects + 1))
             if (count := count + (len(found) or 1)) > limits.objects:
-                raise origin.fault(f"the input has more than {limits.objects:,} objects and empty documents")
+                raise origin.error(f"the input has more than {limits.objects:,} objects and empty documents")
             if found and found[0].origin.item and isinstance(value, dict) and value.get("kind") != "List":
                 found[0] = found[0]._replace(typed_list=str(value.get("kind")))
             if found and (key := next((key for key in ("kind", "metadata") if key in repeated), None)):
@@ -76,13 +76,13 @@ def _objects(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Mani
     if isinstance(value, list):
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
-        raise origin.fault("it is plain text, not a Kubernetes object")
+        raise origin.error("it is plain text, not a Kubernetes object")
     if "items" not in value:  # This alone makes a list for kubectl, whatever the kind.
         yield _manifest(value, origin)
         return
     kind = str(value.get("kind") or "List")
     if not isinstance(value["items"], list | None):
-        raise origin.fault(f"the items of this {kind} are not a list")
+        raise origin.error(f"the items of this {kind} are not a list")
     for number, item in enumerate(value["items"] or (), 1):
         within = origin._replace(item=number, line=lines.get(id(item), origin.line))
         # The items of a typed list, as the API server sends it, do not say what they are.
@@ -95,13 +95,13 @@ def _objects(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Mani
 def _manifest(value: dict[str, Any], origin: Origin) -> Manifest:
     for key in ("kind", "apiVersion"):
         if not value.get(key):
-            raise origin.fault(f"it has no {key}, so it is not a Kubernetes object")
+            raise origin.error(f"it has no {key}, so it is not a Kubernetes object")
     if value["kind"] == "Kustomization" and str(value["apiVersion"]).startswith("kustomize.config.k8s.io/"):
-        raise origin.fault("render a kustomization first: kustomize build DIR | tokenherd preflight -f - ...")
+        raise origin.error("render a kustomization first: kustomize build DIR | tokenherd preflight -f - ...")
     head = _convert(value, _Head, origin)
     metadata = head.metadata
     if not (metadata.name or metadata.generate_name):
-        raise origin.fault(f"this {head.kind} has no metadata.name")
+        raise origin.error(f"this {head.kind} has no metadata.name")
     group = head.api_version.rpartition("/")[0]
     body: Role | Binding | Definition | Policy | None = None
     if group == RBAC_GROUP and head.kind in RBAC_KINDS:
@@ -123,4 +123,4 @@ def _convert(value: dict[str, Any], into: type[T], origin: Origin) -> T:
         problem = str(error).replace("`$.", "`").replace(" | null", "")
         if any(f"Expected `str`, got `{scalar}`" in problem for scalar in ("bool", "int", "float")):
             problem += "; kubectl refuses that too, so put the value in quotes"
-        raise origin.fault(f"invalid {value['kind']}: {problem}") from None
+        raise origin.error(f"invalid {value['kind']}: {problem}") from None

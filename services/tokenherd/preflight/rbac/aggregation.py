@@ -45,11 +45,11 @@ def rules_of(roles: Iterable[Role]) -> list[Rule]:
 
 
 def aggregate(rbac: Rbac) -> None:
-    """For RBAC from files, where no controller has been at work."""
+    """For RBAC from files, which no controller has aggregated."""
     aggregator = Aggregator(rbac.roles.items())
     for key, role in list(rbac.roles.items()):
         if role.selectors and not key.namespace:
-            # The controller overwrites such a role's own rules. In a cluster's dump, they are its work.
+            # The controller overwrites such a role's own rules. In a cluster's dump, it wrote them.
             sources = (
                 each for each in aggregator.reached_from(role) if each.metadata.uid or not each.selectors
             )

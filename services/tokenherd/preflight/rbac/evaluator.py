@@ -9,10 +9,16 @@ from tokenherd.preflight.limits import COMMAND, Comparisons, Limits
 from tokenherd.preflight.rbac.objects import BindingSubject, Rbac, RoleKey, Rule, texts
 
 
-class _Held(NamedTuple):
+class _IndexedRule(NamedTuple):
     verbs: frozenset[str]
     groups: frozenset[str]
     names: frozenset[str]  # Empty: every name.
+
+
+def resource_patterns(resource: str) -> tuple[str, ...]:
+    """What a rule can list to cover the resource."""
+    _, slash, subresource = resource.partition("/")
+    return (resource, "*", f"*/{subresource}") if slash else (resource, "*")
 
 
 class RuleSet:
@@ -20,12 +26,12 @@ class RuleSet:
 
     def __init__(self, rules: Iterable[Rule], comparisons: Comparisons | None = None) -> None:
         self._comparisons = comparisons or Comparisons()
-        self._by_resource = defaultdict[str, list[_Held]](list)
+        self._by_resource = defaultdict[str, list[_IndexedRule]](list)
         self._urls: list[tuple[frozenset[str], str]] = []  # Each with its verbs.
         self._names: dict[tuple[str, str, str], list[frozenset[str]]] = {}
         for rule in rules:
             self._comparisons.count(1 + len(rule.words()))
-            held = _Held(
+            held = _IndexedRule(
                 *(frozenset(texts(each)) for each in (rule.verbs, rule.api_groups, rule.resource_names))
             )
             for resource in set(texts(rule.resources)):
@@ -49,10 +55,9 @@ class RuleSet:
         return any(not names or (by_name and wanted.name in names) for names in self._names[key])
 
     def _names_for(self, group: str, resource: str, verb: str) -> list[frozenset[str]]:
-        _, slash, subresource = resource.partition("/")
         names = []
-        for spelling in (resource, "*", f"*/{subresource}") if slash else (resource, "*"):
-            self._comparisons.count(len(rules := self._by_resource.get(spelling, ())))
+        for pattern in resource_patterns(resource):
+            self._comparisons.count(len(rules := self._by_resource.get(pattern, ())))
             for held in rules:
                 if (verb in held.verbs or "*" in held.verbs) and (group in held.groups or "*" in held.groups):
                     if not held.names:
@@ -69,15 +74,14 @@ class _BoundRules:
         bound = defaultdict[str, set[RoleKey]](set)
         for (namespace, _), binding in rbac.bindings.items():
             for member in binding.subjects or ():
-                if _is(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
+                if _matches(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
                     bound[namespace].add(role)
         self._roles = {namespace: frozenset(roles) for namespace, roles in bound.items()}
         self._indexes: dict[frozenset[RoleKey], RuleSet] = {}  # Namespaces with the same roles share one.
 
     def covers(self, wanted: Permission, *, is_request: bool = False) -> bool:
-        for roles in filter(
-            None, map(self._roles.get, ("", wanted.namespace) if wanted.namespace else ("",))
-        ):
+        namespaces = ("", wanted.namespace) if wanted.namespace else ("",)
+        for roles in filter(None, map(self._roles.get, namespaces)):
             if roles not in self._indexes:
                 rules = (rule for role in roles for rule in self._rbac.roles[role].rules or ())
                 self._indexes[roles] = RuleSet(rules, self._comparisons)
@@ -97,16 +101,22 @@ class Evaluator:
         self._afterwards = (
             _BoundRules(subject, afterwards, comparisons) if afterwards and afterwards is not now else None
         )
+        # What access reviews add. Any authoriser can allow a request, but only RBAC lets one grant it.
+        self.allowed_by_review: set[Permission] = set()
+        self.held_by_review: set[Permission] = set()
 
     def allows(self, request: Permission) -> bool:
         """Whether such a request would be authorised."""
+        if request in self.allowed_by_review:
+            return True
         return self._has(request._replace(namespace="") if request.url else request, is_request=True)
 
     def holds(self, permission: Permission) -> bool:
-        """Whether the subject may hand it on to others, with neither `escalate` nor `bind`."""
-        return self._has(permission, is_request=False)
+        """Whether the subject may grant it to others, with neither `escalate` nor `bind`."""
+        return permission in self.held_by_review or self._has(permission, is_request=False)
 
     def loses(self, permission: Permission) -> bool:
+        """Whether the install takes it away."""
         if self._afterwards is None:
             return False
         return self._now.covers(permission) and not self._afterwards.covers(permission)
@@ -118,7 +128,7 @@ class Evaluator:
         )
 
 
-def _is(subject: Subject, member: BindingSubject, binding_namespace: str) -> bool:
+def _matches(subject: Subject, member: BindingSubject, binding_namespace: str) -> bool:
     if member.kind == "Group":
         return member.name in subject.groups
     if member.kind == "ServiceAccount":

@@ -1,4 +1,4 @@
-"""Roles and bindings, as far as they decide anything."""
+"""Roles and bindings, with only the fields that decide a permission."""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -42,13 +42,13 @@ class Rule(Struct, frozen=True, rename="camel"):
 
     def size(self) -> int:
         """How many permissions it grants."""
-        things = len(self.api_groups or ()) * len(self.resources or ()) * len(self.resource_names or [""])
-        return len(self.verbs or ()) * (things + len(self.urls or ()))
+        targets = len(self.api_groups or ()) * len(self.resources or ()) * len(self.resource_names or [""])
+        return len(self.verbs or ()) * (targets + len(self.urls or ()))
 
     def permissions(self, namespace: str) -> Iterator[Permission]:
         verbs, names = texts(self.verbs), texts(self.resource_names) or [""]
-        for atom in product(texts(self.api_groups), texts(self.resources), names, verbs):
-            yield Permission(namespace, *atom)
+        for parts in product(texts(self.api_groups), texts(self.resources), names, verbs):
+            yield Permission(namespace, *parts)
         for url, verb in product(texts(self.urls), verbs):
             yield Permission(namespace, "", "", "", verb, url)
 

@@ -15,25 +15,25 @@ _API_VERSION = f"{RBAC_GROUP}/v1"
 
 
 def fix(missing: Iterable[Missing], subject: Subject, absent: Mapping[str, Json]) -> list[Json]:
-    """`absent` has the metadata to give each namespace that does not exist: a Role cannot do without one."""
+    """`absent` has the metadata to give each namespace that does not exist: a Role needs its namespace."""
     permissions = [each.permission for each in missing]
-    to_make = {
+    to_create = {
         each.namespace for each in permissions if each.namespace in absent and not _is_on_namespace(each)
     }
-    # A right on a Namespace by name means the same in a ClusterRole, and leaves its making to the install.
+    # A permission on a Namespace by name means the same in a ClusterRole, so the install can still create it.
     permissions = [
-        each._replace(namespace="") if each.namespace in absent and each.namespace not in to_make else each
+        each._replace(namespace="") if each.namespace in absent and each.namespace not in to_create else each
         for each in permissions
     ]
     objects: list[Json] = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, **absent[name]}}
-        for name in sorted(to_make)
+        for name in sorted(to_create)
     ]
     for namespace, group in groupby(sorted(set(permissions)), lambda each: each.namespace):
         scoped = list(group)
         if namespace:
             objects += _granting([each for each in scoped if not each.url], "Role", namespace, subject)
-            # A Role cannot name URLs. Bound in a namespace they open nothing, but count as held there.
+            # A Role cannot name URLs. Bound in a namespace they allow no request, but can be granted there.
             scoped = [each for each in scoped if each.url]
         objects += _granting(scoped, "ClusterRole", namespace, subject)
     return objects
@@ -69,11 +69,11 @@ def _granting(permissions: Collection[Permission], kind: str, namespace: str, su
 
 def _rules(permissions: Iterable[Permission]) -> Iterator[Json]:
     """Lists are merged only where every combination of them is missing."""
-    verbs_by_thing = defaultdict[tuple[str, str, str, str], list[str]](list)
+    verbs_by_target = defaultdict[tuple[str, str, str, str], list[str]](list)
     for each in permissions:
-        verbs_by_thing[each.group, each.resource, each.name, each.url].append(each.verb)
+        verbs_by_target[each.group, each.resource, each.name, each.url].append(each.verb)
     names = defaultdict[tuple[str, str, tuple[str, ...], bool], list[str]](list)
-    for (group, resource, name, url), verbs in verbs_by_thing.items():
+    for (group, resource, name, url), verbs in verbs_by_target.items():
         if url:
             yield {"nonResourceURLs": [url], "verbs": verbs}
         else:

@@ -1,18 +1,20 @@
-"""The permissions from which someone can get all the others."""
+"""The permissions that amount to cluster-admin."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from itertools import product
 
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.permissions import Missing, Permission
-from tokenherd.preflight.rbac.evaluator import RuleSet
+from tokenherd.preflight.rbac.evaluator import resource_patterns
 from tokenherd.preflight.rbac.objects import Rule
 from tokenherd.preflight.report.text import spelled_some
 
 _CLUSTER = ("",)
 _SYSTEM = ("", "kube-system")  # The control plane's own ServiceAccounts live there.
 _WRITE = ("create", "patch", "update")
+_WORKLOADS = ("daemonsets", "deployments", "replicasets", "statefulsets")
+_RUN_A_POD = "run a pod as any ServiceAccount"
 _WEBHOOKS = ("mutatingwebhookconfigurations",)
 
 # What it lets one do, the scopes in which it does, and any one permission that is enough.
@@ -25,40 +27,33 @@ _ROUTES = (
     ("act as any ServiceAccount", _SYSTEM, Rule(("impersonate",), ("",), ("serviceaccounts",))),
     ("mint any ServiceAccount's token", _SYSTEM, Rule(("create",), ("",), ("serviceaccounts/token",))),
     ("read any ServiceAccount's token Secret", _SYSTEM, Rule(("get", "list", "watch"), ("",), ("secrets",))),
-    (
-        "run a pod as any ServiceAccount",
-        _SYSTEM,
-        Rule(("create",), ("",), ("pods", "replicationcontrollers")),
-    ),
-    (
-        "run a pod as any ServiceAccount",
-        _SYSTEM,
-        Rule(_WRITE, ("apps",), ("daemonsets", "deployments", "replicasets", "statefulsets")),
-    ),
-    ("run a pod as any ServiceAccount", _SYSTEM, Rule(_WRITE, ("batch",), ("cronjobs", "jobs"))),
+    (_RUN_A_POD, _SYSTEM, Rule(("create",), ("",), ("pods", "replicationcontrollers"))),
+    (_RUN_A_POD, _SYSTEM, Rule(_WRITE, ("apps",), _WORKLOADS)),
+    (_RUN_A_POD, _SYSTEM, Rule(_WRITE, ("batch",), ("cronjobs", "jobs"))),
     ("run commands in any pod", _SYSTEM, Rule(("create",), ("",), ("pods/exec",))),
     ("run commands in any pod", _CLUSTER, Rule(("create", "get"), ("",), ("nodes/proxy",))),
     ("rewrite what others create", _CLUSTER, Rule(_WRITE, ("admissionregistration.k8s.io",), _WEBHOOKS)),
 )
-_PROBES = [(route, scopes, each) for route, scopes, rule in _ROUTES for each in rule.permissions("")]
-_NAMES = {"", *(probe.name for _, _, probe in _PROBES)}
-_VERBS = {probe.verb for _, _, probe in _PROBES}
-_GROUPS = {probe.group for _, _, probe in _PROBES}
-_RESOURCES = {
-    spelling
-    for _, _, probe in _PROBES
-    for spelling in (probe.resource, f"*/{probe.resource.partition('/')[2]}")
+
+
+def _covering(permission: Permission, scopes: tuple[str, ...]) -> Iterator[Permission]:
+    """The permission in each scope, and every wider one that includes it."""
+    groups, resources = (permission.group, "*"), resource_patterns(permission.resource)
+    for parts in product(scopes, groups, resources, (permission.name, ""), (permission.verb, "*")):
+        yield Permission(*parts)
+
+
+_ROUTE_OF = {
+    wider: route
+    for route, scopes, rule in reversed(_ROUTES)  # So that the first route wins.
+    for permission in rule.permissions("")
+    for wider in _covering(permission, scopes)
 }
 
 
 def route_to_admin(permission: Permission) -> str:
     """Empty if it does not amount to cluster-admin."""
-    may = permission.namespace in _SYSTEM and permission.name in _NAMES and permission.verb in _VERBS
-    return (
-        _route(permission)
-        if may and permission.group in _GROUPS and permission.resource in _RESOURCES
-        else ""
-    )
+    return _ROUTE_OF.get(permission, "")
 
 
 def risk_warnings(missing: Iterable[Missing]) -> Iterator[str]:
@@ -68,13 +63,3 @@ def risk_warnings(missing: Iterable[Missing]) -> Iterator[str]:
             by_route[route].append(permission)
     for route, permissions in by_route.items():
         yield f"amounts to cluster-admin, as it can {route}: {spelled_some(permissions, 3)}"
-
-
-@cache
-def _route(held: Permission) -> str:
-    rules = RuleSet(
-        [Rule((held.verb,), (held.group,), (held.resource,), (held.name,) if held.name else None)]
-    )
-    return next(
-        (route for route, scopes, probe in _PROBES if held.namespace in scopes and rules.covers(probe)), ""
-    )

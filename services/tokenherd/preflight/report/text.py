@@ -20,5 +20,6 @@ def spelled(permission: Permission) -> str:
 
 
 def spelled_some(permissions: Sequence[Permission], at_most: int) -> str:
+    """Not `some_of`, which would need the text of every one, and there can be millions."""
     more = f" and {len(permissions) - at_most} more" if len(permissions) > at_most else ""
     return ", ".join(map(spelled, permissions[:at_most])) + more

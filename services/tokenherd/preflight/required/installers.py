@@ -30,7 +30,7 @@ def manager_requests(bundle: Iterable[Placed]) -> Iterator[Request]:
 
 
 def owner_request(group: str, plural: str, name: str, namespace: str, kinds: Kinds) -> Request:
-    """An ownerReference that blocks deletion takes this. Of an unknown resource, it is asked cluster-wide."""
+    """For an ownerReference that blocks deletion. It is cluster-wide if the resource is unknown."""
     resources = (resource for by_kind in kinds.served.values() for resource in by_kind.values())
     namespaced = any(each.namespaced for each in resources if (each.group, each.plural) == (group, plural))
     permission = Permission(namespace if namespaced else "", group, f"{plural}/finalizers", name, "update")
@@ -46,10 +46,7 @@ def helm_requests(bundle: Iterable[Placed], release: str, namespace: str, driver
     for each in bundle:
         if "helm.sh/hook" in (each.manifest.metadata.annotations or {}):
             for verb in _WATCHING:
-                yield (
-                    Permission(each.namespace, each.resource.group, each.resource.plural, "", verb),
-                    str(each),
-                )
+                yield Permission(*each.address[:3], "", verb), str(each)
 
 
 def dropped_by_upgrade(installed: Iterable[Placed], bundle: Iterable[Placed]) -> list[Placed]:

@@ -23,7 +23,7 @@ Request = tuple[Permission, str]  # With the object that requires it.
 
 
 class Placed(NamedTuple):
-    """An object, and where it will be."""
+    """An object, with its resource and namespace resolved."""
 
     manifest: Manifest
     resource: Resource
@@ -41,26 +41,23 @@ class Placed(NamedTuple):
         return self.namespace, self.resource.group, self.resource.plural, self.name
 
     def request(self, verb: str) -> Permission:
-        """At its own URL. A Namespace's is inside that namespace."""
+        """A request for the object by name. For a Namespace, RBAC counts it as inside that namespace."""
         return Permission(self.name if self.is_namespace else self.namespace, *self.address[1:], verb)
 
     def __str__(self) -> str:
         name = self.name or f"{self.manifest.metadata.generate_name}*"
-        return (
-            f"{self.manifest.kind} {self.namespace}/{name}"
-            if self.namespace
-            else f"{self.manifest.kind} {name}"
-        )
+        within = f"{self.namespace}/" if self.namespace else ""
+        return f"{self.manifest.kind} {within}{name}"
 
 
 class Grant(NamedTuple):
-    """A role or a binding. The server takes it from someone who has the waivers, or holds all its rules."""
+    """A role or a binding. Writing it takes the `waivers` (`escalate` or `bind`), or else all its rules."""
 
     origin: Origin
     because: str
     namespace: str
     waivers: Sequence[Permission]
-    rules: Sequence[Rule] | None  # None: they are not known, so only the waivers will do.
+    rules: Sequence[Rule] | None  # None: they are not known, so the waivers are required.
     warning: str = ""  # Applies without the waivers.
 
     def permissions(self) -> Iterator[Permission]:
@@ -88,10 +85,10 @@ def place(manifests: Sequence[Manifest], default_namespace: str, kinds: Kinds) -
     for each in manifests:
         resource = kinds.served.get(each.api_version, {}).get(each.kind)
         if resource is None:
-            raise each.origin.fault(why_unknown(kinds, each.api_version, each.kind))
+            raise each.origin.error(why_unknown(kinds, each.api_version, each.kind))
         namespace = (each.metadata.namespace or default_namespace) if resource.namespaced else ""
         if resource.namespaced and not is_dns_label(namespace):
-            raise each.origin.fault(f"{namespace!r} is not a valid name for a namespace")
+            raise each.origin.error(f"{namespace!r} is not a valid name for a namespace")
         reads = each.body.to_read(kinds, policies) if isinstance(each.body, Policy) else None
         bundle.append(Placed(each, resource, namespace, each.metadata.name or "", reads))
     return bundle
@@ -116,7 +113,7 @@ def as_replaced(cluster: Rbac, bundle: Iterable[Placed], dropped: Sequence[Place
             after.bindings.pop((each.namespace, each.name), None)
     for each in bundle:
         body, key = each.manifest.body, (each.namespace, each.name)
-        # An aggregating role's rules are the controller's to write.
+        # The controller writes an aggregating role's rules.
         if (isinstance(body, Role) and key in cluster.roles and not body.selectors) or (
             isinstance(body, Binding) and key in cluster.bindings
         ):
