@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[TaskGroup]:
-    """One that raises a failure as itself."""
+    """A task group that raises its first failure, not an ExceptionGroup."""
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
@@ -24,7 +24,7 @@ async def task_group() -> AsyncIterator[TaskGroup]:
 
 
 async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[object]], at_once: int = 16) -> None:
-    """The first failure cancels the rest, and is raised as itself."""
+    """The first failure cancels the rest, and is raised."""
     queue = list(items)
     pending = iter(queue)
 

@@ -126,7 +126,7 @@ async def serve(
 
     async def run(message: Msg, scope: anyio.CancelScope, release: Callable[[], None]) -> None:
         try:
-            with scope, metrics.IN_HAND.track_inprogress():
+            with scope, metrics.IN_PROGRESS.track_inprogress():
                 await handle(message, release)
         finally:
             running.discard(scope)

@@ -2,7 +2,7 @@
 
 Each program joins the process group of a keeper: a shell that reads a pipe which only the parent holds.
 However the parent ends, the kernel closes the pipe, and the keeper kills the group. The keeper exists before
-the program does, so there is no unguarded moment. Unlike PR_SET_PDEATHSIG, this works outside Linux, covers
+the program does, so no moment is unprotected. Unlike PR_SET_PDEATHSIG, this works outside Linux, covers
 grandchildren, and does not fire when the starting thread ends.
 """
 
@@ -103,13 +103,13 @@ class Child:
 
     def raise_if_dead(self) -> None:
         if self.returncode is not None:
-            raise self.death()
+            raise self.exit_error()
 
-    def death(self) -> TokenherdError:
+    def exit_error(self) -> TokenherdError:
         """Wait for its end, and describe it."""
         status = self.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return TokenherdError(f"{self.name} {how}; {self._last_words()}")
+        return TokenherdError(f"{self.name} {how}; {self._last_log_line()}")
 
     def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
         """Poll `ready`, but give up as soon as the program dies."""
@@ -117,7 +117,9 @@ class Child:
         while not ready():
             self.raise_if_dead()
             if time.monotonic() > deadline:
-                raise TokenherdError(f"{self.name} was not ready after {timeout:g} s; {self._last_words()}")
+                raise TokenherdError(
+                    f"{self.name} was not ready after {timeout:g} s; {self._last_log_line()}"
+                )
             time.sleep(POLL_SECONDS)
 
     def _end_group(self) -> None:
@@ -127,7 +129,7 @@ class Child:
             pipe.write(b"\n")
         self._keeper.wait()
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         try:
             with self.log.open("rb") as log:
                 log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))

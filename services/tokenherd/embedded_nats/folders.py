@@ -8,8 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
-# The pause lets the killed servers finish dying, so that none writes into the folder again.
-SWEEPER = "trap '' HUP INT TERM; read -r _; sleep 1; rm -rf -- \"$1\""
+# The pause lets the killed servers exit, so that none writes into the folder again.
+CLEANER = "trap '' HUP INT TERM; read -r _; sleep 1; rm -rf -- \"$1\""
 
 
 def cache_folder() -> Path:
@@ -33,8 +33,8 @@ class PrivateFolder:
 
     def __init__(self, prefix: str = "tokenherd-") -> None:
         self.path = Path(tempfile.mkdtemp(prefix=prefix))
-        self._sweeper = subprocess.Popen(
-            ["/bin/sh", "-c", SWEEPER, "sweeper", self.path],
+        self._cleaner = subprocess.Popen(
+            ["/bin/sh", "-c", CLEANER, "cleaner", self.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -46,5 +46,5 @@ class PrivateFolder:
 
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-        with self._sweeper:
-            self._sweeper.kill()
+        with self._cleaner:
+            self._cleaner.kill()

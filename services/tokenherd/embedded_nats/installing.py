@@ -1,7 +1,4 @@
-"""What the installers share: progress lines, the search, the lock on the cache, the check for the extra.
-
-Programs out of Debian's packages, unpacked without root.
-"""
+"""Finds programs, and installs them into the user's cache without root."""
 
 import fcntl
 import os
@@ -58,7 +55,7 @@ def locked_cache(progress: Progress) -> Iterator[Path]:
 
 
 def unpack(package: str, program: str, scratch: Path) -> Path:
-    """The program, somewhere under `scratch`, which must be empty."""
+    """Unpacks a Debian package into the empty folder `scratch`, and returns the program's path."""
     if not shutil.which("apt-get"):
         raise TokenherdError("this machine has no apt-get")
     try:

@@ -34,7 +34,7 @@ def private_nats(name: str, on_death: Callable[[TokenherdError], object] | None 
     leaving = threading.Event()
 
     def report_death() -> None:
-        reason = server.process.death()
+        reason = server.process.exit_error()
         if on_death and not leaving.is_set():
             on_death(reason)
 
@@ -70,7 +70,7 @@ def find_private_nats(name: str) -> str | None:
         address = msgspec.json.decode((_folder_of(name) / ADDRESS_FILE).read_bytes(), type=Address)
     except (OSError, msgspec.DecodeError):
         return None
-    # A killed holder leaves its file behind, and its port may since have gone to someone else.
+    # A killed `run` leaves its file behind, and its port may since have gone to someone else.
     running = server_id_at(address.port)
     return address.url if running and running == address.server_id else None
 

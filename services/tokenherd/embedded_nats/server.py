@@ -33,11 +33,11 @@ class NatsServer:
         if program is None:
             raise TokenherdError(f"found no nats-server: set NATS_URL, or {HOW_TO_INSTALL}")
         self._program = program
-        self._lasting_folder = folder
+        self._given_folder = folder
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self.folder = self._lasting_folder or stack.enter_context(PrivateFolder("tokenherd-nats-"))
+            self.folder = self._given_folder or stack.enter_context(PrivateFolder("tokenherd-nats-"))
             self.port = stack.enter_context(ReservedPort())
             password = secrets.token_hex(24)
             self.url = f"nats://{USER}:{password}@{LOOPBACK}:{self.port}"

@@ -16,10 +16,10 @@ from tokenherd.telemetry.metrics import at_each_scrape
 @asynccontextmanager
 async def listening(host: str, port: int, health: Health) -> AsyncIterator[None]:
     async def alive(_: web.Request) -> web.Response:
-        return _verdict(stuck_loops())
+        return _probe_response(stuck_loops())
 
     async def ready(_: web.Request) -> web.Response:
-        return _verdict(health.missing())
+        return _probe_response(health.missing())
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
@@ -41,5 +41,5 @@ async def listening(host: str, port: int, health: Health) -> AsyncIterator[None]
             await runner.cleanup()
 
 
-def _verdict(faults: list[str]) -> web.Response:
-    return web.Response(status=503 if faults else 200, text="\n".join(faults or ["ok"]) + "\n")
+def _probe_response(problems: list[str]) -> web.Response:
+    return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")

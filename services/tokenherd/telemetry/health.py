@@ -1,4 +1,4 @@
-"""What a service is waiting for: said in the log, and at /readyz."""
+"""The dependencies that a service is waiting for, in the log and at /readyz."""
 
 import time
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from prometheus_client.core import Metric
 
 from tokenherd.telemetry.metrics import gauge
 
-REMINDER_SECONDS = 30
+LOG_AGAIN_SECONDS = 30
 
 log = structlog.get_logger()
 
@@ -25,7 +25,7 @@ class Dependency:
     def down(self, why: object, *, essential: bool = True) -> None:
         self.essential = essential and self._usually_essential
         now, trouble = time.monotonic(), str(why)
-        if trouble != self.trouble or self._logged_at is None or now - self._logged_at > REMINDER_SECONDS:
+        if trouble != self.trouble or self._logged_at is None or now - self._logged_at > LOG_AGAIN_SECONDS:
             log.warning(f"waiting for {self.name}", why=trouble, **self._labels)
             self._logged_at = now
         self.trouble = trouble
@@ -50,5 +50,5 @@ class Health:
         yield gauge("tokenherd_ready", "1 if the service has all that it depends on.", "component", ready)
 
     def missing(self) -> list[str]:
-        troubled = (item for item in self._dependencies.values() if item.trouble and item.essential)
-        return list(dict.fromkeys(f"{item.name}: {item.trouble}" for item in troubled))
+        down = (item for item in self._dependencies.values() if item.trouble and item.essential)
+        return list(dict.fromkeys(f"{item.name}: {item.trouble}" for item in down))

@@ -1,26 +1,12 @@
-"""Traces that are only ids. With nowhere to export to, the SDK's spans would be built only to be dropped."""
+"""A tracer that only makes ids. It is used when nothing is exported, since the SDK's spans cost more."""
 
 import random
-from contextlib import AbstractContextManager
 from typing import Any
 
-from opentelemetry import context as contexts
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)  # So that whoever continues the trace may record it.
-
-
-class _Current(AbstractContextManager[trace.Span]):
-    def __init__(self, span: trace.Span) -> None:
-        self._span = span
-
-    def __enter__(self) -> trace.Span:
-        self._token = contexts.attach(trace.set_span_in_context(self._span))
-        return self._span
-
-    def __exit__(self, *_: object) -> None:
-        contexts.detach(self._token)
 
 
 class _IdTracer(trace.Tracer):
@@ -31,7 +17,7 @@ class _IdTracer(trace.Tracer):
         return trace.NonRecordingSpan(trace.SpanContext(trace_id, random.getrandbits(64) | 1, False, flags))
 
     def start_as_current_span(self, name: str, context: Context | None = None, *_: Any, **__: Any) -> Any:
-        return _Current(self.start_span(name, context))
+        return trace.use_span(self.start_span(name, context))
 
 
 class IdProvider(trace.TracerProvider):

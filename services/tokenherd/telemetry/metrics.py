@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label grows with the fleet."""
+"""Prometheus metrics. No label grows with the number of owners or clusters."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,14 +17,14 @@ INVALIDATIONS = Counter("tokenherd_invalidations", "Tokens that someone else kil
 RATE_LIMITED = Counter("tokenherd_rate_limited", "Reconciles that found a namespace over its event limit.")
 API_CALLS = Counter("tokenherd_api_calls", "Requests to API servers.", ["cluster", "result"])
 RECONCILES = Histogram(
-    "tokenherd_pass_duration_seconds", "How long a pass over one owner took.", ["result"], buckets=_SECONDS
+    "tokenherd_pass_duration_seconds", "How long one reconcile took.", ["result"], buckets=_SECONDS
 )
 SKIPPED = Counter("tokenherd_requests_skipped", "Reconcile requests for a state that was reconciled already.")
 RESYNCS = Counter("tokenherd_resyncs", "Resyncs that the watcher has made.")
 REPAIRS = Histogram(
     "tokenherd_repair_duration_seconds", "From the watcher seeing a change to its repair.", buckets=_SECONDS
 )
-IN_HAND = Gauge("tokenherd_messages_in_hand", "Owners that this reconciler is working on.")
+IN_PROGRESS = Gauge("tokenherd_messages_in_hand", "Owners that this reconciler is working on.")
 BACKLOG = Gauge("tokenherd_backlog", "Messages that no reconciler has taken yet.", ["queue"])
 BACKLOG_AGE = Gauge("tokenherd_backlog_age_seconds", "How long the oldest of them has waited.", ["queue"])
 
@@ -39,7 +39,7 @@ def api_call_counter(cluster: str) -> Callable[[int], None]:
 
 
 def gauge(name: str, about: str, labels: str, values: Mapping[Any, float]) -> Metric:
-    """For `at_each_scrape`. Several labels go between spaces, and their values in tuples."""
+    """For `at_each_scrape`. Several `labels` are separated by spaces, and take tuples as keys."""
     family = GaugeMetricFamily(name, about, labels=labels.split())
     for key, value in values.items():
         family.add_metric((key,) if isinstance(key, str) else key, value)

@@ -1,17 +1,15 @@
-"""Counting what a pass told of, and timing it if it was a repair."""
+"""Counts the audit events that a reconcile publishes, and times it if it was a repair."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 
 from tokenherd.model.events.reasons import REPAIRS, Reason
 from tokenherd.model.events.types import Event
 from tokenherd.telemetry import metrics
 
-_counter_of = cache(metrics.AUDIT_EVENTS.labels)
-_repaired_at: ContextVar[list[float]] = ContextVar("mended_at")
+_repaired_at: ContextVar[list[float]] = ContextVar("repaired_at")
 
 # Prometheus sees no increase in a counter that first appears at 1.
 for _reason in (
@@ -26,7 +24,7 @@ metrics.RECONCILES.labels("failed")
 
 @contextmanager
 def timing_repairs(noticed_at: float | None) -> Iterator[None]:
-    """Around a pass. `noticed_at` is None if no change led to it."""
+    """Around a reconcile. `noticed_at` is None if no change led to it."""
     _repaired_at.set(instants := list[float]())
     yield
     if instants and noticed_at is not None:
@@ -34,8 +32,8 @@ def timing_repairs(noticed_at: float | None) -> Iterator[None]:
 
 
 def count_event(event: Event) -> None:
-    _counter_of(what := event.what).inc()
-    if what == "token.invalidated":
+    metrics.AUDIT_EVENTS.labels(event.what).inc()
+    if event.what == "token.invalidated":
         # After a crash the event comes from the bus, where it can say anything.
         metrics.INVALIDATIONS.labels(event.data.reason if event.data.reason in REPAIRS else "Other").inc()
     elif event.data.reason in REPAIRS:

@@ -1,4 +1,4 @@
-"""The fleet's ManagedTokens, counted from their statuses as the watcher sees them."""
+"""Counts ManagedTokens by the statuses that the watcher sees."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from tokenherd.model.refs import Ref
 from tokenherd.planning.status import conditions_of
 from tokenherd.telemetry.metrics import gauge
 
-OVERDUE_AFTER = 60  # Seconds past its time, since a renewal is never quite on the dot.
+OVERDUE_AFTER = 60  # Seconds past `renewAt`, since a renewal is always a little late.
 
 _BANDS = {"expired": 0, "10m": 600, "1h": 3600, "24h": 86400, "7d": 7 * 86400, "later": math.inf}
 _READY, _UNSEEN = "Delivered", "NotSeen"

@@ -1,11 +1,10 @@
-"""Traces, and how they ride NATS headers from the watcher to an audit event."""
+"""Sets up tracing, and carries a trace in NATS headers from the watcher to an audit event."""
 
 import os
 import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
@@ -60,12 +59,7 @@ def context_from(headers: Mapping[str, str] | None) -> Context:
 
 
 def context_of(traceparent: str) -> Context:
-    return _parsed(traceparent[:_LONGEST_TRACEPARENT])
-
-
-@lru_cache(maxsize=256)  # The events of a pass share one.
-def _parsed(traceparent: str) -> Context:
-    return _propagator.extract({"traceparent": traceparent})
+    return _propagator.extract({"traceparent": traceparent[:_LONGEST_TRACEPARENT]})
 
 
 def _provider(service: str) -> "TracerProvider":

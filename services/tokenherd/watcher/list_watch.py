@@ -11,7 +11,7 @@ from tokenherd.kube.token_reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, Kind
 from tokenherd.model.refs import LOCAL
 from tokenherd.telemetry.health import Health
-from tokenherd.telemetry.watches import WatchPulse
+from tokenherd.telemetry.heartbeat import WatchHeartbeat
 from tokenherd.watcher.changes import ChangeHandler
 
 SHORTEST_WAIT, LONGEST_WAIT = 1, 5  # From one attempt to the next.
@@ -38,7 +38,7 @@ class ListWatch:
             # Without ClusterRoles, only a condition is late.
             essential = kind is not CLUSTER_ROLE
             self._api = health.dependency("watcher", f"the list of {kind.plural}", essential=essential)
-        self._pulse = WatchPulse(cluster.name, kind.name)
+        self._heartbeat = WatchHeartbeat(cluster.name, kind.name)
         self._version = ""  # Empty: list first.
         self._failures = 0
         self._attempt = anyio.CancelScope()
@@ -50,9 +50,9 @@ class ListWatch:
         self._attempt.cancel()
 
     async def run(self) -> NoReturn:
-        with self._pulse:
+        with self._heartbeat:
             while True:
-                self._pulse.beat()
+                self._heartbeat.beat()
                 began = anyio.current_time()
                 with anyio.CancelScope() as self._attempt:
                     await self._try()
@@ -79,7 +79,7 @@ class ListWatch:
     async def _list(self) -> str:
         vanished, version = self._handler.known(self._cluster.name, self._kind.name), ""
         async for page, version in self._cluster.pages(self._kind):  # noqa: B007
-            self._pulse.heard()
+            self._heartbeat.heard()
             for seen in page:
                 vanished.discard(seen.ref)
                 self._handler.seen(seen)
@@ -98,9 +98,9 @@ class ListWatch:
             self._failures = 0
             self._server.up()
             self._api.up()
-            self._pulse.heard()
+            self._heartbeat.heard()
             async for what, seen in events:
-                self._pulse.heard()
+                self._heartbeat.heard()
                 if what == "DELETED":
                     self._handler.deleted(seen.ref, seen.uid)
                 elif what != "BOOKMARK":

@@ -17,7 +17,7 @@ from tokenherd.kube.client import Cluster
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET, SIGNING_KEYS, Kind
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
-from tokenherd.telemetry.watches import silences
+from tokenherd.telemetry.heartbeat import silences
 from tokenherd.watcher.cache_writer import CacheWriter
 from tokenherd.watcher.changes import ChangeHandler
 from tokenherd.watcher.enqueue import Enqueuer

@@ -4,7 +4,6 @@ import hashlib
 import uuid
 
 MAX_NAME = 253
-_URL_NAMESPACE = uuid.NAMESPACE_URL.bytes
 
 
 def fingerprint(*parts: str, length: int = 16) -> str:
@@ -12,10 +11,7 @@ def fingerprint(*parts: str, length: int = 16) -> str:
 
 
 def uuid_of(name: str) -> str:
-    """As uuid5 gives it in the URL namespace, in a third of the time."""
-    digits = hashlib.sha1(_URL_NAMESPACE + name.encode(), usedforsecurity=False).hexdigest()
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-5{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
 
 
 def fit(stem: str, suffix: str = "", limit: int = MAX_NAME) -> str:

@@ -1,13 +1,9 @@
-"""Durations as Go writes them, and instants as Kubernetes does.
-
-Spans of time, instants and sizes, as people type them.
-"""
+"""Durations, instants and sizes, as Go and Kubernetes write them and as people type them."""
 
 import math
 import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
-from functools import lru_cache
 from typing import Literal
 
 _NUMBER = r"[0-9]+(?:[.][0-9]*)?|[.][0-9]+"
@@ -34,16 +30,9 @@ def parse_duration(text: str) -> float:
 
 
 def rfc3339(instant: float, timespec: Literal["seconds", "milliseconds", "microseconds"] = "seconds") -> str:
-    whole = math.floor(instant)
-    if timespec == "seconds":
-        return _to_the_second(whole) + "Z"
-    fraction = str(int((instant - whole) * 1_000_000)).zfill(6)
-    return f"{_to_the_second(whole)}.{fraction[:3] if timespec == 'milliseconds' else fraction}Z"
-
-
-@lru_cache(maxsize=8)  # Formatting a date is slow, and most are of now.
-def _to_the_second(instant: int) -> str:
-    return datetime.fromtimestamp(instant, UTC).isoformat().removesuffix("+00:00")
+    whole = math.floor(instant)  # The fraction is cut off. `fromtimestamp` would round it.
+    exact = datetime.fromtimestamp(whole, UTC) + timedelta(microseconds=int((instant - whole) * 1_000_000))
+    return exact.isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
 def parse_span(text: str) -> float:

@@ -14,7 +14,7 @@ def dump(record: msgspec.Struct) -> str:
 
 
 def load(text: str | bytes | None, kind: type[T]) -> T | None:
-    """None for a record that is absent, damaged or of a later format. Others can write where these live."""
+    """None for a record that is absent, damaged or of a later format. Others can write these too."""
     if not text:
         return None
     try:
