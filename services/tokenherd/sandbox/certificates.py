@@ -16,12 +16,12 @@ CLOCK_SKEW = timedelta(hours=1)
 
 
 class Authority:
-    """Its key is never written down. Certificates come as (certificate, key), both PEM."""
+    """Its key stays in memory. Certificates come as (certificate, key), both PEM."""
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("tokenherd sandbox CA")
-        self.pem = self._sign(self._draft(self._name, self._key, is_authority=True))
+        self.pem = self._sign(self._builder(self._name, self._key, is_authority=True))
 
     def issue_for_server(self) -> tuple[str, str]:
         names = [
@@ -40,12 +40,12 @@ class Authority:
 
     def _issue(self, subject: x509.Name, *extensions: x509.ExtensionType) -> tuple[str, str]:
         key = ec.generate_private_key(ec.SECP256R1())
-        draft = self._draft(subject, key, is_authority=False)
+        builder = self._builder(subject, key, is_authority=False)
         for extension in extensions:
-            draft = draft.add_extension(extension, critical=False)
-        return self._sign(draft), _key_pem(key)
+            builder = builder.add_extension(extension, critical=False)
+        return self._sign(builder), _key_pem(key)
 
-    def _draft(
+    def _builder(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
     ) -> x509.CertificateBuilder:
         now = datetime.now(UTC)
@@ -75,8 +75,8 @@ class Authority:
             .add_extension(signer, critical=False)
         )
 
-    def _sign(self, draft: x509.CertificateBuilder) -> str:
-        return draft.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+    def _sign(self, builder: x509.CertificateBuilder) -> str:
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
 
 def new_signing_key() -> str:

@@ -18,7 +18,7 @@ from tokenherd.sandbox import configuration
 from tokenherd.sandbox.tools import Tools, ensure_tools
 
 APISERVER = "kube-apiserver"
-# Nothing is inherited: etcd would read ETCD_*, and gRPC the proxy settings. Rarer collection starts faster.
+# Nothing is inherited: etcd would read ETCD_*, and gRPC the proxy settings. A higher GOGC starts faster.
 SERVER_ENVIRONMENT = {"GOGC": "200"}
 
 

@@ -4,22 +4,22 @@ import tempfile
 from pathlib import Path
 
 from tokenherd.embedded_nats import installing
-from tokenherd.embedded_nats.installing import Progress, find_program, locked_cache, print_progress
+from tokenherd.embedded_nats.installing import find_program, locked_cache, print_progress
 from tokenherd.model.errors import TokenherdError
 
 PROGRAM = "promtool"
 PACKAGES = ("promtool", "prometheus")  # Up to Debian 12 it has no package of its own.
 
 
-def ensure_promtool(progress: Progress = print_progress) -> Path:
+def ensure_promtool() -> Path:
     if found := find_program(PROGRAM):
         return found
-    with locked_cache(progress) as cache:
-        return find_program(PROGRAM) or _install(cache, progress)
+    with locked_cache(print_progress) as cache:
+        return find_program(PROGRAM) or _install(cache)
 
 
-def _install(cache: Path, progress: Progress) -> Path:
-    progress(f"Installing {PROGRAM} from Debian's package")
+def _install(cache: Path) -> Path:
+    print_progress(f"Installing {PROGRAM} from Debian's package")
     failures = []
     for package in PACKAGES:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:

@@ -36,16 +36,16 @@ def ensure_tools(progress: Progress = print_progress) -> Tools:
     return Tools(bin=kubernetes / "bin", nats_server=ensure_nats_server(progress))
 
 
-def ensure_test_tools(progress: Progress = print_progress) -> Path:
+def ensure_test_tools() -> Path:
     """The folder of the programs that only the tests need."""
-    return _ensure_packages("the tests' programs", TEST_PACKAGES, progress) / "bin"
+    return _ensure_packages("the tests' programs", TEST_PACKAGES, print_progress) / "bin"
 
 
 def _ensure_packages(what: str, packages: tuple[str, ...], progress: Progress) -> Path:
     # Another list gets another folder, so checkouts of different ages can share the cache.
     digest = hashlib.sha256(repr((packages, sys.platform, platform.machine())).encode()).hexdigest()
     prefix = cache_folder() / f"tools-{digest[:12]}"
-    # Conda packages cannot be moved once installed, so a mark written last stands in for a rename.
+    # Conda packages cannot be moved once installed, so a file written last shows that all is there.
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
@@ -64,7 +64,7 @@ def _ensure_packages(what: str, packages: tuple[str, ...], progress: Progress) -
                 cause = " ".join(str(error).split())
                 raise TokenherdError(f"cannot install {what} from {CHANNEL}: {cause}") from error
             complete.touch()
-            shutil.rmtree(cache / "downloads", ignore_errors=True)  # With what interrupted tries left there.
+            shutil.rmtree(cache / "downloads", ignore_errors=True)  # Including those of interrupted installs.
     return prefix
 
 
