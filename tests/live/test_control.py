@@ -194,7 +194,7 @@ def test_bulk_commands_ask_first_and_spare_tokenherds_own_credentials(herd, kube
         (["disable", "-l", "a b c", "--yes"], "unable to parse requirement"),
     ],
 )
-def test_a_bad_order_changes_nothing_and_says_why(herd, cli, arguments, cause):
+def test_a_bad_command_changes_nothing_and_says_why(herd, cli, arguments, cause):
     result = cli(*arguments)
 
     assert (result.returncode, result.stderr.count("\n")) == (2, 1) and cause in result.stderr
@@ -248,7 +248,7 @@ def test_status_follows_changes(herd, kube, ns, cli):
             watching.terminate()
 
 
-def test_an_overdue_token_is_told_then_expires_then_recovers(herd, kube, ns, cli):
+def test_an_overdue_token_is_reported_then_expires_then_recovers(herd, kube, ns, cli):
     token = herd.ready(f"{ns}/app", token={"lifetime": "10m"})
     herd.stop("reconciler")
     age_token(kube, f"{ns}/app-token", 500)

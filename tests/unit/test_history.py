@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.consumers.events import made_up, subject_of, typed
-from tokenherd.cli import options
+from tokenherd.cli.services import parse_max_size, parse_retention
 from tokenherd.history.fold import Record, fold
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter
@@ -145,13 +145,13 @@ def test_what_is_no_instant_or_is_ambiguous(text):
 
 
 def test_retention_limits():
-    assert [options.age(text) for text in (None, "0", "90d")] == [None, 0, 90 * 86400]
-    assert [options.size(text) for text in ("", "0", "1.5Gi", "2 GB")] == [None, 0, 3 * 2**29, 2 * 10**9]
+    assert [parse_retention(text) for text in (None, "0", "90d")] == [None, 0, 90 * 86400]
+    assert [parse_max_size(text) for text in ("", "0", "1.5Gi", "2 GB")] == [None, 0, 3 * 2**29, 2 * 10**9]
     for read, text in [
-        (options.age, "90"),
-        (options.age, "1ms"),
-        (options.size, "500"),
-        (options.size, "-1"),
+        (parse_retention, "90"),
+        (parse_retention, "1ms"),
+        (parse_max_size, "500"),
+        (parse_max_size, "-1"),
     ]:
         with pytest.raises(TokenherdError, match="--audit-"):
             read(text)

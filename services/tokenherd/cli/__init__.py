@@ -13,7 +13,7 @@ COULD_NOT_ANSWER = 2
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # The default collects far more often than is of use.
+    gc.set_threshold(20_000)  # The default collects far more often than needed.
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="tokenherd", standalone_mode=False))
     except Exception as error:
@@ -30,6 +30,6 @@ def _cause(error: BaseException) -> str:
         return f"{error.format_message()} (see --help)"
     if isinstance(error, typer.Abort):
         return "aborted"
-    # A bug. This is enough to report it by.
+    # A bug: say enough for a bug report.
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"unexpected {type(error).__name__} in {frame.name} ({frame.filename}:{frame.lineno}): {error}"

@@ -18,9 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(services.run)
-app.command("watcher")(services.watcher)
-app.command("reconciler")(services.reconciler)
+for name, about in services.HELP.items():
+    app.command(name, help=about)(services.serve)
 app.command()(status)
 app.command("rotate")(control.rotate)
 app.command("revoke")(control.revoke)

@@ -1,4 +1,4 @@
-"""An installation's clusters, for a command that looks once."""
+"""Connects a command to all of an installation's clusters."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,9 +19,8 @@ async def open_clusters(settings: Settings) -> AsyncIterator[ClusterManager]:
     set_up_logs("warning")
     async with Transport(load_config(settings.kubeconfig, settings.context)) as transport:
         clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")
-        await (
-            clusters.local.ping()
-        )  # A service would wait for the server. A command says that it is not there.
+        # A service would wait for an unreachable server. A command fails at once.
+        await clusters.local.ping()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(clusters.run)
             await clusters.loaded.wait()

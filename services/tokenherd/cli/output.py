@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 _GAP = "   "
-_NARROWEST_PROSE = 36  # A UID stays in one piece.
+_MIN_LAST_COLUMN = 36  # A UID stays in one piece.
 
 
 class Styled(NamedTuple):
@@ -25,7 +25,7 @@ Cell = str | Styled
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """On a terminal only the last column wraps. With no room for that, the lines run on, as kubectl's do."""
+    """On a terminal only the last column wraps. With no room for that, whole lines wrap, as in kubectl."""
     if not sys.stdout.isatty():
         typer.echo(plain_table(headers, rows))
         return
@@ -35,7 +35,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     table, widths = rich_table(headers, lines), column_widths([headers, *lines])
     for column in table.columns[:-1]:
         column.no_wrap = True
-    if sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_PROSE) <= console.width:
+    if sum(width + 2 for width in widths[:-1]) + min(widths[-1], _MIN_LAST_COLUMN) <= console.width:
         console.print(table)
         return
     if any(headers):
@@ -46,13 +46,13 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
 
 def print_row(cells: Sequence[Cell], widths: Sequence[int], indent: str = "") -> None:
     """For rows that are printed as they come. A cell that is too wide pushes the next ones along."""
-    *leading, last = map(_shown, cells)
+    *leading, last = map(_printable, cells)
     pairs = zip(leading, widths, strict=False)
     print_line(indent, *(Styled(f"{cell.text:{width}}  ", cell.style) for cell, width in pairs), last)
 
 
 def column_widths(rows: Iterable[Sequence[Cell]]) -> list[int]:
-    return [max(1, *(len(_shown(cell).text) for cell in column)) for column in zip(*rows, strict=True)]
+    return [max(1, *(len(_printable(cell).text) for cell in column)) for column in zip(*rows, strict=True)]
 
 
 def rich_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
@@ -64,13 +64,13 @@ def rich_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table
     for header in headers:
         table.add_column(Text(header), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(*_shown(cell)) for cell in row))
+        table.add_row(*(Text(*_printable(cell)) for cell in row))
     return table
 
 
 def plain_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
     """One line a row, with `-` for an empty cell, so that awk counts columns right."""
-    lines = [[_shown(cell).text or "-" for cell in row] for row in rows]
+    lines = [[_printable(cell).text or "-" for cell in row] for row in rows]
     if any(headers):
         lines.insert(0, list(headers))
     widths = column_widths(lines)
@@ -78,8 +78,8 @@ def plain_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
 
 
 def print_line(*cells: Cell, err: bool = False) -> None:
-    """The cells run on, with nothing between them."""
-    shown = list(map(_shown, cells))
+    """Prints the cells with nothing between them."""
+    shown = list(map(_printable, cells))
     if (sys.stderr if err else sys.stdout).isatty():
         from rich.console import Console
         from rich.text import Text
@@ -95,7 +95,7 @@ def warn(text: object) -> None:
 
 def print_fields(*fields: tuple[str, Cell]) -> None:
     """Labels and values, one under the other. An empty value is left out."""
-    shown = [(label, value) for label, value in fields if _shown(value).text]
+    shown = [(label, value) for label, value in fields if _printable(value).text]
     for label, value in shown:
         print_row((Styled(label, "dim"), value), column_widths(shown), indent="  ")
 
@@ -104,6 +104,6 @@ def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def _shown(cell: Cell) -> Styled:
+def _printable(cell: Cell) -> Styled:
     text, style = (cell, "") if isinstance(cell, str) else cell
     return Styled(printable(text), style)

@@ -1,9 +1,4 @@
-"""`tokenherd crds`
-
-`tokenherd demo`
-
-`tokenherd sandbox`
-"""
+"""`tokenherd crds`, `demo` and `sandbox`: the commands that need no existing cluster."""
 
 import os
 import shlex
@@ -16,8 +11,6 @@ import typer
 
 from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
-
-CHECK_SECONDS = 0.2
 
 
 def crds(
@@ -103,4 +96,4 @@ def sandbox(
             typer.echo("Ctrl-C stops the servers and deletes their data.", err=True)
             while True:
                 running.raise_if_dead()
-                time.sleep(CHECK_SECONDS)
+                time.sleep(0.2)

@@ -14,6 +14,7 @@ from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.api.managedtoken import Status
 from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.tokens import LEGACY_TYPE
 
@@ -48,6 +49,10 @@ async def read_secret(transport: Transport, namespace: str, name: str) -> Secret
 async def read_managed_token(transport: Transport, namespace: str, name: str) -> ManagedTokenState | None:
     path = api.collection(MANAGED_TOKEN.api_version(), MANAGED_TOKEN.plural, namespace)
     return await _find(transport, path, name, ManagedTokenState)
+
+
+def status_of(managed_token: Snapshot) -> Status:
+    return msgspec.convert(managed_token.fields.get("status") or {}, Status)
 
 
 async def read_metadata(transport: Transport, kind: str, namespace: str, name: str) -> Metadata | None:

@@ -8,28 +8,28 @@ import typer
 from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
 
-_Name = Annotated[str | None, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, show_default=False)]
-_Selector = Annotated[
-    str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels.")
-]
-_All = Annotated[bool, typer.Option("--all", help="All in the namespace, or with -A in the cluster.")]
-_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before acting on several.")]
-_Timeout = Annotated[
-    str, typer.Option("--timeout", metavar="DURATION", help="How long to wait for tokenherd.")
-]
-
 
 def _command(verb: str, about: str) -> Callable[..., None]:
     def command(
-        name: _Name = None,
+        name: Annotated[
+            str | None, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, show_default=False)
+        ] = None,
         token_id: Annotated[
             str | None,
             typer.Option("--token-id", metavar="ID", help="Kill only this token.", hidden=verb != "revoke"),
         ] = None,
-        selector: _Selector = None,
-        everything: _All = False,
-        yes: _Yes = False,
-        timeout: _Timeout = "30s",
+        selector: Annotated[
+            str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels.")
+        ] = None,
+        everything: Annotated[
+            bool, typer.Option("--all", help="All in the namespace, or with -A in the cluster.")
+        ] = False,
+        yes: Annotated[
+            bool, typer.Option("--yes", "-y", help="Do not ask before acting on several.")
+        ] = False,
+        timeout: Annotated[
+            str, typer.Option(metavar="DURATION", help="How long to wait for tokenherd.")
+        ] = "30s",
         namespace: options.Namespace = None,
         all_namespaces: options.AllNamespaces = False,
         output: options.Output = options.Format.TABLE,
@@ -43,19 +43,19 @@ def _command(verb: str, about: str) -> Callable[..., None]:
             raise TokenherdError("a NAME is in one namespace: use -n, not -A")
         if token_id is not None and not (verb == "revoke" and name and token_id):
             raise TokenherdError("--token-id takes an id, and goes with `revoke NAME`")
-        patience = options.seconds("--timeout", timeout)
-        from tokenherd.cli.control.actions import order_for
-        from tokenherd.cli.control.run import Choice, carry_out
+        seconds = options.seconds("--timeout", timeout)
+        from tokenherd.cli.control.actions import Action
+        from tokenherd.cli.control.run import Targets, run_action
         from tokenherd.cli.names import parse_managed_token
         from tokenherd.kube.auth.kubeconfig import load_config
 
         if name:
             namespace, name = parse_managed_token(name, namespace)
-        access = load_config(kubeconfig, context)
-        choice = Choice(
-            "" if all_namespaces else namespace or access.namespace, name, selector or "", yes, own_namespace
+        config = load_config(kubeconfig, context)
+        targets = Targets(
+            "" if all_namespaces else namespace or config.namespace, name, selector or "", yes, own_namespace
         )
-        done = carry_out(access, order_for(verb, token_id), choice, patience, output is options.Format.JSON)
+        done = run_action(config, Action(verb, token_id), targets, seconds, output is options.Format.JSON)
         raise typer.Exit(0 if done else 1)
 
     command.__doc__ = about

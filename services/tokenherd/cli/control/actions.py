@@ -1,8 +1,7 @@
-"""What each controlling command asks of a ManagedToken, and how it knows that it was done."""
+"""How each command patches a ManagedToken, and how its status shows that tokenherd has acted."""
 
 import secrets
 import time
-from abc import ABC, abstractmethod
 
 from tokenherd.model.api.managedtoken import Handled, LiveToken, Status
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
@@ -12,113 +11,51 @@ from tokenherd.model.text.times import rfc3339
 _LEGACY = "That is a legacy token, which only deleting the account's own token Secret can kill."
 
 
-class Order(ABC):
-    verb: str
-    works_on_legacy = False
-    leaves_a_token = True
+class Action:
+    def __init__(self, verb: str, token_id: str | None) -> None:
+        """`verb` is rotate, revoke, disable or enable. With `token_id`, revoke kills only that token."""
+        self.verb = verb
+        self.kills_tokens = verb in ("revoke", "disable")
+        self._token_id = token_id.removeprefix("JTI=") if token_id else None
+        self._request_id = f"{rfc3339(time.time())}-{secrets.token_hex(3)}"
 
-    def __init__(self) -> None:
-        self.value = f"{rfc3339(time.time())}-{secrets.token_hex(3)}"
+    def refusal(self, owner: Snapshot, status: Status) -> str | None:
+        """Why the patch should not be sent."""
+        if self._token_id is not None:
+            pending, live = owner.annotations.get(REVOKE_TOKEN), status.live_token_ids
+            if pending != self._token_id and pending in live:
+                return f"The request to kill {pending} is still waiting, and this would replace it."
+            if self._token_id not in live:
+                # The value is not repeated: it may be a token that was pasted in place of its id.
+                return f"It has no live token with that id. It has: {', '.join(live) or 'none'}."
+        if self.verb == "rotate" and _is_disabled(status):
+            return "It is disabled. `tokenherd enable` gives it a new token."
+        is_legacy = (self._token_id or status.token_id or "").startswith("legacy-")
+        return _LEGACY if is_legacy and self.verb != "enable" else None
 
-    @abstractmethod
-    def patch(self) -> Json: ...
+    def patch(self) -> Json:
+        if self.verb in ("disable", "enable"):
+            return {"spec": {"disabled": self.verb == "disable"}}
+        if self._token_id is not None:
+            return {"metadata": {"annotations": {REVOKE_TOKEN: self._token_id}}}
+        return {"metadata": {"annotations": {ROTATE if self.verb == "rotate" else REVOKE: self._request_id}}}
 
-    @abstractmethod
     def is_done(self, status: Status) -> bool:
-        """For a status that is of the spec as we left it."""
+        """The caller checks that the status is for the patched generation."""
+        if self._token_id is not None:
+            return self._token_id not in status.live_token_ids
+        if self.verb == "enable":
+            return status.token_id is not None
+        if self.verb == "disable":
+            return _is_disabled(status) and not any(token.expires_at for token in status.live_tokens)
+        handled = status.handled or Handled()
+        return self._request_id == (handled.rotate if self.verb == "rotate" else handled.revoke)
 
     def survivors(self, before: Status, after: Status) -> list[LiveToken]:
         """The tokens that should be dead by now, and are not."""
-        pending_deletes = before.live_token_ids if self.verb in ("revoke", "disable") else ()
-        return [token for token in after.live_tokens if token.id in pending_deletes]
-
-    def objection(self, owner: Snapshot, status: Status) -> str | None:
-        if not self.works_on_legacy and (status.token_id or "").startswith("legacy-"):
-            return _LEGACY
-        return None
+        targets = before.live_token_ids if self._token_id is None else (self._token_id,)
+        return [token for token in after.live_tokens if self.kills_tokens and token.id in targets]
 
 
-class _Rotate(Order):
-    verb = "rotate"
-
-    def patch(self) -> Json:
-        return _annotating(ROTATE, self.value)
-
-    def is_done(self, status: Status) -> bool:
-        return (status.handled or Handled()).rotate == self.value
-
-    def objection(self, owner: Snapshot, status: Status) -> str | None:
-        if status.ready and status.ready.reason == "Disabled":
-            return "It is disabled. `tokenherd enable` gives it a new token."
-        return super().objection(owner, status)
-
-
-class _Revoke(Order):
-    verb = "revoke"
-
-    def patch(self) -> Json:
-        return _annotating(REVOKE, self.value)
-
-    def is_done(self, status: Status) -> bool:
-        return (status.handled or Handled()).revoke == self.value
-
-
-class _RevokeOne(Order):
-    verb = "revoke"
-
-    def __init__(self, token_id: str) -> None:
-        self.value = token_id.removeprefix("JTI=")
-
-    def patch(self) -> Json:
-        return _annotating(REVOKE_TOKEN, self.value)
-
-    def is_done(self, status: Status) -> bool:
-        return self.value not in status.live_token_ids
-
-    def survivors(self, before: Status, after: Status) -> list[LiveToken]:
-        return [token for token in after.live_tokens if token.id == self.value]
-
-    def objection(self, owner: Snapshot, status: Status) -> str | None:
-        pending = owner.annotations.get(REVOKE_TOKEN)
-        if pending != self.value and pending in status.live_token_ids:
-            return f"The request to kill {pending} is still waiting, and this would replace it."
-        if self.value not in status.live_token_ids:
-            # The value is not repeated: it may be a token that was pasted in place of its id.
-            return f"It has no live token with that id. It has: {', '.join(status.live_token_ids) or 'none'}."
-        return _LEGACY if self.value.startswith("legacy-") else None
-
-
-class _Disable(Order):
-    verb, leaves_a_token = "disable", False
-
-    def patch(self) -> Json:
-        return {"spec": {"disabled": True}}
-
-    def is_done(self, status: Status) -> bool:
-        return bool(status.ready and status.ready.reason == "Disabled") and not any(
-            token.expires_at for token in status.live_tokens
-        )
-
-
-class _Enable(Order):
-    verb, works_on_legacy = "enable", True
-
-    def patch(self) -> Json:
-        return {"spec": {"disabled": False}}
-
-    def is_done(self, status: Status) -> bool:
-        return status.token_id is not None
-
-
-def order_for(verb: str, token_id: str | None) -> Order:
-    orders: dict[str, type[Order]] = {
-        "rotate": _Rotate,
-        "revoke": _Revoke,
-        "disable": _Disable,
-        "enable": _Enable,
-    }
-    return _RevokeOne(token_id) if token_id else orders[verb]()
-
-
-def _annotating(key: str, value: str) -> Json:
-    return {"metadata": {"annotations": {key: value}}}
+def _is_disabled(status: Status) -> bool:
+    return status.ready is not None and status.ready.reason == "Disabled"

@@ -1,22 +1,20 @@
-"""Giving an order to some ManagedTokens, waiting for tokenherd, and saying what happened."""
+"""Patches the chosen ManagedTokens, waits for tokenherd, and prints what happened."""
 
 import sys
-from dataclasses import dataclass
 
 import anyio
-import msgspec
 import typer
 from msgspec import Struct, field
 
-from tokenherd.cli.control.actions import Order
-from tokenherd.cli.control.other_tokens import other_tokens
-from tokenherd.cli.control.reissue_risk import exposure_of
+from tokenherd.cli.control.actions import Action
+from tokenherd.cli.control.warnings import reissue_risks, remaining_tokens
 from tokenherd.cli.output import Styled, print_json, print_line, warn
 from tokenherd.concurrency import for_each
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
+from tokenherd.kube.objects import status_of
 from tokenherd.model.api.managedtoken import Status
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED_TOKEN, can_exist
@@ -26,12 +24,11 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.phrases import counted, some_of
 
 POLL_SECONDS = 0.1
-# Its own, so that a GitOps controller's apply leaves these fields alone.
+# A field manager of its own, so that a GitOps controller's apply leaves these fields alone.
 FIELD_MANAGER = "tokenherd-cli"
 
 
-@dataclass(frozen=True)
-class Choice:
+class Targets(Struct, frozen=True):
     namespace: str  # Empty for all.
     name: str | None
     selector: str
@@ -49,11 +46,13 @@ class _Result(Struct, kw_only=True, rename="camel"):
     warnings: list[str] = []
 
 
-def carry_out(access: ConnectionConfig, order: Order, choice: Choice, patience: float, as_json: bool) -> bool:
-    owners = anyio.run(_choose, access, choice)
-    if not choice.name:
-        owners = _confirmed(order, owners, choice)
-    results = anyio.run(_give, access, order, owners, choice, patience)
+def run_action(
+    config: ConnectionConfig, action: Action, targets: Targets, timeout: float, as_json: bool
+) -> bool:
+    owners = anyio.run(_find, config, targets)
+    if not targets.name:
+        owners = _confirm(action, owners, targets)
+    results = anyio.run(_apply, config, action, owners, targets, timeout)
     if as_json:
         print_json(results)
     else:
@@ -75,119 +74,116 @@ def _print(results: list[_Result]) -> None:
         )
 
 
-async def _choose(access: ConnectionConfig, choice: Choice) -> list[Snapshot]:
-    async with Transport(access) as transport:
-        owners = await _read(Cluster(LOCAL, transport), choice)
+async def _find(config: ConnectionConfig, targets: Targets) -> list[Snapshot]:
+    async with Transport(config) as transport:
+        owners = await _read(Cluster(LOCAL, transport), targets)
     if not owners:
-        named = f" named {choice.name}" if choice.name else ""
-        labelled = f" with the labels {choice.selector}" if choice.selector else ""
-        where = f"namespace {choice.namespace}" if choice.namespace else "any namespace"
+        named = f" named {targets.name}" if targets.name else ""
+        labelled = f" with the labels {targets.selector}" if targets.selector else ""
+        where = f"namespace {targets.namespace}" if targets.namespace else "any namespace"
         raise TokenherdError(
             f"there is no ManagedToken{named}{labelled} in {where}; `tokenherd status -A` lists them"
         )
     return owners
 
 
-async def _read(cluster: Cluster, choice: Choice) -> list[Snapshot]:
-    if choice.name:
-        ref = Ref(LOCAL, MANAGED_TOKEN.name, choice.namespace, choice.name)
+async def _read(cluster: Cluster, targets: Targets) -> list[Snapshot]:
+    if targets.name:
+        ref = Ref(LOCAL, MANAGED_TOKEN.name, targets.namespace, targets.name)
         return [found] if can_exist(ref) and (found := await cluster.get(ref)) else []
-    return [
-        owner
-        async for page, _ in cluster.pages(MANAGED_TOKEN, choice.namespace, choice.selector)
-        for owner in page
-    ]
+    pages = cluster.pages(MANAGED_TOKEN, targets.namespace, targets.selector)
+    return [owner async for page, _ in pages for owner in page]
 
 
-def _confirmed(order: Order, owners: list[Snapshot], choice: Choice) -> list[Snapshot]:
+def _confirm(action: Action, owners: list[Snapshot], targets: Targets) -> list[Snapshot]:
     chosen = []
     for owner in owners:
-        if _is_tokenherds_own(owner, choice):
-            why = f"tokenherd reaches a cluster with it. Name it to {order.verb} it."
+        if _is_cluster_credential(owner, targets):
+            why = f"tokenherd reaches a cluster with it. Name it to {action.verb} it."
             print_line(f"Skipping {owner.ref.short}: {why}", err=True)
         else:
             chosen.append(owner)
-    if chosen and not choice.confirmed:
+    if chosen and not targets.confirmed:
         names = some_of([owner.ref.short for owner in chosen], 10)
-        question = f"{order.verb} {counted(len(chosen), 'ManagedToken')} ({names})"
+        question = f"{action.verb} {counted(len(chosen), 'ManagedToken')} ({names})"
         if not sys.stdin.isatty():
             raise TokenherdError(f"this would {question}: add --yes to go ahead")
         typer.confirm(f"This will {question}. Go ahead?", abort=True, err=True)
     return chosen
 
 
-def _is_tokenherds_own(owner: Snapshot, choice: Choice) -> bool:
+def _is_cluster_credential(owner: Snapshot, targets: Targets) -> bool:
+    """Whether its Secret registers the cluster that its own ServiceAccount is on."""
     spec = owner.fields["spec"]
-    label, cluster = (
-        (spec.get("secret", {}).get("labels") or {}).get(CLUSTER_LABEL),
-        spec.get("cluster", LOCAL),
-    )
-    return bool(label == cluster != LOCAL and choice.own_namespace in (None, owner.ref.namespace))
+    label = (spec.get("secret", {}).get("labels") or {}).get(CLUSTER_LABEL)
+    cluster = spec.get("cluster", LOCAL)
+    return bool(label == cluster != LOCAL and targets.own_namespace in (None, owner.ref.namespace))
 
 
-async def _give(
-    access: ConnectionConfig, order: Order, owners: list[Snapshot], choice: Choice, patience: float
+async def _apply(
+    config: ConnectionConfig, action: Action, owners: list[Snapshot], targets: Targets, timeout: float
 ) -> list[_Result]:
     results = {owner.ref: _Result(namespace=owner.ref.namespace, name=owner.ref.name) for owner in owners}
-    before = {owner.ref: _status_of(owner) for owner in owners}
+    before = {owner.ref: status_of(owner) for owner in owners}
     waiting: dict[Ref, Snapshot] = {}
 
     async def send(owner: Snapshot) -> None:
         result = results[owner.ref]
-        if objection := order.objection(owner, before[owner.ref]):
-            result.message = objection
+        if refusal := action.refusal(owner, before[owner.ref]):
+            result.message = refusal
             return
         try:
-            waiting[owner.ref] = await cluster.amend(owner, order.patch(), FIELD_MANAGER)
+            waiting[owner.ref] = await cluster.amend(owner, action.patch(), FIELD_MANAGER)
         except ApiError as error:
-            if choice.name:
+            if targets.name:
                 raise
             result.message = str(error)
 
-    async def look_for_exposure(owner: Snapshot) -> None:
-        if results[owner.ref].token_id and order.verb in ("rotate", "revoke"):
-            results[owner.ref].warnings = await exposure_of(transport, owner, _status_of(owner))
+    async def check_reissue_risk(owner: Snapshot) -> None:
+        if results[owner.ref].token_id and action.verb in ("rotate", "revoke"):
+            results[owner.ref].warnings = await reissue_risks(transport, owner, status_of(owner))
 
-    async with Transport(access) as transport:
+    async with Transport(config) as transport:
         cluster = Cluster(LOCAL, transport)
         await for_each(owners, send)
-        deadline = anyio.current_time() + patience
+        deadline = anyio.current_time() + timeout
         while waiting:
-            latest = {owner.ref: owner for owner in await _read(cluster, choice)}
+            latest = {owner.ref: owner for owner in await _read(cluster, targets)}
             for ref, sent in list(waiting.items()):
                 now = latest.get(ref) or await cluster.get(ref)  # It may only have lost a label.
-                status = _status_of(now) if now and now.uid == sent.uid else None
+                status = status_of(now) if now and now.uid == sent.uid else None
                 done = (
                     status is not None
                     and status.observed_generation >= sent.generation
-                    and order.is_done(status)
+                    and action.is_done(status)
                 )
                 if done or status is None or anyio.current_time() >= deadline:
-                    _conclude(results[ref], order, before[ref], status, done)
+                    _fill_in(results[ref], action, before[ref], status, done)
                     del waiting[ref]
-            await anyio.sleep((POLL_SECONDS if choice.name else 5 * POLL_SECONDS) if waiting else 0)
-        await for_each(owners, look_for_exposure)
-        if order.verb in ("revoke", "disable") and (
-            revoked := [each for each in owners if results[each.ref].done]
-        ):
-            for ref, warnings in (await other_tokens(cluster, revoked)).items():
+            await anyio.sleep((POLL_SECONDS if targets.name else 5 * POLL_SECONDS) if waiting else 0)
+        await for_each(owners, check_reissue_risk)
+        revoked = [owner for owner in owners if action.kills_tokens and results[owner.ref].done]
+        if revoked:
+            for ref, warnings in (await remaining_tokens(cluster, revoked)).items():
                 results[ref].warnings += warnings
     return list(results.values())
 
 
-def _conclude(result: _Result, order: Order, before: Status, after: Status | None, done: bool) -> None:
+def _fill_in(result: _Result, action: Action, before: Status, after: Status | None, done: bool) -> None:
     if after is None:
         result.message = "It was deleted meanwhile, which kills its tokens."
         return
     ready = after.ready
-    trouble = f"It is not ready: {ready.reason}: {ready.message}" if ready and ready.status != "True" else ""
+    not_ready = (
+        f"It is not ready: {ready.reason}: {ready.message}" if ready and ready.status != "True" else ""
+    )
     survivors = [
         f"Token {token.id} still works. Deleting {anchor} kills it."
-        for token in order.survivors(before, after)
+        for token in action.survivors(before, after)
         if (anchor := token.anchor_ref)
     ]
     if not done:
-        why = trouble or (ready.message if ready and after != before else "Is tokenherd running?")
+        why = not_ready or (ready.message if ready and after != before else "Is tokenherd running?")
         result.message = " ".join(["Not done yet. The request stands.", why, *survivors])
         return
     result.done, result.token_id = not survivors, after.token_id
@@ -195,19 +191,14 @@ def _conclude(result: _Result, order: Order, before: Status, after: Status | Non
     killed, sentences = result.killed_token_ids, []
     if killed:
         sentences.append(f"Killed {counted(len(killed), 'token')}: {', '.join(killed)}.")
-    elif order.verb in ("revoke", "disable") and not survivors:
+    elif action.kills_tokens and not survivors:
         sentences.append("It had no live token.")
     if after.token_id:
         which = "The token is still" if after.token_id == before.token_id else "The new token is"
         sentences.append(
             f"{which} {after.token_id}{f', until {after.expires_at}' if after.expires_at else ''}."
         )
-    if order.verb == "rotate" and before.token_id in after.live_token_ids:
+    if action.verb == "rotate" and before.token_id in after.live_token_ids:
         sentences.append(f"{before.token_id} works until its overlap ends.")
-    result.message = " ".join(
-        [*sentences, *survivors, trouble if order.leaves_a_token else "It is disabled."]
-    ).strip()
-
-
-def _status_of(owner: Snapshot) -> Status:
-    return msgspec.convert(owner.fields.get("status") or {}, Status)
+    sentences += [*survivors, "It is disabled." if action.verb == "disable" else not_ready]
+    result.message = " ".join(sentences).strip()

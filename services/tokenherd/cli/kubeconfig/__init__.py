@@ -25,12 +25,12 @@ def kubeconfig(
     """
     import anyio
 
-    from tokenherd.cli.kubeconfig.run import hand_over
+    from tokenherd.cli.kubeconfig.run import print_kubeconfig
     from tokenherd.cli.names import parse_managed_token
     from tokenherd.kube.auth.kubeconfig import load_config
 
     namespace, name = parse_managed_token(name, namespace)
-    access = load_config(kubeconfig, context)
+    config = load_config(kubeconfig, context)
     as_json = output is options.Format.JSON
-    ready = anyio.run(hand_over, access, namespace or access.namespace, name, as_json)
+    ready = anyio.run(print_kubeconfig, config, namespace or config.namespace, name, as_json)
     raise typer.Exit(0 if ready else 1)

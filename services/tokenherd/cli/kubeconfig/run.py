@@ -1,4 +1,4 @@
-"""Printing the kubeconfig that was delivered for a ManagedToken."""
+"""Prints the kubeconfig that was delivered for a ManagedToken."""
 
 from datetime import UTC, datetime
 
@@ -18,10 +18,10 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.text.yaml import from_yaml
 
 
-async def hand_over(access: ConnectionConfig, namespace: str, name: str, as_json: bool) -> bool:
-    """Whether the owner is ready. One that is not may still have a live token, which is printed."""
+async def print_kubeconfig(config: ConnectionConfig, namespace: str, name: str, as_json: bool) -> bool:
+    """Returns whether the owner is ready. One that is not may still have a live token, which is printed."""
     ref = Ref(LOCAL, MANAGED_TOKEN.name, namespace, name)
-    async with Transport(access) as transport:
+    async with Transport(config) as transport:
         owner = await read_managed_token(transport, namespace, name)
         if owner is None:
             raise TokenherdError(f"there is no {ref}")
@@ -30,11 +30,9 @@ async def hand_over(access: ConnectionConfig, namespace: str, name: str, as_json
     condition = status.ready
     ready = condition is not None and condition.status == "True"
     if not ready:
-        why = (
-            f"{condition.reason}: {condition.message}"
-            if condition
-            else "tokenherd has not seen it. Is it running?"
-        )
+        why = "tokenherd has not seen it. Is it running?"
+        if condition:
+            why = f"{condition.reason}: {condition.message}"
         _warn(f"{ref} is not ready. {why}")
         if not status.token_id:
             return False

@@ -20,15 +20,9 @@ def plan(
 
     Example: tokenherd plan --source rbacdefinition,addon
     """
-    settings = options.installation(kubeconfig, context, name, source, cluster, own_namespace)
-    from tokenherd.cli.output import print_json
-    from tokenherd.cli.plan import run
+    settings = options.installation_settings(kubeconfig, context, name, source, cluster, own_namespace)
+    import anyio
 
-    foreseen = run.foresee(settings)
-    for absent in foreseen.not_served:
-        typer.echo(f"note: the source {absent} has no CRD on this cluster, so it would do nothing", err=True)
-    if output is options.Format.JSON:
-        print_json(run.as_json(foreseen))
-    else:
-        typer.echo(run.as_diff(foreseen))
-    raise typer.Exit(1 if foreseen.changes or foreseen.problems else 0)
+    from tokenherd.cli.plan.run import print_plan
+
+    raise typer.Exit(0 if anyio.run(print_plan, settings, output is options.Format.JSON) else 1)

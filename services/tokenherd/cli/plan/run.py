@@ -1,18 +1,18 @@
-"""Making a forecast, and printing it."""
+"""Prints the result of a dry run, as a diff or as JSON."""
 
 import difflib
 from collections import Counter
 from itertools import groupby
 
-import anyio
-import msgspec
+import typer
+from msgspec.structs import asdict
 
 from tokenherd.cli.connect import open_clusters
+from tokenherd.cli.output import print_json
 from tokenherd.dryrun.in_memory_cluster import as_manifest
 from tokenherd.dryrun.run import DryRun, PlannedChange, dry_run
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.objects import Json, Snapshot
-from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.phrases import printable
 from tokenherd.model.text.yaml import to_yaml
@@ -20,67 +20,65 @@ from tokenherd.model.tokens import delivery_in
 from tokenherd.sources import enabled
 
 
-def foresee(settings: Settings) -> DryRun:
-    async def run() -> DryRun:
-        async with open_clusters(settings) as clusters:
-            return await dry_run(settings.name, enabled(settings.sources), clusters)
+async def print_plan(settings: Settings, as_json: bool) -> bool:
+    """Returns whether there are no changes and no problems."""
+    async with open_clusters(settings) as clusters:
+        result = await dry_run(settings.name, enabled(settings.sources), clusters)
+    for absent in result.not_served:
+        typer.echo(f"note: the source {absent} has no CRD on this cluster, so it would do nothing", err=True)
+    if as_json:
+        print_json(_as_json(result))
+    else:
+        typer.echo(_as_diff(result))
+    return not (result.changes or result.problems)
 
-    return anyio.run(run)
 
-
-def as_json(foreseen: DryRun) -> Json:
+def _as_json(result: DryRun) -> Json:
     changes = [
         {
             "action": change.action,
-            "owner": _address(change.owner),
-            "object": _address(change.ref),
-            "before": _shown(change.before),
-            "after": _shown(change.after),
+            "owner": asdict(change.owner),
+            "object": asdict(change.ref),
+            "before": _manifest(change.before),
+            "after": _manifest(change.after),
         }
-        for change in foreseen.changes
+        for change in result.changes
     ]
     problems, warnings = (
-        [{"owner": _address(owner), "reason": each.reason, "message": each.message} for owner, each in found]
-        for found in (foreseen.problems, foreseen.warnings)
+        [{"owner": asdict(owner), "reason": each.reason, "message": each.message} for owner, each in found]
+        for found in (result.problems, result.warnings)
     )
     return {"changes": changes, "problems": problems, "warnings": warnings}
 
 
-def as_diff(foreseen: DryRun) -> str:
+def _as_diff(result: DryRun) -> str:
     lines = []
-    for owner, changes in groupby(foreseen.changes, key=lambda change: change.owner):
+    for owner, changes in groupby(result.changes, key=lambda change: change.owner):
         lines.append(f"# {owner}")
         for change in changes:
-            lines += [f"{change.action} {_named(change)}", *_diff(change)]
+            part = "the status of " if change.ref == owner else ""
+            lines += [f"{change.action} {part}{change.ref}", *_diff(change)]
         lines.append("")
-    for owner, problem in foreseen.problems:
+    for owner, problem in result.problems:
         lines.append(f"{problem.reason} for {owner}: {problem.message}")
-    for owner, warning in foreseen.warnings:
+    for owner, warning in result.warnings:
         lines.append(f"warning: {warning.reason} for {owner}: {warning.message}")
-    counts = [
-        f"{number} to {action}" for action, number in Counter(c.action for c in foreseen.changes).items()
-    ]
-    counts += [f"{len(foreseen.problems)} in the way"] if foreseen.problems else []
+    counts = [f"{number} to {action}" for action, number in Counter(c.action for c in result.changes).items()]
+    counts += [f"{len(result.problems)} in the way"] if result.problems else []
     return "\n".join(map(printable, [*lines, f"{', '.join(counts)}." if counts else "Nothing to change."]))
-
-
-def _named(change: PlannedChange) -> str:
-    return f"{'the status of ' if change.ref == change.owner else ''}{change.ref}"
 
 
 def _diff(change: PlannedChange) -> list[str]:
     before, after = (
-        to_yaml(shown).splitlines() if shown else [] for shown in map(_shown, (change.before, change.after))
+        to_yaml(shown).splitlines() if shown else []
+        for shown in map(_manifest, (change.before, change.after))
     )
-    return [
-        f"  {line}"
-        for line in list(difflib.unified_diff(before, after, n=2))[2:]
-        if not line.startswith("@@")
-    ]
+    lines = list(difflib.unified_diff(before, after, n=2))[2:]  # Without the file names.
+    return [f"  {line}" for line in lines if not line.startswith("@@")]
 
 
-def _shown(seen: Snapshot | None) -> Json | None:
-    """Without tokenherd's own bookkeeping, which is the same story on every object."""
+def _manifest(seen: Snapshot | None) -> Json | None:
+    """Without tokenherd's own labels and annotations, which every object has."""
     if seen is None:
         return None
     manifest = as_manifest(seen)
@@ -97,7 +95,3 @@ def _shown(seen: Snapshot | None) -> Json | None:
         }
     metadata = {key: value for key, value in metadata.items() if value}
     return ({"metadata": metadata} if metadata else {}) | manifest
-
-
-def _address(ref: Ref) -> Json:
-    return msgspec.structs.asdict(ref)

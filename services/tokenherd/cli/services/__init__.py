@@ -4,90 +4,184 @@ import gc
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
 
+import typer
 from msgspec.structs import replace
 
 from tokenherd.cli import options
+from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import DEFAULT_EVENT_LIMIT, Settings
+from tokenherd.model.text.times import parse_size, parse_span
+
+T = TypeVar("T", int, float)
 
 
-def _command(*services: str, about: str) -> Callable[..., None]:
-    def command(
-        kubeconfig: options.Kubeconfig = None,
-        context: options.Context = None,
-        nats: options.Nats = None,
-        source: options.Sources = None,
-        name: options.Name = None,
-        cluster: options.Clusters = None,
-        own_namespace: options.OwnNamespace = None,
-        listen: options.Listen = None,
-        log_level: options.LogLevel = "info",
-        no_guard: options.NoGuard = False,
-        claim: options.Claim = "15s",
-        resync: options.Resync = "3m",
-        restore_grace: options.RestoreGrace = "10m",
-        audit_retention: options.Age = None,
-        audit_max_size: options.Size = None,
-        namespace_event_limit: options.EventLimit = DEFAULT_EVENT_LIMIT,
-        stream_replicas: options.Replicas = None,
-    ) -> None:
-        # The libraries take a second to load, and a stop in that time is a clean one too.
-        for request in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(request, lambda *_: sys.exit(0))
-        settings = replace(
-            options.installation(kubeconfig, context, name, source, cluster, own_namespace),
-            nats_url=nats or "",
-            listen=options.listen_address(listen),
-            log_level=options.log_level(log_level),
-            no_guard=no_guard,
-            claim=options.seconds("--claim", claim, at_least=1),
-            resync=options.seconds("--resync", resync, at_least=1),
-            restore_grace=options.seconds("--restore-grace", restore_grace),
-            audit_retention=options.age(audit_retention),
-            audit_max_bytes=options.size(audit_max_size),
-            namespace_event_limit=namespace_event_limit,
-            stream_replicas=stream_replicas,
-        )
-        _load_host()(services, settings)
-
-    command.__doc__ = about
-    return command
+# The three commands take the same settings.
+HELP = {
+    "run": "Run the watcher and a reconciler in one process. Without NATS_URL, it starts its own nats-server."
+    "\n\nExample: tokenherd run --context kind-dev",
+    "watcher": "Publish the cluster's changes to NATS. Run one."
+    "\n\nExample: tokenherd watcher --nats nats://127.0.0.1:4222",
+    "reconciler": "Keep accounts, RBAC and tokens as their owners ask. Run any number."
+    "\n\nExample: tokenherd reconciler --nats nats://127.0.0.1:4222",
+}
 
 
-def _load_host() -> Callable[[Sequence[str], Settings], None]:
-    """Nothing is repaired while a service loads, so it loads no more than it must."""
+def serve(
+    invocation: typer.Context,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    nats: options.Nats = None,
+    source: options.Sources = None,
+    name: options.Name = None,
+    cluster: options.Clusters = None,
+    own_namespace: options.OwnNamespace = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TOKENHERD_LISTEN",
+            metavar="HOST:PORT",
+            help="Serve /healthz, /readyz and /metrics. Default: no port is opened.",
+        ),
+    ] = None,
+    log_level: Annotated[
+        str,
+        typer.Option(envvar="TOKENHERD_LOG_LEVEL", metavar="LEVEL", help="debug, info, warning or error."),
+    ] = "info",
+    no_guard: Annotated[
+        bool,
+        typer.Option(
+            "--no-guard",
+            envvar="TOKENHERD_NO_GUARD",
+            help="Accept new and changed specs without the guard. Their authors can then get any token or role.",
+        ),
+    ] = False,
+    claim: Annotated[
+        str,
+        typer.Option(
+            envvar="TOKENHERD_CLAIM",
+            metavar="DURATION",
+            help="How long until the work of a silent worker is taken over. The same for all reconcilers.",
+        ),
+    ] = "15s",
+    resync: Annotated[
+        str,
+        typer.Option(
+            envvar="TOKENHERD_RESYNC",
+            metavar="DURATION",
+            help="How often the watcher checks that no change was missed.",
+        ),
+    ] = "3m",
+    restore_grace: Annotated[
+        str,
+        typer.Option(
+            envvar="TOKENHERD_RESTORE_GRACE",
+            metavar="DURATION",
+            help="How long restored objects wait for their owner to be restored too.",
+        ),
+    ] = "10m",
+    audit_retention: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TOKENHERD_AUDIT_RETENTION",
+            metavar="DURATION",
+            help="How long audit events are kept; 0 is for ever. Default: as the stream has it, at first 400d.",
+        ),
+    ] = None,
+    audit_max_size: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TOKENHERD_AUDIT_MAX_SIZE",
+            metavar="SIZE",
+            help="Past this, the oldest audit events go; 0 is no limit. Default: likewise, at first 1Gi.",
+        ),
+    ] = None,
+    namespace_event_limit: Annotated[
+        int,
+        typer.Option(
+            envvar="TOKENHERD_NAMESPACE_EVENT_LIMIT",
+            metavar="COUNT",
+            help="Audit events a day from one namespace's edits, rotations and repairs; 0 is no limit.",
+            min=0,
+            max=10**9,
+        ),
+    ] = DEFAULT_EVENT_LIMIT,
+    stream_replicas: Annotated[
+        int | None,
+        typer.Option(
+            envvar="TOKENHERD_STREAM_REPLICAS",
+            metavar="COUNT",
+            help="How many NATS servers hold each stream. Default: as the streams have it, at first 1.",
+            min=1,
+            max=5,
+        ),
+    ] = None,
+) -> None:
+    # The libraries take a second to load, and a signal in that time must also end the process cleanly.
+    for request in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request, lambda *_: sys.exit(0))
+    settings = replace(
+        options.installation_settings(kubeconfig, context, name, source, cluster, own_namespace),
+        nats_url=nats or "",
+        listen=_listen_address(listen),
+        log_level=_log_level(log_level),
+        no_guard=no_guard,
+        claim=options.seconds("--claim", claim, at_least=1),
+        resync=options.seconds("--resync", resync, at_least=1),
+        restore_grace=options.seconds("--restore-grace", restore_grace),
+        audit_retention=parse_retention(audit_retention),
+        audit_max_bytes=parse_max_size(audit_max_size),
+        namespace_event_limit=namespace_event_limit,
+        stream_replicas=stream_replicas,
+    )
+    command = str(invocation.info_name)
+    _import_runner()(("watcher", "reconciler") if command == "run" else (command,), settings)
+
+
+def _listen_address(text: str | None) -> tuple[str, int] | None:
+    if not text:
+        return None
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and 0 < int(port) < 65536):
+        raise TokenherdError(f"--listen must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
+    return host.strip("[]"), int(port)
+
+
+def _log_level(text: str) -> str:
+    if text.lower() not in ("debug", "info", "warning", "error"):
+        raise TokenherdError(f"--log-level must be debug, info, warning or error, not {text!r}")
+    return text.lower()
+
+
+def parse_retention(text: str | None) -> float | None:
+    return _limit("--audit-retention", text, parse_span, "1s", "36500d")
+
+
+def parse_max_size(text: str | None) -> int | None:
+    return _limit("--audit-max-size", text, parse_size, "1Mi", "1000Ti")
+
+
+def _limit(flag: str, text: str | None, parse: Callable[[str], T], least: str, most: str) -> T | None:
+    if not text:
+        return None
+    with options.parsing(flag):
+        limit = parse(text)
+    if limit and not parse(least) <= limit <= parse(most):
+        raise TokenherdError(f"{flag} must be from {least} to {most}, or 0 for no limit")
+    return limit
+
+
+def _import_runner() -> Callable[[Sequence[str], Settings], None]:
+    """Nothing is repaired while a service starts, so this keeps the imports short."""
     gc.disable()  # There is no garbage yet.
     # structlog would load rich, for tracebacks that a service never prints.
     if hidden := "rich" not in sys.modules:
         sys.modules["rich"] = None  # type: ignore[assignment]
-    from tokenherd.cli.services.process import host
+    from tokenherd.cli.services.process import run_services
 
     if hidden:
         del sys.modules["rich"]
     gc.freeze()
     gc.enable()
-    return host
-
-
-watcher = _command(
-    "watcher",
-    about="""Publish the cluster's changes to NATS. Run one.
-
-    Example: tokenherd watcher --nats nats://127.0.0.1:4222
-    """,
-)
-reconciler = _command(
-    "reconciler",
-    about="""Keep accounts, RBAC and tokens as their owners ask. Run any number.
-
-    Example: tokenherd reconciler --nats nats://127.0.0.1:4222
-    """,
-)
-run = _command(
-    "watcher",
-    "reconciler",
-    about="""Run the watcher and a reconciler in one process. Without NATS_URL, it starts its own nats-server.
-
-    Example: tokenherd run --context kind-dev
-    """,
-)
+    return run_services

@@ -1,7 +1,4 @@
-"""Running services as a process: telemetry, signals and a clean end.
-
-The event loop that the services run on.
-"""
+"""Runs the services as a process: its event loop, telemetry, signals and shutdown."""
 
 import asyncio
 import gc
@@ -34,32 +31,32 @@ from tokenherd.telemetry.logs import set_up_logs
 from tokenherd.telemetry.metrics import api_call_counter
 from tokenherd.telemetry.traces import tracing
 
-_DEATH_CHECK_SECONDS = 0.2
+_NATS_CHECK_SECONDS = 0.2
 
 log = structlog.get_logger()
 
 
-def host(services: Sequence[str], settings: Settings) -> None:
+def run_services(services: Sequence[str], settings: Settings) -> None:
     set_up_logs(settings.log_level)
     access = load_config(settings.kubeconfig, settings.context)
     if access.in_cluster and not settings.namespace:
         settings = replace(settings, namespace=access.namespace)
     for path in settings.clusters.values():
-        load_config(path)  # A mistake at the start is an error. Later, a file may be half rewritten.
+        load_config(path)  # Only at the start is a bad file fatal. Later it may be mid-rewrite.
     _allow_many_connections()
-    deaths = SimpleQueue[TokenherdError]()
+    nats_exits = SimpleQueue[TokenherdError]()
     with ExitStack() as stack:
         tracers = stack.enter_context(tracing(*(f"tokenherd-{service}" for service in services)))
         if settings.nats_url:
             servers_in(settings.nats_url)
         elif len(services) > 1:
-            url = stack.enter_context(private_nats(settings.name, deaths.put))
+            url = stack.enter_context(private_nats(settings.name, nats_exits.put))
             settings = replace(settings, nats_url=url)
         else:
             settings = replace(settings, nats_url=default_nats_url(settings.name))
         by_service = dict(zip(services, tracers, strict=True))
         anyio.run(
-            _serve, by_service, settings, access, deaths, backend_options={"loop_factory": new_event_loop}
+            _serve, by_service, settings, access, nats_exits, backend_options={"loop_factory": new_event_loop}
         )
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, signal.SIG_IGN)
@@ -70,7 +67,7 @@ async def _serve(
     tracers: dict[str, Tracer],
     settings: Settings,
     access: ConnectionConfig,
-    deaths: SimpleQueue[TokenherdError],
+    nats_exits: SimpleQueue[TokenherdError],
 ) -> None:
     health = Health()
     async with AsyncExitStack() as stack:
@@ -86,18 +83,18 @@ async def _serve(
 
             await stack.enter_async_context(listening(*settings.listen, health))
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_raise_on_death, deaths)
+            tasks.start_soon(_raise_if_nats_exits, nats_exits)
             for service, runtime in runtimes.items():
                 log.info("starting", service=service, name=settings.name, server=str(access.server))
                 tasks.start_soon(runtime.clusters.run)
-                tasks.start_soon(_program(service), runtime)
-            # What is loaded by now lives for ever. The collector need not walk it again at every turn.
+                tasks.start_soon(_entry_point(service), runtime)
+            # What is loaded by now is never freed, so the garbage collector can skip it.
             gc.freeze()
             await anext(signals)
             tasks.cancel_scope.cancel()
 
 
-def _program(service: str) -> Callable[[Runtime], Coroutine[None, None, None]]:
+def _entry_point(service: str) -> Callable[[Runtime], Coroutine[None, None, None]]:
     """Neither service loads the other's code."""
     if service == "watcher":
         from tokenherd.watcher.service import watch
@@ -115,27 +112,27 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
-async def _raise_on_death(deaths: SimpleQueue[TokenherdError]) -> NoReturn:
-    while deaths.empty():
-        await anyio.sleep(_DEATH_CHECK_SECONDS)
-    raise deaths.get()
+async def _raise_if_nats_exits(nats_exits: SimpleQueue[TokenherdError]) -> NoReturn:
+    while nats_exits.empty():
+        await anyio.sleep(_NATS_CHECK_SECONDS)
+    raise nats_exits.get()
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
     loop = uvloop.new_event_loop()
-    loop.set_exception_handler(_report)
+    loop.set_exception_handler(_log_loop_error)
     return loop
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    if not _is_a_late_write(context):
+def _log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if not _is_write_to_closed_socket(context):
         loop.default_exception_handler(context)
 
 
-def _is_a_late_write(context: dict[str, Any]) -> bool:
-    """To a socket that is closed. Nothing is lost: whoever had the connection has given it up, or is told.
+def _is_write_to_closed_socket(context: dict[str, Any]) -> bool:
+    """Such an error is harmless: the connection's user has closed it, or gets an error of its own.
 
-    uvloop's TLS makes one when a connect is cancelled, and nats-py when it finds its connection reset.
+    uvloop's TLS causes one when a connect is cancelled, and nats-py when it finds its connection reset.
     """
     error = context.get("exception")
     is_closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")

@@ -23,11 +23,12 @@ def status(
 
     Example: tokenherd status -A
     """
-    settings = options.installation(kubeconfig, context, name, source, None, None)
+    settings = options.installation_settings(kubeconfig, context, name, source, None, None)
     import anyio
 
-    from tokenherd.cli.status.run import show
+    from tokenherd.cli.status.run import print_status
     from tokenherd.kube.auth.kubeconfig import load_config
 
     where = "" if all_namespaces else namespace or load_config(kubeconfig, context).namespace
-    raise typer.Exit(0 if anyio.run(show, settings, where, watch, output is options.Format.JSON) else 1)
+    ready = anyio.run(print_status, settings, where, watch, output is options.Format.JSON)
+    raise typer.Exit(0 if ready else 1)

@@ -1,4 +1,4 @@
-"""The owners of every enabled source, in one table."""
+"""Prints the owners of every enabled source, in one table."""
 
 import sys
 import time
@@ -47,9 +47,9 @@ _STYLES = {State.READY: "green", State.DISABLED: "dim"} | dict.fromkeys(
 Rows = list[tuple[Ref, StatusSummary]]
 
 
-async def show(settings: Settings, namespace: str, watch: bool, as_json: bool) -> bool:
+async def print_status(settings: Settings, namespace: str, watch: bool, as_json: bool) -> bool:
     async with open_clusters(settings) as clusters:
-        rows = await _survey(clusters, settings, namespace)
+        rows = await _read_rows(clusters, settings, namespace)
         if watch:
             await _watch(clusters, settings, namespace, rows, as_json)
     if as_json:
@@ -63,12 +63,12 @@ async def show(settings: Settings, namespace: str, watch: bool, as_json: bool) -
     return all(summary.state in (State.READY, State.DISABLED) for _, summary in rows)
 
 
-async def _survey(clusters: ClusterManager, settings: Settings, namespace: str) -> Rows:
+async def _read_rows(clusters: ClusterManager, settings: Settings, namespace: str) -> Rows:
     sources, now, absent = enabled(settings.sources), time.time(), []
     summaries: dict[Ref, StatusSummary | None] = {}
     failures: dict[Ref, Problem] = {}
     for source in sources.values():
-        told = await _failures_told(clusters, source.kind, namespace)
+        events = await _failure_events(clusters, source.kind, namespace)
         try:
             async for page, _ in clusters.local.pages(
                 source.kind, namespace if source.kind.namespaced else ""
@@ -76,14 +76,14 @@ async def _survey(clusters: ClusterManager, settings: Settings, namespace: str) 
                 summaries |= {
                     owner.ref: source.summary(owner, now) for owner in page if source.is_active(owner)
                 }
-                failures |= {owner.ref: told[owner.uid] for owner in page if owner.uid in told}
+                failures |= {owner.ref: events[owner.uid] for owner in page if owner.uid in events}
         except NotServed as error:
             absent.append(error)
     if len(absent) == len(sources):
         raise TokenherdError(f"{absent[0]}: is tokenherd installed on this cluster?")
-    # These APIs have no status to read, so the planner is asked.
-    mute = {ref.kind for ref, summary in summaries.items() if summary is None}
-    planned = await _by_dry_run(clusters, settings, mute) if mute else {}
+    # Some APIs have no status to read, so a dry run stands in for it.
+    without_status = {ref.kind for ref, summary in summaries.items() if summary is None}
+    planned = await _by_dry_run(clusters, settings, without_status) if without_status else {}
     rows = [
         (ref, summary or planned.get(ref, StatusSummary(State.READY))) for ref, summary in summaries.items()
     ]
@@ -91,8 +91,8 @@ async def _survey(clusters: ClusterManager, settings: Settings, namespace: str) 
     return sorted(rows, key=lambda row: (row[1].rank, row[0]))
 
 
-async def _failures_told(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
-    """A ManagedToken's status says it all. For the others this only adds to the answer, so it may fail."""
+async def _failure_events(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
+    """By owner UID. A ManagedToken has its failures in its status. For other kinds this is best effort."""
     with suppress(ApiError):
         return {} if kind is MANAGED_TOKEN else await last_failures(clusters.local, kind, namespace)
     return {}
@@ -109,15 +109,15 @@ async def _by_dry_run(
     clusters: ClusterManager, settings: Settings, kinds: set[str]
 ) -> dict[Ref, StatusSummary]:
     sources = {kind: source for kind, source in enabled(settings.sources).items() if kind in kinds}
-    foreseen = await dry_run(settings.name, sources, clusters)
+    result = await dry_run(settings.name, sources, clusters)
     pending = StatusSummary(State.PENDING, "", "Changes are waiting: see `tokenherd plan`.")
     return (
-        _summaries(State.READY, foreseen.warnings)
-        | {change.owner: pending for change in foreseen.changes}
+        _summaries(State.READY, result.warnings)
+        | {change.owner: pending for change in result.changes}
         | _summaries(
-            State.DEGRADED, (each for each in foreseen.warnings if each[1].reason != Reason.CANNOT_CHECK)
+            State.DEGRADED, (each for each in result.warnings if each[1].reason != Reason.CANNOT_CHECK)
         )
-        | _summaries(State.FAILING, foreseen.problems)
+        | _summaries(State.FAILING, result.problems)
     )
 
 
@@ -145,24 +145,24 @@ async def _watch(
         headers = _HEADERS
         while True:
             gone = [(ref, StatusSummary(State.DELETED)) for ref in sorted(shown.keys() - dict(rows).keys())]
-            news, shown = [row for row in rows if shown.get(row[0]) != row[1]] + gone, dict(rows)
+            changed, shown = [row for row in rows if shown.get(row[0]) != row[1]] + gone, dict(rows)
             if live:
                 live.update(rich_table(_HEADERS, map(_cells, rows)), refresh=True)
-            elif news and as_json:
-                typer.echo(b"\n".join(msgspec.json.encode(_as_json(row)) for row in news))
-            elif news:
-                typer.echo(plain_table(headers, map(_cells, news)))
+            elif changed and as_json:
+                typer.echo(b"\n".join(msgspec.json.encode(_as_json(row)) for row in changed))
+            elif changed:
+                typer.echo(plain_table(headers, map(_cells, changed)))
                 headers = ("",) * 6
             await anyio.sleep(WATCH_SECONDS)
             try:
-                rows = await _survey(clusters, settings, namespace)
+                rows = await _read_rows(clusters, settings, namespace)
             except KubeError as error:
                 warn(error)
 
 
 def _cells(row: tuple[Ref, StatusSummary]) -> tuple[Cell, ...]:
     ref, summary = row
-    left = "" if summary.expires_at is None else _span(summary.expires_at - time.time())
+    left = "" if summary.expires_at is None else _time_left(summary.expires_at - time.time())
     detail = ": ".join(filter(None, (summary.reason, summary.message)))
     return (
         ref.namespace,
@@ -174,7 +174,7 @@ def _cells(row: tuple[Ref, StatusSummary]) -> tuple[Cell, ...]:
     )
 
 
-def _span(seconds: float) -> str:
+def _time_left(seconds: float) -> str:
     if seconds <= 0:
         return "expired"
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
