@@ -19,7 +19,7 @@ from anyio.abc import TaskStatus
 from opentelemetry import context, trace
 
 from tokenherd.bus.audit_log.replay import Start
-from tokenherd.bus.audit_log.subscribe import Follower, Gap
+from tokenherd.bus.audit_log.subscribe import Gap, Subscriber
 from tokenherd.bus.connection import without_credentials
 from tokenherd.embedded_nats.private import default_nats_url
 from tokenherd.model.errors import TokenherdError
@@ -99,7 +99,8 @@ async def subscribe(
         raise TokenherdError(f"durable must be 1 to 64 letters, digits, '-' and '_', not {durable!r}")
     start, patterns = _start(since), (types,) if isinstance(types, str) else tuple(types)
     selection = EventFilter(types=patterns, namespace=namespace, kind=kind, name=name)
-    url = nats_url or _default_url()
+    installation = os.environ.get("TOKENHERD_NAME") or "default"
+    url = nats_url or os.environ.get("NATS_URL") or default_nats_url(installation)
     public_url, starting = without_credentials(url), True
 
     async def handle(body: bytes) -> bool:
@@ -108,17 +109,17 @@ async def subscribe(
             _log.warning("skipped a message in the audit stream that is no audit event")
         return not (event and selection.matches(event)) or await _handled(handler, event)
 
-    def on_connection(trouble: str | None) -> None:
+    def on_connection(error: str | None) -> None:
         nonlocal starting
-        if trouble:
-            _log.warning("waiting for NATS at %s: %s", public_url, trouble)
+        if error:
+            _log.warning("waiting for NATS at %s: %s", public_url, error)
             return
         _log.info("subscribed at %s", public_url)
         if starting:
             starting = False
             task_status.started()
 
-    await Follower(start, durable, handle, lambda gap: _call(on_gap, gap), on_connection).run(url)
+    await Subscriber(start, durable, handle, lambda gap: _call(on_gap, gap), on_connection).run(url)
 
 
 def _start(since: object) -> Start:
@@ -127,11 +128,6 @@ def _start(since: object) -> Start:
     if since not in ("now", "start"):
         raise TokenherdError(f"since must be 'now', 'start' or a datetime with a time zone, not {since!r}")
     return 1 if since == "start" else None
-
-
-def _default_url() -> str:
-    installation = os.environ.get("TOKENHERD_NAME") or "default"
-    return os.environ.get("NATS_URL") or default_nats_url(installation)
 
 
 async def _handled(handler: Callable[[Event], object], event: Event) -> bool:
@@ -151,7 +147,7 @@ async def _handled(handler: Callable[[Event], object], event: Event) -> bool:
 
 
 async def _call(function: Callable[[_T], object], argument: _T) -> None:
-    # In a thread, so that a blocking call does not keep the event's lease from being renewed.
+    # In a thread, so that a blocking call does not stop the ack deadline from being extended.
     is_async = inspect.iscoroutinefunction(function)
     result = function(argument) if is_async else await anyio.to_thread.run_sync(function, argument)
     if inspect.isawaitable(result):

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from tests.kube.test_kubeconfig import EXEC_V1, b64, document, whoami, write
-from tokenherd.cli.check.input import suspect_in_file, suspect_in_secret
+from tokenherd.cli.check.input import token_in_file, token_in_secret
 from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError
@@ -129,7 +129,7 @@ def test_a_secrets_manifest_gives_the_token_that_kubectl_stores(kube, ns, text):
     kube.kubectl("create", "--validate=false", "-n", ns, "-f", "-", stdin=text)
 
     assert (
-        suspect_in_file(text.encode(), "it", None).token == kube.secret(f"{ns}/a")["token"].strip() == "right"
+        token_in_file(text.encode(), "it", None).token == kube.secret(f"{ns}/a")["token"].strip() == "right"
     )
 
 
@@ -150,6 +150,6 @@ ARGO = {"BearerToken": "right", "tlsClientConfig": {"caData": None}, "awsAuthCon
     ids=["Argo CD", "Flux", "Istio", "a chosen key", "edited", "mounted"],
 )
 def test_a_cluster_secret_gives_the_token_that_its_consumer_sends(data):
-    found = suspect_in_secret({key: value.encode() for key, value in data.items()}, "it", None)
+    found = token_in_secret({key: value.encode() for key, value in data.items()}, "it", None)
 
     assert (found.token, found.server.server.port) == ("right", 1)

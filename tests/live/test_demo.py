@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.herd import CRD, ROOT, TOKENHERD, clean_environment
-from tokenherd.demo.story import EXAMPLE
+from tokenherd.demo.scenario import EXAMPLE
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -68,11 +68,11 @@ def install(folder, requirement):
 def test_the_demo_fails_when_a_step_does_not_hold(tools):
     # With no services started, nothing ever becomes ready.
     script = (
-        "from tokenherd.demo.stage import Stage; from tokenherd.cli import main; import sys;"
-        "running = Stage.running; Stage.running = lambda stage, *_: running(stage);"
-        "kubectl = Stage.try_kubectl;"
-        "Stage.try_kubectl = lambda stage, *words, **rest:"
-        "  kubectl(stage, *words, *['--timeout=1s'] * ('--for=condition=Ready' in words), **rest);"
+        "from tokenherd.demo.shell import Shell; from tokenherd.cli import main; import sys;"
+        "running = Shell.running; Shell.running = lambda shell, *_: running(shell);"
+        "kubectl = Shell.try_kubectl;"
+        "Shell.try_kubectl = lambda shell, *words, **rest:"
+        "  kubectl(shell, *words, *['--timeout=1s'] * ('--for=condition=Ready' in words), **rest);"
         "sys.argv[1:] = ['demo']; main()"
     )
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from tests.consumers.events import made_up, subject_of, typed
 from tokenherd.cli.services import parse_max_size, parse_retention
-from tokenherd.history.fold import Record, fold
+from tokenherd.history.fold import StreamInfo, fold
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter
 from tokenherd.model.events.types import EVENT_TYPES
 from tokenherd.model.text.times import parse_instant
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
-WHOLE = Record(NOON)
+WHOLE = StreamInfo(NOON)
 
 
 def minute(number):
@@ -64,26 +64,26 @@ def test_which_tokens_were_alive(later, at, states):
 @pytest.mark.parametrize(
     ("events", "record", "caveat"),
     [
-        (BORN, Record(NOON, has_dropped=True), None),
+        (BORN, StreamInfo(NOON, has_dropped=True), None),
         (BORN[1:], WHOLE, None),
         ([event(0, "role.updated", reason="Adopted", object={"kind": "Role"})], WHOLE, None),
         ([event(0, "reconcile.failed", reason="Conflict")], WHOLE, None),
-        (BORN[1:], Record(NOON, has_dropped=True), "Retention"),
+        (BORN[1:], StreamInfo(NOON, has_dropped=True), "Retention"),
         ([SECOND], WHOLE, "never saw made"),
         ([event(0, "token.invalidated", reason="ServiceAccountDeleted")], WHOLE, "never saw made"),
         ([*BORN, event(1, "role.updated", object={"kind": "Role"})], WHOLE, "never saw made"),
         ([*BORN, event(1, "serviceaccount.deleted", confirmed=False)], WHOLE, "could not be confirmed"),
         ([*BORN, event(1, "role.created", truncated=True)], WHOLE, "too large"),
-        (BORN, Record(NOON, unreadable=1), "could not be read"),
+        (BORN, StreamInfo(NOON, unreadable=1), "could not be read"),
     ],
 )
-def test_when_the_record_is_incomplete(events, record, caveat):
+def test_when_the_history_is_incomplete(events, record, caveat):
     history = fold(events, minute(9), record)
 
     assert [caveat in each for each in history.caveats] == ([True] if caveat else [])
 
 
-def test_a_token_tells_the_grants_whose_own_events_are_gone():
+def test_token_issued_supplies_the_grants_whose_own_events_are_gone():
     view = {"kind": "ClusterRole", "name": "view"}
     binding = {"kind": "ClusterRoleBinding", "namespace": ""}
     events = [
@@ -97,8 +97,8 @@ def test_a_token_tells_the_grants_whose_own_events_are_gone():
 @given(
     st.lists(st.tuples(st.sampled_from(list(EVENT_TYPES)), st.sampled_from(["t1", "t2", None]))), st.data()
 )
-def test_repeats_and_later_events_change_nothing(told, data):
-    events = [event(at, what, tokenID=token_id) for at, (what, token_id) in enumerate(told)]
+def test_repeats_and_later_events_change_nothing(drawn, data):
+    events = [event(at, what, tokenID=token_id) for at, (what, token_id) in enumerate(drawn)]
     at = data.draw(st.integers(0, len(events)))
     repeats = data.draw(st.permutations(events))
 
@@ -114,12 +114,12 @@ def test_repeats_and_later_events_change_nothing(told, data):
     st.text(".-a", max_size=9).map("a{}".format),
 )
 def test_the_subject_covers_every_event_that_is_selected(what, types, namespace, name):
-    told = made_up(what, namespace=namespace, name=name)
+    drawn = made_up(what, namespace=namespace, name=name)
     selection = EventFilter(types=tuple(types), namespace=namespace, kind="managedTOKEN", name=name)
-    pairs = list(zip(selection.subject.split("."), subject_of(told).split("."), strict=True))
+    pairs = list(zip(selection.subject.split("."), subject_of(drawn).split("."), strict=True))
 
     assert pairs[-1][0] == pairs[-1][1]
-    assert not selection.matches(typed(told)) or all(wanted in ("*", part) for wanted, part in pairs)
+    assert not selection.matches(typed(drawn)) or all(wanted in ("*", part) for wanted, part in pairs)
 
 
 @pytest.mark.parametrize(

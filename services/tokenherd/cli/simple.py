@@ -52,16 +52,16 @@ def demo() -> None:
 
     Example: tokenherd demo
     """
-    from tokenherd.demo.stage import Disproved
-    from tokenherd.demo.story import tell
+    from tokenherd.demo.scenario import run_demo
+    from tokenherd.demo.shell import StepFailed
 
     # The user's own login and TLS settings are for the user's own NATS.
     for name in [name for name in os.environ if name.startswith("NATS_")]:
         del os.environ[name]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        tell()
-    except Disproved as error:
+        run_demo()
+    except StepFailed as error:
         typer.echo(f"FAILED: {error}", err=True)
         raise typer.Exit(1) from None
 

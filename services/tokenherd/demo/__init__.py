@@ -1,1 +1,1 @@
-"""The main job, told as a story on a sandbox."""
+"""`tokenherd demo`, and the README's picture. Both run on a sandbox."""

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-from tokenherd.demo.stage import Disproved, Stage
-from tokenherd.demo.story import EXAMPLE, install
+from tokenherd.demo.scenario import EXAMPLE, install
+from tokenherd.demo.shell import Shell, StepFailed
 from tokenherd.demo.terminal import on_terminal
 from tokenherd.sandbox import Sandbox, ensure_tools
 
@@ -38,28 +38,28 @@ _TEMPLATE = """\
 def draw(path: Path) -> None:
     console = Console(file=io.StringIO(), record=True, width=COLUMNS)
     with Sandbox(ensure_tools()) as sandbox:
-        stage = Stage(sandbox)
+        shell = Shell(sandbox)
         programs = (Path(sys.executable).parent, sandbox.tools.bin, os.defpath)
-        environment = stage.environment | {"PATH": os.pathsep.join(map(str, programs))}
+        environment = shell.environment | {"PATH": os.pathsep.join(map(str, programs))}
 
         def show(line: str, status: int = 0) -> None:
             code, shown = on_terminal(["sh", "-c", line], environment, COLUMNS, sandbox.folder)
             if code != status:
-                raise Disproved(f"{line} exited with {code}: {shown}")
+                raise StepFailed(f"{line} exited with {code}: {shown}")
             console.print(Text.assemble(("$ ", "dim"), (line, "bold cyan")))
             console.print(Text.from_ansi(shown.rstrip()), end="\n\n")
 
         def token_id() -> str:
-            return stage.kubectl("get", "mtok/deployer", "-o=jsonpath={.status.tokenID}", show=False)
+            return shell.kubectl("get", "mtok/deployer", "-o=jsonpath={.status.tokenID}", show=False)
 
-        install(stage)
-        with stage.running("watcher", "reconciler"):
-            stage.write("deployer.yaml", EXAMPLE)
+        install(shell)
+        with shell.running("watcher", "reconciler"):
+            shell.write("deployer.yaml", EXAMPLE)
             show("kubectl apply -f deployer.yaml")
-            first = stage.wait_for("a token", token_id)
+            first = shell.wait_for("a token", token_id)
             show("tokenherd kubeconfig deployer > old.kubeconfig")
             show("kubectl delete serviceaccount deployer")
-            stage.wait_for("a new token", lambda: token_id() not in ("", first))
+            shell.wait_for("a new token", lambda: token_id() not in ("", first))
             show("tokenherd check old.kubeconfig", status=1)
             show("tokenherd history deployer")
     svg = console.export_svg(title="", theme=MONOKAI, code_format=_TEMPLATE, unique_id="t")

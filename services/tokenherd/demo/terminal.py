@@ -1,4 +1,4 @@
-"""Running a command as if a person were watching it."""
+"""Runs a command on a pseudo-terminal."""
 
 import errno
 import os

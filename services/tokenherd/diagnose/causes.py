@@ -3,12 +3,12 @@
 from msgspec import Struct, field
 
 from tokenherd.diagnose.jwt import Claims, Named
-from tokenherd.diagnose.validity import Cause, Dependencies, expired, lost_object, why_dead
+from tokenherd.diagnose.validity import Dependencies, Failure, expired, lost_object, why_dead
 from tokenherd.model.text.times import rfc3339
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    """None stands for what could not be found out."""
+    """What `check` found out about a token. None means unknown."""
 
     claims: Claims | None
     now: float
@@ -19,7 +19,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     audience: str | None = None  # The one that was asked about. None: the API server's own.
     good_for_own_audiences: bool | None = None
     found: Dependencies = Dependencies()
-    withheld: bool = False  # No server saw it, and `found` is enough to judge it by.
+    withheld: bool = False  # It was sent to no server, and `found` is enough for a verdict.
     untrusted: str = ""  # Why a client with its kubeconfig would refuse the server's certificate.
     notes: tuple[str, ...] = ()
 
@@ -41,30 +41,34 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="c
     notes: tuple[str, ...] = ()
 
 
-def diagnose(seen: Evidence) -> Diagnosis:
-    claims, notes, found = seen.claims or Claims(), seen.notes, seen.found
-    cause = _cause(claims, seen)
-    if cause and seen.accepted:
+def diagnose(evidence: Evidence) -> Diagnosis:
+    claims, notes, found = evidence.claims or Claims(), evidence.notes, evidence.found
+    failure = _failure(claims, evidence)
+    if failure and evidence.accepted:
         notes += ("The API server still accepts it from its cache, for up to about 10 s.",)
-    if not cause and any(each and each.terminating for each in (found.account, found.bound_to)):
+    if not failure and any(each and each.terminating for each in (found.account, found.bound_to)):
         notes += ("Its account or bound object is being deleted, so it stops working within a minute.",)
-    if seen.untrusted and cause and cause.reason != "Refused":
-        notes += (f"Its kubeconfig does not trust the server either: {seen.untrusted}.",)
-    elif seen.untrusted:
-        notes += () if cause else ("The token itself is good.",)
+    if evidence.untrusted and failure and failure.reason != "Refused":
+        notes += (f"Its kubeconfig does not trust the server either: {evidence.untrusted}.",)
+    elif evidence.untrusted:
+        notes += () if failure else ("The token itself is good.",)
         advice = "Take a new copy of the kubeconfig, or correct its CA or server."
-        cause = Cause("ServerNotTrusted", f"Its kubeconfig does not work: {seen.untrusted}. {advice}")
-    works = f"It is good for the audience {seen.audience}." if seen.audience else "The API server accepts it."
-    if seen.withheld and found.bound_to:
+        failure = Failure("ServerNotTrusted", f"Its kubeconfig does not work: {evidence.untrusted}. {advice}")
+    works = (
+        f"It is good for the audience {evidence.audience}."
+        if evidence.audience
+        else "The API server accepts it."
+    )
+    if evidence.withheld and found.bound_to:
         works = "Its Secret holds it and its ServiceAccount is the same, so the API server would accept it."
         used = f"last used on {found.bound_to.last_used}" if found.bound_to.last_used else "never seen in use"
         notes += (f"It was {used}. It was not tried, since that would count as a use.",)
     return Diagnosis(
-        works=cause is None,
-        reason=cause.reason if cause else "Accepted",
-        message=cause.message if cause else works,
-        server=seen.server,
-        user=seen.user,
+        works=failure is None,
+        reason=failure.reason if failure else "Accepted",
+        message=failure.message if failure else works,
+        server=evidence.server,
+        user=evidence.user,
         token_id=claims.token_id,
         issuer=claims.issuer,
         audiences=claims.audiences,
@@ -77,37 +81,40 @@ def diagnose(seen: Evidence) -> Diagnosis:
     )
 
 
-def _cause(claims: Claims, seen: Evidence) -> Cause | None:
-    if seen.accepted:
-        # Against an acceptance, only a lost object counts. Of time and audience, the server is the judge.
-        return lost_object(claims, seen.found, spare_terminating=True)
-    if seen.good_for_own_audiences:
-        return expired(claims, seen.now) or _for_another_audience(claims, seen)
-    cause = why_dead(claims, seen.found, seen.now)
-    if cause or seen.withheld:
-        return cause
-    refused = Cause("Refused", f"The API server refuses it{f': {seen.refusal}' if seen.refusal else ''}.")
-    return (
-        refused if seen.accepted is None else _for_another_audience(claims, seen) or _damaged(seen) or refused
+def _failure(claims: Claims, evidence: Evidence) -> Failure | None:
+    if evidence.accepted:
+        # The server caches its answers, so it can miss a lost object. On time and audience it is right.
+        return lost_object(claims, evidence.found, allow_terminating=True)
+    if evidence.good_for_own_audiences:
+        return expired(claims, evidence.now) or _for_another_audience(claims, evidence)
+    failure = why_dead(claims, evidence.found, evidence.now)
+    if failure or evidence.withheld:
+        return failure
+    refused = Failure(
+        "Refused", f"The API server refuses it{f': {evidence.refusal}' if evidence.refusal else ''}."
     )
+    if evidence.accepted is None:
+        return refused
+    return _for_another_audience(claims, evidence) or _damaged(evidence) or refused
 
 
-def _for_another_audience(claims: Claims, seen: Evidence) -> Cause | None:
+def _for_another_audience(claims: Claims, evidence: Evidence) -> Failure | None:
     # Unless it is told otherwise, an API server's audience is its issuer.
     unlisted = (
-        bool(claims.account and claims.audiences) and (seen.audience or claims.issuer) not in claims.audiences
+        bool(claims.account and claims.audiences)
+        and (evidence.audience or claims.issuer) not in claims.audiences
     )
-    if not (unlisted if seen.good_for_own_audiences is None else seen.good_for_own_audiences):
+    if not (unlisted if evidence.good_for_own_audiences is None else evidence.good_for_own_audiences):
         return None
-    wanted, named = seen.audience or "the API server", ", ".join(claims.audiences) or "the API server"
-    return Cause("WrongAudience", f"Its audience is {named}, not {wanted}.")
+    wanted, named = evidence.audience or "the API server", ", ".join(claims.audiences) or "the API server"
+    return Failure("WrongAudience", f"Its audience is {named}, not {wanted}.")
 
 
-def _damaged(seen: Evidence) -> Cause | None:
-    if seen.claims is None:
-        return Cause(
+def _damaged(evidence: Evidence) -> Failure | None:
+    if evidence.claims is None:
+        return Failure(
             "Unrecognised", "It is no JWT, or only a part of one, and the API server does not know it."
         )
-    if seen.found.has_signing_key and "cryptographic" in seen.refusal:
-        return Cause("BadSignature", "Its signature does not fit: it was cut short or changed.")
+    if evidence.found.has_signing_key and "cryptographic" in evidence.refusal:
+        return Failure("BadSignature", "Its signature does not fit: it was cut short or changed.")
     return None

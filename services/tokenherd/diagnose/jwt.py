@@ -1,4 +1,4 @@
-"""What a token says of itself. Nothing here verifies it."""
+"""Reads a token's claims. Nothing here verifies them."""
 
 import base64
 from typing import Annotated
@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 
 _LEGACY = "kubernetes.io/serviceaccount/"
 
-_Seconds = Annotated[float, Meta(ge=0, le=253402300799)]  # As far as a date can be written.
+_Seconds = Annotated[float, Meta(ge=0, le=253402300799)]  # Up to the year 9999.
 
 
 class Named(Struct, frozen=True):
@@ -100,6 +100,5 @@ def _objects(payload: _Payload) -> tuple[Named | None, Named | None]:
         ("Node", "", claim.node),
     )
     bound_to = next((Named(kind, within, it.name, it.uid) for kind, within, it in candidates if it), None)
-    return Named(
-        "ServiceAccount", claim.namespace, claim.serviceaccount.name, claim.serviceaccount.uid
-    ), bound_to
+    account = Named("ServiceAccount", claim.namespace, claim.serviceaccount.name, claim.serviceaccount.uid)
+    return account, bound_to

@@ -1,4 +1,4 @@
-"""Judging a token from its claims and the objects that it depends on, without presenting it."""
+"""Whether a token is valid, from its claims and the objects that it depends on, without using it."""
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from tokenherd.model.tokens import LEGACY_INVALID
 LAST_USED = "kubernetes.io/legacy-token-last-used"
 
 
-class Present(Struct, frozen=True):
+class LiveObject(Struct, frozen=True):
     uid: str  # Empty: there is no object of that name.
     terminating: bool = False
     # Of a legacy token's Secret.
@@ -20,20 +20,20 @@ class Present(Struct, frozen=True):
 
 
 class Dependencies(Struct, frozen=True):
-    """What one cluster has of all that a token needs. None stands for what could not be read."""
+    """What a token depends on, as one cluster has it. None means that it could not be read."""
 
     has_signing_key: bool | None = None
-    account: Present | None = None
-    bound_to: Present | None = None
+    account: LiveObject | None = None
+    bound_to: LiveObject | None = None
 
 
-class Cause(Struct, frozen=True):
+class Failure(Struct, frozen=True):
     reason: str
     message: str
 
 
-def why_dead(claims: Claims, found: Dependencies, now: float) -> Cause | None:
-    """None if nothing that was read speaks against it. Its audience and signature are not looked at."""
+def why_dead(claims: Claims, found: Dependencies, now: float) -> Failure | None:
+    """None if nothing that was read makes it invalid. Its audience and signature are not checked."""
     return (
         expired(claims, now)
         or _signed_elsewhere(found)
@@ -43,54 +43,54 @@ def why_dead(claims: Claims, found: Dependencies, now: float) -> Cause | None:
 
 
 def is_fully_read(claims: Claims, found: Dependencies) -> bool:
-    """Whether a token with no cause of death can be called alive."""
+    """Whether enough was read to call a token valid when `why_dead` finds nothing."""
     return found.account is not None and (claims.bound_to is None or found.bound_to is not None)
 
 
-def expired(claims: Claims, now: float) -> Cause | None:
+def expired(claims: Claims, now: float) -> Failure | None:
     if claims.expires is None or now < claims.expires:
         return None
-    return Cause("Expired", f"It expired at {rfc3339(claims.expires)}.")
+    return Failure("Expired", f"It expired at {rfc3339(claims.expires)}.")
 
 
-def lost_object(claims: Claims, found: Dependencies, *, spare_terminating: bool = False) -> Cause | None:
+def lost_object(claims: Claims, found: Dependencies, *, allow_terminating: bool = False) -> Failure | None:
     """A terminating object kills a legacy token at once, and any other within a minute."""
-    strict, bound, secret = claims.legacy or not spare_terminating, claims.bound_to, found.bound_to
-    if cause := _gone("ServiceAccount", claims.account, found.account, strict):
-        return cause
-    if cause := _gone("BoundObject", bound, secret, strict):
+    strict, bound, secret = claims.legacy or not allow_terminating, claims.bound_to, found.bound_to
+    if failure := _if_gone("ServiceAccount", claims.account, found.account, strict):
+        return failure
+    if failure := _if_gone("BoundObject", bound, secret, strict):
         is_anchor = bound and bound.name.startswith(ANCHOR_PREFIX)
         more = " That is tokenherd's anchor: the token was revoked." if is_anchor else ""
-        return Cause(cause.reason, cause.message + more)
+        return Failure(failure.reason, failure.message + more)
     if secret and not secret.holds_token:
-        return Cause(
+        return Failure(
             "BoundObjectReplaced", f"Its {bound} holds another token: it was replaced, or this copy changed."
         )
     if secret and secret.invalid_since:
-        return Cause(
+        return Failure(
             "MarkedInvalid",
             f"Its {bound} has the label {LEGACY_INVALID}={secret.invalid_since}. Removing that revives it.",
         )
     return None
 
 
-def _gone(role: str, named: Named | None, present: Present | None, strict: bool) -> Cause | None:
-    if named is None or present is None:
+def _if_gone(role: str, named: Named | None, live: LiveObject | None, strict: bool) -> Failure | None:
+    if named is None or live is None:
         return None
     it = f"Its {named}" if role == "ServiceAccount" else f"It is bound to {named}, which"
-    if not present.uid:
-        return Cause(f"{role}Deleted", f"{it} is gone.")
-    if named.uid and named.uid != present.uid:
-        return Cause(
-            f"{role}Replaced", f"{it} was replaced: the token is for UID {named.uid}, not {present.uid}."
+    if not live.uid:
+        return Failure(f"{role}Deleted", f"{it} is gone.")
+    if named.uid and named.uid != live.uid:
+        return Failure(
+            f"{role}Replaced", f"{it} was replaced: the token is for UID {named.uid}, not {live.uid}."
         )
-    return Cause(f"{role}Deleted", f"{it} is being deleted.") if present.terminating and strict else None
+    return Failure(f"{role}Deleted", f"{it} is being deleted.") if live.terminating and strict else None
 
 
-def _signed_elsewhere(found: Dependencies) -> Cause | None:
+def _signed_elsewhere(found: Dependencies) -> Failure | None:
     if found.has_signing_key is not False:
         return None
-    return Cause(
+    return Failure(
         "OtherCluster",
         "It is another cluster's: this one does not have the key that signed it. "
         "It may still work on its own cluster: check it with that one's --context. "
@@ -98,8 +98,8 @@ def _signed_elsewhere(found: Dependencies) -> Cause | None:
     )
 
 
-def _not_yet_valid(claims: Claims, now: float) -> Cause | None:
+def _not_yet_valid(claims: Claims, now: float) -> Failure | None:
     # The server allows a minute for skew.
     if claims.not_before is None or claims.not_before <= now + 60:
         return None
-    return Cause("NotYetValid", f"It is not valid before {rfc3339(claims.not_before)}. Check the clocks.")
+    return Failure("NotYetValid", f"It is not valid before {rfc3339(claims.not_before)}. Check the clocks.")

@@ -1,4 +1,4 @@
-"""Folding one owner's events into what was true of it at some time."""
+"""Folds one owner's events into its state at a given time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -13,11 +13,10 @@ from tokenherd.model.objects import Json
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import rfc3339
 
-_BINDINGS = ("rolebinding", "clusterrolebinding")
-_BEGINNINGS = (Reason.REQUESTED, Reason.ADOPTED)
+_FIRST_REASONS = (Reason.REQUESTED, Reason.ADOPTED)
 
 
-class Record(Struct, frozen=True):
+class StreamInfo(Struct, frozen=True):
     """What is known of the stream that the events came from."""
 
     whole_since: datetime
@@ -25,7 +24,7 @@ class Record(Struct, frozen=True):
     unreadable: int = 0
 
 
-class Held(Grant, frozen=True, omit_defaults=True):
+class BoundRole(Grant, frozen=True, omit_defaults=True):
     subjects: list[Json] | None = None
 
 
@@ -34,7 +33,7 @@ class History(Struct, frozen=True, rename="camel"):
     owner: Owner
     deleted: bool
     accounts: tuple[Object, ...]
-    grants: tuple[Held, ...]
+    grants: tuple[BoundRole, ...]
     tokens: tuple[TokenStatus, ...]
     problems: tuple[str, ...]
     complete: bool
@@ -44,44 +43,44 @@ class History(Struct, frozen=True, rename="camel"):
     unchecked: tuple[str, ...] = ()
 
 
-def fold(events: Iterable[Event], at: datetime, record: Record) -> History | None:
+def fold(events: Iterable[Event], at: datetime, stream: StreamInfo) -> History | None:
     """None if nothing had happened by then."""
-    firsts: dict[str, Event] = {}
+    by_id: dict[str, Event] = {}
     for event in events:
-        firsts.setdefault(event.id, event)
-    told = tuple(event for event in firsts.values() if event.at <= at)
-    if not told:
+        by_id.setdefault(event.id, event)
+    so_far = tuple(event for event in by_id.values() if event.at <= at)
+    if not so_far:
         return None
     state = _State()
-    for event in told:
+    for event in so_far:
         state.add(event)
-    caveats = tuple(_caveats(told, record))
+    caveats = tuple(_caveats(so_far, stream))
     return History(
         at=at,
-        owner=told[-1].data.owner,
-        deleted=told[-1].data.reason == Reason.OWNER_DELETED,
+        owner=so_far[-1].data.owner,
+        deleted=so_far[-1].data.reason == Reason.OWNER_DELETED,
         accounts=tuple(state.accounts.values()),
         grants=state.grants(),
-        tokens=state.fates.as_of(at),
+        tokens=state.tokens.as_of(at),
         problems=tuple(state.problems.values()),
         complete=not caveats,
         caveats=caveats,
-        events=told,
+        events=so_far,
     )
 
 
 class _State:
     def __init__(self) -> None:
         self.accounts: dict[Ref, Object] = {}
-        self.fates = TokenStatuses()
+        self.tokens = TokenStatuses()
         self.problems: dict[str, str] = {}
-        self._bindings: dict[Ref, Held] = {}
-        self._listed: list[Grant] = []  # By token.issued: it fills in for bindings that the record lacks.
+        self._bindings: dict[Ref, BoundRole] = {}
+        self._listed: list[Grant] = []  # From token.issued, for bindings whose own events are missing.
         self._rules: dict[tuple[str | None, str], list[Json] | None] = {}
 
     def add(self, event: Event) -> None:
         data, (noun, _, verb) = event.data, event.what.partition(".")
-        self.fates.add(event)
+        self.tokens.add(event)
         if noun == "serviceaccount" and verb in ("created", "updated", "replaced"):
             self.accounts[data.object.ref] = data.object
         elif event.what == "token.issued":
@@ -93,7 +92,7 @@ class _State:
             self.accounts = {ref: each for ref, each in self.accounts.items() if each != data.object}
         elif noun == "role":
             self._rules[data.object.namespace, data.object.name] = [] if verb == "deleted" else data.rules
-        elif noun in _BINDINGS and data.role_ref:
+        elif noun in ("rolebinding", "clusterrolebinding") and data.role_ref:
             self._bind(data.object, data.role_ref, data.subjects, deleted=verb == "deleted")
         elif event.what == "reconcile.failed":
             self.problems[event.id] = f"{data.reason}: {data.message}"
@@ -101,19 +100,23 @@ class _State:
             self.problems.clear()
 
     def _bind(self, binding: Object, role: Json, subjects: list[Json] | None, *, deleted: bool) -> None:
-        held = Held(str(role.get("kind")), str(role.get("name")), binding.namespace or None, None, subjects)
-        self._listed = [grant for grant in self._listed if _role(grant) != _role(held)]
+        bound = BoundRole(
+            str(role.get("kind")), str(role.get("name")), binding.namespace or None, None, subjects
+        )
+        self._listed = [grant for grant in self._listed if _role(grant) != _role(bound)]
         if deleted:
             self._bindings.pop(binding.ref, None)
         else:
-            self._bindings[binding.ref] = held
+            self._bindings[binding.ref] = bound
 
-    def grants(self) -> tuple[Held, ...]:
-        bound = {_role(held) for held in self._bindings.values()}
-        listed = (Held(*_role(grant)) for grant in self._listed if _role(grant) not in bound)
+    def grants(self) -> tuple[BoundRole, ...]:
+        with_events = {_role(bound) for bound in self._bindings.values()}
+        listed = (BoundRole(*_role(grant)) for grant in self._listed if _role(grant) not in with_events)
         return tuple(
-            replace(held, rules=self._rules.get((held.namespace, held.name))) if held.kind == "Role" else held
-            for held in (*self._bindings.values(), *listed)
+            replace(bound, rules=self._rules.get((bound.namespace, bound.name)))
+            if bound.kind == "Role"
+            else bound
+            for bound in (*self._bindings.values(), *listed)
         )
 
 
@@ -121,25 +124,25 @@ def _role(grant: Grant) -> tuple[str, str, str | None]:
     return grant.kind, grant.name, grant.namespace
 
 
-def _caveats(events: Sequence[Event], record: Record) -> Iterator[str]:
-    since, first = rfc3339(record.whole_since.timestamp()), events[0]
-    from_birth = (first.what, first.data.reason) == ("serviceaccount.created", Reason.REQUESTED)
-    has_loose_ends = _has_loose_ends(events)
-    if record.has_dropped and (has_loose_ends or not from_birth):
+def _caveats(events: Sequence[Event], stream: StreamInfo) -> Iterator[str]:
+    since, first = rfc3339(stream.whole_since.timestamp()), events[0]
+    from_creation = (first.what, first.data.reason) == ("serviceaccount.created", Reason.REQUESTED)
+    lacks_earlier = _lacks_earlier_events(events)
+    if stream.has_dropped and (lacks_earlier or not from_creation):
         yield f"Retention has dropped the events from before {since}."
-    elif has_loose_ends:
+    elif lacks_earlier:
         yield f"It refers to things that it never saw made. The audit stream began at {since}."
     if unconfirmed := sum(not event.data.confirmed for event in events):
         yield f"{unconfirmed} of its events could not be confirmed after a crash."
     if truncated := sum(event.data.truncated for event in events):
         yield f"{truncated} of its events had rules or subjects left out, as too large."
-    if record.unreadable:
-        yield f"{record.unreadable} of the messages under its name could not be read."
+    if stream.unreadable:
+        yield f"{stream.unreadable} of the messages under its name could not be read."
 
 
-def _has_loose_ends(events: Sequence[Event]) -> bool:
-    """Whether an event is about a token or an object whose beginning is not told."""
-    if events[0].data.reason not in _BEGINNINGS and not events[0].what.endswith((".failed", ".passed")):
+def _lacks_earlier_events(events: Sequence[Event]) -> bool:
+    """Whether an event is about a token or an object whose creation is in no event."""
+    if events[0].data.reason not in _FIRST_REASONS and not events[0].what.endswith((".failed", ".passed")):
         return True
     made = {
         event.data.object.ref
@@ -149,5 +152,5 @@ def _has_loose_ends(events: Sequence[Event]) -> bool:
     changed = {event.data.object.ref for event in events if event.what.endswith((".updated", ".deleted"))}
     issued = {event.data.token_id for event in events if event.what == "token.issued"}
     named = {each for event in events for each in (event.data.token_id, event.data.previous_token_id) if each}
-    # An account may be another owner's making.
+    # Another owner may have created the ServiceAccount.
     return bool(named - issued) or any(ref.kind != "ServiceAccount" for ref in changed - made)

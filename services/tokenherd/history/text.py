@@ -1,4 +1,4 @@
-"""Events, grants and fates in a few words."""
+"""Short descriptions of events, grants and token statuses."""
 
 from tokenherd.history.token_status import TokenStatus
 from tokenherd.model.events.types import Event, Grant, Object, Owner
@@ -48,8 +48,8 @@ def rule_words(rule: Json) -> str:
     return f"{', '.join(listed('verbs'))} on {', '.join(targets + listed('nonResourceURLs'))}{names}"
 
 
-def status_words(fate: TokenStatus) -> str:
-    if fate.state == "alive":
-        return f"alive until {fate.expires_at}" if fate.expires_at else "alive, with no expiry"
-    when = f" at {fate.ended_at}" if fate.ended_at else ""
-    return fate.state + when + (f" ({fate.end_reason})" if fate.end_reason else "")
+def status_words(token: TokenStatus) -> str:
+    if token.state == "alive":
+        return f"alive until {token.expires_at}" if token.expires_at else "alive, with no expiry"
+    when = f" at {token.ended_at}" if token.ended_at else ""
+    return token.state + when + (f" ({token.end_reason})" if token.end_reason else "")

@@ -1,4 +1,4 @@
-"""What became of each token, by the audit events."""
+"""Each token's status, replayed from the audit events."""
 
 from datetime import datetime
 from typing import Literal
@@ -11,7 +11,7 @@ from tokenherd.model.events.types import Event, Object, Owner, instant_of
 
 State = Literal["alive", "expired", "revoked", "invalidated", "unknown"]
 
-_ENDS: dict[str, State] = {
+_STATE_AFTER: dict[str, State] = {
     "token.revoked": "revoked",
     "token.invalidated": "invalidated",
     "serviceaccount.replaced": "invalidated",
@@ -24,7 +24,7 @@ class TokenStatus(Struct, frozen=True, omit_defaults=True, kw_only=True, rename=
     state: State
     owner: Owner
     account: Object
-    issued_at: str | None = None  # None if that event is not in the record.
+    issued_at: str | None = None  # None if that event is no longer in the stream.
     expires_at: str | None = None
     replaced_by: str | None = None
     ended_at: str | None = None
@@ -37,18 +37,18 @@ class TokenStatus(Struct, frozen=True, omit_defaults=True, kw_only=True, rename=
 
 
 class TokenStatuses:
-    """Feed it events in order. A repeat changes nothing."""
+    """Add events in order. A repeat changes nothing."""
 
     def __init__(self) -> None:
         self._tokens: dict[str, TokenStatus] = {}
 
     def as_of(self, instant: datetime) -> tuple[TokenStatus, ...]:
-        return tuple(fate.as_of(instant) for fate in self._tokens.values())
+        return tuple(token.as_of(instant) for token in self._tokens.values())
 
     def add(self, event: Event) -> None:
         data = event.data
         if event.what == "token.issued" or (data.token_id and event.what.startswith("token.")):
-            fate = TokenStatus(
+            token = TokenStatus(
                 token_id=data.token_id or "",
                 state="alive",
                 owner=data.owner,
@@ -56,23 +56,23 @@ class TokenStatuses:
                 issued_at=event.time if event.what == "token.issued" else None,
                 expires_at=data.expires_at,
             )
-            self._tokens.setdefault(data.token_id or event.id, fate)
+            self._tokens.setdefault(data.token_id or event.id, token)
         if previous := self._tokens.get(data.previous_token_id or ""):
             self._tokens[previous.token_id] = replace(previous, replaced_by=data.token_id)
-        if state := _ENDS.get(event.what):
-            # The account's deletion is what killed the token, and its own event says so too.
+        if state := _STATE_AFTER.get(event.what):
+            # What killed the token is the deletion of the old ServiceAccount.
             reason = Reason.ACCOUNT_DELETED.value if event.what == "serviceaccount.replaced" else data.reason
             for key in [data.token_id] if data.token_id in self._tokens else self._tokens:
-                fate = self._tokens[key]
-                if is_killed_by(event, fate) and fate.as_of(event.at).state == "alive":
-                    self._tokens[key] = replace(fate, state=state, ended_at=event.time, end_reason=reason)
+                token = self._tokens[key]
+                if is_killed_by(event, token) and token.as_of(event.at).state == "alive":
+                    self._tokens[key] = replace(token, state=state, ended_at=event.time, end_reason=reason)
 
 
-def is_killed_by(event: Event, fate: TokenStatus) -> bool:
-    data, account = event.data, fate.account
-    if event.what not in _ENDS:
+def is_killed_by(event: Event, token: TokenStatus) -> bool:
+    data, account = event.data, token.account
+    if event.what not in _STATE_AFTER:
         return False
     if data.token_id:
-        return data.token_id == fate.token_id
+        return data.token_id == token.token_id
     uid = data.previous_uid if event.what == "serviceaccount.replaced" else data.object.uid
     return data.object.ref == account.ref and uid in ("", account.uid)

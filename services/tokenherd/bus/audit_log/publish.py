@@ -1,4 +1,4 @@
-"""TOKENHERD_AUDIT: the public events."""
+"""Publishes an event to TOKENHERD_AUDIT."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Reading what TOKENHERD_AUDIT holds now. Audit readers may only ask for stream info and use consumers."""
+"""Reads what TOKENHERD_AUDIT holds now. Audit readers may only ask for stream info and use consumers."""
 
 import secrets
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +14,7 @@ from nats.js.api import AckPolicy, ConsumerInfo, DeliverPolicy
 from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, Refused, failures_as_bus_errors
 from tokenherd.bus.streams import AUDIT, STREAM_NOT_FOUND
 
-IDLE_SECONDS = 3600  # Until the server removes a consumer. Its reader may be a pager that is left open.
+IDLE_SECONDS = 3600  # Until the server removes a consumer. The output may be paused in `less`.
 _BATCH = 256
 _EPOCH = datetime.fromtimestamp(0, UTC)  # The server counts nanoseconds, which overflow for early years.
 
@@ -22,7 +22,7 @@ Start = datetime | int | None  # A time, a stream sequence, or now.
 
 
 class Extent(Struct, frozen=True):
-    """How far the stream reaches. Sequences start at 1 and have no holes, since deletes are denied."""
+    """The stream's range. Sequences start at 1 and have no holes, since deletes are denied."""
 
     dropped: int
     last_seq: int
@@ -30,7 +30,7 @@ class Extent(Struct, frozen=True):
 
 
 class Stored(Struct, frozen=True):
-    """Where and when the server stored an event. No other history of the stream has the same pair."""
+    """Where and when the server stored an event. After a restore, the same sequence has another time."""
 
     seq: int
     at: datetime
@@ -52,7 +52,7 @@ async def read_extent(bus: Bus) -> Extent:
 
 
 async def whole_since(bus: Bus, extent: Extent) -> datetime:
-    """No later event has been dropped."""
+    """The time since which no event has been dropped."""
     first = await first_from(bus, 1)
     oldest = first.at if first else datetime.now(UTC)
     return oldest if extent.dropped else min(oldest, extent.created)

@@ -1,8 +1,8 @@
-"""Following TOKENHERD_AUDIT, one event at a time, through reconnections.
+"""Subscribes to TOKENHERD_AUDIT: one event at a time, through reconnections.
 
-The consumer has no subject filter. So its stream sequence can outrun its count of deliveries only where
-retention dropped events, and a reader may change what it looks for and keep its durable name.
-A stream that was lost, or put back to an older copy, is known by no longer holding the last event seen.
+The consumer has no subject filter. So if its stream sequence grows faster than its count of deliveries,
+retention has dropped events. A reader can also change its filters and keep its durable name.
+A stream that was lost, or restored from an older copy, no longer holds the last event that was seen.
 """
 
 import secrets
@@ -51,7 +51,7 @@ class _Position(Struct, frozen=True):
         return cls(consumer.delivered.stream_seq, consumer.delivered.consumer_seq)
 
 
-class Follower:
+class Subscriber:
     def __init__(
         self,
         start: replay.Start,
@@ -60,7 +60,7 @@ class Follower:
         on_gap: Callable[[Gap], Awaitable[object]],
         on_connection: Callable[[str | None], object],
     ) -> None:
-        """`handle` returns False to get the event again later. `on_connection` gets why there is none."""
+        """`handle` returns False to get the event again later. `on_connection` gets the error, or None."""
         self._start, self._durable = start, durable
         self._name = durable or f"follow-{secrets.token_hex(8)}"
         self._handle, self._on_gap, self._on_connection = handle, on_gap, on_connection
@@ -100,7 +100,7 @@ class Follower:
                 has_consumer = False
             self._seen = self._last = None
         self._stream_created = extent.created
-        await (self._look_for_gap(bus) if has_consumer else self._create_consumer(bus, extent))
+        await (self._check_for_gap(bus) if has_consumer else self._create_consumer(bus, extent))
         assert self._seen
         if self._seen.stream_seq > max(extent.dropped, self._last.seq if self._last else 0):
             self._last = await replay.first_from(bus, self._seen.stream_seq)
@@ -110,20 +110,20 @@ class Follower:
             return True
         if self._last and self._last.seq > extent.dropped:
             return await replay.first_from(bus, self._last.seq) != self._last
-        # With no event to go by. Either sign alone also comes with no loss.
+        # There is no event to compare. Each of these two signs alone also occurs without a loss.
         return self._stream_created not in (None, extent.created) and not has_consumer
 
     async def _create_consumer(self, bus: Bus, extent: replay.Extent) -> None:
         start = self._seen.stream_seq + 1 if self._seen else self._start
         life = {"durable_name": self._name} if self._durable else {"inactive_threshold": replay.IDLE_SECONDS}
-        # An event that waits for a retry counts as pending, and must hold up no other.
+        # An event that waits for a retry counts as pending, and must not block the others.
         self._seen = _Position.of(
             await replay.create_consumer(
                 bus, self._name, start, ack_wait=ACK_WAIT_SECONDS, max_ack_pending=-1, **life
             )
         )
         if isinstance(start, int):
-            await self._report(bus, extent.dropped + 1 - start, extent)
+            await self._report_dropped(bus, extent.dropped + 1 - start, extent)
         elif start and extent.dropped and start < (since := await replay.whole_since(bus, extent)):
             await self._on_gap(Gap(None, since))
 
@@ -144,7 +144,7 @@ class Follower:
                 if messages:
                     await self._deliver(bus, messages[0])
                 else:
-                    await self._look_for_gap(bus, attached=True)
+                    await self._check_for_gap(bus, attached=True)
         except BusError:
             raise
         except BaseException:
@@ -157,36 +157,36 @@ class Follower:
         retry_in: float | None = 0  # If this is cancelled, another replica gets the event at once.
         try:
             async with task_group() as tasks:
-                tasks.start_soon(_keep_in_hand, message)
-                await self._mind_the_step(bus, message)
+                tasks.start_soon(_extend_ack_deadline, message)
+                await self._check_sequence(bus, message)
                 done = await self._handle(message.data)
                 backoff = min(2 ** min(message.metadata.num_delivered - 1, 10), LONGEST_RETRY_SECONDS)
                 retry_in = None if done else backoff
                 tasks.cancel_scope.cancel()
         finally:
-            # An answer that is lost means a repeat, and the next fetch finds the broken connection.
+            # A lost ack only causes a repeat, and the next fetch finds the broken connection.
             with anyio.move_on_after(1, shield=True), suppress(BusError), failures_as_bus_errors():
                 await (message.ack() if retry_in is None else message.nak(retry_in))
 
-    async def _mind_the_step(self, bus: Bus, message: Msg) -> None:
+    async def _check_sequence(self, bus: Bus, message: Msg) -> None:
         assert self._seen
         sequence = message.metadata.sequence
         before = _Position(sequence.stream - 1, sequence.consumer - 1)
         self._raise_if_behind(before)
         if before.stream_seq > (accounted := self._accounted_for(before)):
             extent = await replay.read_extent(bus)
-            await self._report(bus, min(extent.dropped, before.stream_seq) - accounted, extent)
+            await self._report_dropped(bus, min(extent.dropped, before.stream_seq) - accounted, extent)
         if sequence.stream >= self._seen.stream_seq:
             self._last = replay.Stored.of(message)
         self._seen = _Position(max(sequence.stream, self._seen.stream_seq), sequence.consumer)
 
-    async def _look_for_gap(self, bus: Bus, *, attached: bool = False) -> None:
+    async def _check_for_gap(self, bus: Bus, *, attached: bool = False) -> None:
         # In this order, an event that another replica takes in between cannot count as dropped.
         extent = await replay.read_extent(bus)
         now = _Position.of(await replay.read_consumer(bus, self._name))
         if attached:
             self._raise_if_behind(now)
-        await self._report(bus, extent.dropped - self._accounted_for(now), extent)
+        await self._report_dropped(bus, extent.dropped - self._accounted_for(now), extent)
         self._seen = _Position(max(now.stream_seq, extent.dropped), now.consumer_seq)
 
     def _raise_if_behind(self, position: _Position) -> None:
@@ -199,12 +199,12 @@ class Follower:
         seen = self._seen or position
         return seen.stream_seq + max(position.consumer_seq - seen.consumer_seq, 0)
 
-    async def _report(self, bus: Bus, dropped: int, extent: replay.Extent) -> None:
+    async def _report_dropped(self, bus: Bus, dropped: int, extent: replay.Extent) -> None:
         if dropped > 0:
             await self._on_gap(Gap(dropped, await replay.whole_since(bus, extent)))
 
 
-async def _keep_in_hand(message: Msg) -> None:
+async def _extend_ack_deadline(message: Msg) -> None:
     """However long a handler takes, the event goes to no other replica while this one lives."""
     with suppress(BusError), failures_as_bus_errors():
         while True:

@@ -44,14 +44,14 @@ def audit(
     ] = None,
     token_id: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="One token's events and its fate. An API audit log line will do."),
+        typer.Option(metavar="ID", help="One token's events and its status. An API audit log line will do."),
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIMES)] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new events.")] = False,
     output: options.Output = options.Format.TABLE,
     nats: options.Nats = None,
     name: options.Name = None,
-    # No cluster is asked. These are for scripts that pass them to every command.
+    # These two are ignored. They are for scripts that pass them to every command.
     kubeconfig: Annotated[str | None, typer.Option(hidden=True)] = None,
     context: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
@@ -63,26 +63,27 @@ def audit(
 
     Example: tokenherd audit JTI=0f8a6c1e-5b7d-4e0a-9c3f-2d1b8e7a6f50
     """
-    from tokenherd.cli.audit.events import list_events
-    from tokenherd.cli.audit.stream import nats_url
+    from tokenherd.cli.audit.events import EventPrinter
     from tokenherd.cli.names import parse_owner
+    from tokenherd.embedded_nats.private import default_nats_url
     from tokenherd.model.events.filter import EventFilter
 
     if credential and token_id:
         raise TokenherdError("give the token id once: as the argument, or with --token-id")
     within = None if all_namespaces else namespace or None
     named = EventFilter(namespace=within) if owner is None else parse_owner(owner, within)
-    found = list_events(
-        nats_url(nats, options.installation_name(name)),
-        EventFilter(
+    installation = options.installation_name(name)
+    printer = EventPrinter(
+        url=nats or default_nats_url(installation),
+        selection=EventFilter(
             types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
         ),
-        _token_id(token_id if credential is None else credential),
-        _instant("--since", since),
+        token_id=_token_id(token_id if credential is None else credential),
+        since=_instant("--since", since),
         follow=follow,
         as_json=output is options.Format.JSON,
     )
-    raise typer.Exit(0 if found else 1)
+    raise typer.Exit(0 if printer.run() else 1)
 
 
 def history(
@@ -98,7 +99,7 @@ def history(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
-    """Tell one owner's life from the audit events, and its account, grants and tokens at the end of it.
+    """Show one owner's audit events, and the ServiceAccount, grants and tokens that they add up to.
 
     If the kubeconfig leads to the cluster, it says where the cluster differs from the events.
 
@@ -107,21 +108,34 @@ def history(
     Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
     """
     from tokenherd.cli.audit.owner_history import print_history
-    from tokenherd.cli.audit.stream import context_namespace, nats_url
     from tokenherd.cli.names import parse_owner
+    from tokenherd.embedded_nats.private import default_nats_url
     from tokenherd.kube.auth.kubeconfig import load_config
     from tokenherd.model.events.filter import EventFilter
 
     named = parse_owner(owner, None if all_namespaces else namespace)
+    installation = options.installation_name(name)
     found = print_history(
-        nats_url(nats, options.installation_name(name)),
+        nats or default_nats_url(installation),
         EventFilter(kind=named.kind, name=named.name),
-        named.namespace or (None if all_namespaces else context_namespace(kubeconfig, context)),
+        named.namespace or (None if all_namespaces else _context_namespace(kubeconfig, context)),
         _instant("--at", at),
         partial(load_config, kubeconfig, context),
         as_json=output is options.Format.JSON,
     )
     raise typer.Exit(0 if found else 1)
+
+
+def _context_namespace(kubeconfig: str | None, context: str | None) -> str:
+    """`history` works without a cluster, so a missing kubeconfig is an error only if one was named."""
+    from tokenherd.kube.auth.kubeconfig import load_config
+
+    try:
+        return load_config(kubeconfig, context).namespace
+    except TokenherdError:
+        if kubeconfig or context:
+            raise
+        return "default"
 
 
 def _token_id(text: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Printing one owner's history."""
+"""Prints one owner's history."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from itertools import groupby
 
 import anyio
 
-from tokenherd.cli.audit.cluster_state import observe
+from tokenherd.cli.audit.cluster_state import read_live_state
 from tokenherd.cli.audit.stream import read_stream, what_and_why
 from tokenherd.cli.output import (
     Cell,
@@ -20,8 +20,8 @@ from tokenherd.cli.output import (
     print_row,
     print_table,
 )
-from tokenherd.history.comparison import Observed, corrected, differences
-from tokenherd.history.fold import History, Record, fold
+from tokenherd.history.comparison import LiveState, corrected, differences
+from tokenherd.history.fold import History, StreamInfo, fold
 from tokenherd.history.text import about, account_name, grant_name, rule_words, status_words
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.model.errors import TokenherdError
@@ -30,8 +30,8 @@ from tokenherd.model.events.types import Event, parse_event
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
 
-_EVENT_LAG_SECONDS = 1  # An event follows its change, so a difference gets a second look.
-_MOST_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
+_EVENT_LAG_SECONDS = 1  # An event is published after its write, so a difference is checked twice.
+_MAX_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
 
 
 def print_history(
@@ -39,25 +39,25 @@ def print_history(
     named: EventFilter,
     namespace: str | None,
     at: datetime | None,
-    access: Callable[[], ConnectionConfig],
+    load_config: Callable[[], ConnectionConfig],
     *,
     as_json: bool,
 ) -> bool:
-    """False if there is none. As in kubectl, an owner without a namespace is found from any."""
-    for is_last_look in (False, True):
-        events, of_that_name, record = _read(url, named, namespace)
+    """Returns False if there is none. As in kubectl, an owner without a namespace is found from any."""
+    for is_retry in (False, True):
+        events, same_name, stream = _read(url, named, namespace)
         # The reconciler's clock may be ahead of this one.
-        latest = fold(events, max([datetime.now(UTC), *(event.at for event in events)]), record)
-        history = fold(events, at, record) if at else latest
+        latest = fold(events, max([datetime.now(UTC), *(event.at for event in events)]), stream)
+        history = fold(events, at, stream) if at else latest
         if history is None or latest is None:
-            print_line(_why_nothing(events, of_that_name, named, namespace, record), err=True)
+            print_line(_why_nothing(events, same_name, named, namespace, stream), err=True)
             return False
-        seen = anyio.run(_observe, access, latest)
-        if is_last_look or not any(differences(latest, seen)):
+        live = anyio.run(_try_live_state, load_config, latest)
+        if is_retry or not any(differences(latest, live)):
             break
         time.sleep(_EVENT_LAG_SECONDS)
     assert history and latest
-    history = corrected(history, latest, seen, is_present=at is None)
+    history = corrected(history, latest, live, is_present=at is None)
     if as_json:
         print_json(history)
     else:
@@ -66,26 +66,24 @@ def print_history(
     return True
 
 
-def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Event], list[Event], Record]:
-    """The owner's events, and those of its namesakes too."""
+def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Event], list[Event], StreamInfo]:
+    """The owner's events, and the events of every owner with that name."""
     read: list[Event | None] = []
     extent, since = anyio.run(
         read_stream, url, named.subject, None, lambda body: read.append(parse_event(body))
     )
-    of_that_name = [event for event in read if event and named.matches(event)]
-    events = [
-        each for each in of_that_name if namespace is None or each.data.owner.namespace in (namespace, "")
-    ]
+    same_name = [event for event in read if event and named.matches(event)]
+    events = [each for each in same_name if namespace is None or each.data.owner.namespace in (namespace, "")]
     if len(owners := _owners(events)) > 1:
         raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
-    return events, of_that_name, Record(since, extent.dropped > 0, read.count(None))
+    return events, same_name, StreamInfo(since, extent.dropped > 0, read.count(None))
 
 
-async def _observe(access: Callable[[], ConnectionConfig], latest: History) -> Observed:
+async def _try_live_state(load_config: Callable[[], ConnectionConfig], latest: History) -> LiveState:
     try:
-        return await observe(access(), latest)
+        return await read_live_state(load_config(), latest)
     except TokenherdError as error:
-        return Observed(unchecked=(f"Whether the cluster agrees with these events: {error}",))
+        return LiveState(unchecked=(f"Whether the cluster agrees with these events: {error}",))
 
 
 def _owners(events: list[Event]) -> list[str]:
@@ -93,12 +91,12 @@ def _owners(events: list[Event]) -> list[str]:
 
 
 def _why_nothing(
-    events: list[Event], of_that_name: list[Event], named: EventFilter, namespace: str | None, record: Record
+    events: list[Event], same_name: list[Event], named: EventFilter, namespace: str | None, stream: StreamInfo
 ) -> str:
-    reach = f"The record reaches back to {rfc3339(record.whole_since.timestamp())}."
+    reach = f"The record reaches back to {rfc3339(stream.whole_since.timestamp())}."
     if events:
         return f"No event of {named.name} is that old: its first is at {events[0].time}. {reach}"
-    hint = f"There are some for {some_of(_owners(of_that_name), 5)}." if of_that_name else reach
+    hint = f"There are some for {some_of(_owners(same_name), 5)}." if same_name else reach
     return f"No events for {named.name}{f' in namespace {namespace}' if namespace else ''}. {hint}"
 
 
@@ -145,7 +143,7 @@ def _section(label: str, lines: list[Cell]) -> Iterator[tuple[str, Cell]]:
 
 def _grants(history: History) -> Iterator[Cell]:
     for grant in history.grants:
-        # With one account, it goes without saying who is bound.
+        # A ManagedToken binds only its own ServiceAccount, so its subjects are left out.
         subjects = grant.subjects if history.owner.kind != "ManagedToken" else None
         whom = ", ".join(f"{subject.get('kind')} {subject.get('name')}" for subject in subjects or ())
         yield grant_name(grant) + (f", for {whom}" if whom else "")
@@ -153,10 +151,11 @@ def _grants(history: History) -> Iterator[Cell]:
 
 
 def _tokens(history: History) -> Iterator[Cell]:
-    dead = [fate for fate in history.tokens if fate.state != "alive"]
-    if len(dead) > _MOST_DEAD_TOKENS:
-        yield Styled(f"{len(dead) - _MOST_DEAD_TOKENS} earlier ones are dead", "dim")
-    for fate in (*dead[-_MOST_DEAD_TOKENS:], *(fate for fate in history.tokens if fate.state == "alive")):
+    dead = [token for token in history.tokens if token.state != "alive"]
+    if len(dead) > _MAX_DEAD_TOKENS:
+        yield Styled(f"{len(dead) - _MAX_DEAD_TOKENS} earlier ones are dead", "dim")
+    for token in (*dead[-_MAX_DEAD_TOKENS:], *(token for token in history.tokens if token.state == "alive")):
         yield Styled(
-            f"{fate.token_id or 'legacy'} {status_words(fate)}", "green" if fate.state == "alive" else "dim"
+            f"{token.token_id or 'legacy'} {status_words(token)}",
+            "green" if token.state == "alive" else "dim",
         )

@@ -1,4 +1,4 @@
-"""What `audit` and `history` share: finding NATS, reading the stream, and showing an event."""
+"""What `audit` and `history` share: reading the stream, and colouring an event."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -9,7 +9,6 @@ from tokenherd.cli.output import Styled
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.reasons import REPAIRS
 from tokenherd.model.events.types import Event
-from tokenherd.sandbox import default_nats_url
 
 _STYLES = {
     "issued": "green",
@@ -21,22 +20,6 @@ _STYLES = {
     "replaced": "yellow",
     "expiring": "yellow",
 }
-
-
-def nats_url(given: str | None, installation: str) -> str:
-    return given or default_nats_url(installation)
-
-
-def context_namespace(kubeconfig: str | None, context: str | None) -> str:
-    """Reading the past needs no cluster, so it needs no kubeconfig either."""
-    from tokenherd.kube.auth.kubeconfig import load_config
-
-    try:
-        return load_config(kubeconfig, context).namespace
-    except TokenherdError:
-        if kubeconfig or context:
-            raise
-        return "default"
 
 
 async def read_stream(

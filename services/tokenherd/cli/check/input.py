@@ -1,4 +1,4 @@
-"""Finding the token in what someone hands over: the token itself, a kubeconfig or a Secret."""
+"""Finds the token in the input: the token itself, a kubeconfig or a Secret."""
 
 import base64
 from contextlib import suppress
@@ -31,7 +31,7 @@ _KUBECONFIG_KEYS = ("kubeconfig", "value", "value.yaml")  # tokenherd's, then Fl
 _ENCODED_JWT = "ZXlK"
 
 
-class Suspect(Opaque, frozen=True):
+class FoundToken(Opaque, frozen=True):
     token: str
     server: ConnectionConfig | None = None  # Where it is meant to be used, if it came with that.
     has_own_trust: bool = True  # False: its consumer trusts CAs that only its own pod has.
@@ -55,23 +55,23 @@ class _ArgoConfig(Opaque, frozen=True):
     proxyurl: str = ""
 
 
-def suspect_in_file(content: bytes, origin: str, context: str | None) -> Suspect:
+def token_in_file(content: bytes, origin: str, context: str | None) -> FoundToken:
     """A bare token is YAML too. `origin` is the file's path, from which a kubeconfig's own paths start."""
     documents = (each.content for each in Reader().documents(content, origin) if each.content is not None)
     first = next(documents, None)
     if first is None:
         raise TokenherdError(f"{origin} is empty: pipe a token in, or name a kubeconfig or a Secret")
     if isinstance(first, str):
-        return Suspect(_token(first, origin))
+        return FoundToken(_token(first, origin))
     if isinstance(first, dict) and "contexts" in first:
-        access = config_in(parse_kubeconfig(content, origin), Path(origin), context)
-        return Suspect(_token_of(access, origin), access)
+        connection = config_in(parse_kubeconfig(content, origin), Path(origin), context)
+        return FoundToken(_token_of(connection, origin), connection)
     secrets = [secret for document in (first, *documents) for secret in _secrets_in(document)]
     if not secrets:
         raise TokenherdError(f"{origin} holds neither a token, a kubeconfig nor a Secret")
     if len(secrets) > 1:
         raise TokenherdError(f"{origin} holds {len(secrets)} Secrets; check one at a time")
-    return suspect_in_secret(_data_of(secrets[0], origin), origin, context)
+    return token_in_secret(_data_of(secrets[0], origin), origin, context)
 
 
 def _secrets_in(document: Any) -> list[dict[str, Any]]:
@@ -98,21 +98,21 @@ def _data_of(secret: dict[str, Any], origin: str) -> dict[str, bytes]:
     return data | {key: (text or "").encode() for key, text in (manifest.string_data or {}).items()}
 
 
-def suspect_in_secret(data: dict[str, bytes], origin: str, context: str | None) -> Suspect:
+def token_in_secret(data: dict[str, bytes], origin: str, context: str | None) -> FoundToken:
     """The token in a kubeconfig, or in Argo CD's config, comes first: it is the one that a client sends."""
     config = _kubeconfig_in(data, origin)
-    access = config_in(_without_files(config, data), Path(origin), context) if config else None
-    if data.get("token") and not (access and access.authorization):
+    connection = config_in(_without_files(config, data), Path(origin), context) if config else None
+    if data.get("token") and not (connection and connection.authorization):
         try:
             token = _token(parse_bearer(data["token"]), origin)
         except ValueError as error:
             raise TokenherdError(f"the token in {origin} {error}") from None
-    elif access:
-        token = _token_of(access, origin)
+    elif connection:
+        token = _token_of(connection, origin)
     else:
         keys = some_of(list(data), 20) or "none"
         raise TokenherdError(f"{origin} has no token or kubeconfig in it; its keys: {keys}")
-    return Suspect(token, access, has_own_trust=bool(access and access.ca))
+    return FoundToken(token, connection, has_own_trust=bool(connection and connection.ca))
 
 
 def _kubeconfig_in(data: dict[str, bytes], origin: str) -> Kubeconfig | None:
@@ -170,10 +170,10 @@ def _without_files(config: Kubeconfig, data: dict[str, bytes]) -> Kubeconfig:
     return replace(config, users=tuple(users), clusters=tuple(clusters))
 
 
-def _token_of(access: ConnectionConfig, origin: str) -> str:
-    if access.server.scheme == "http":
+def _token_of(connection: ConnectionConfig, origin: str) -> str:
+    if connection.server.scheme == "http":
         raise TokenherdError(f"{origin} names a server without TLS, to which kubectl sends no token")
-    header = access.authorization.current() if access.authorization else ""
+    header = connection.authorization.current() if connection.authorization else ""
     if not header.startswith("Bearer "):
         raise TokenherdError(f"the user in {origin} has no token; certificates and plug-ins are not checked")
     return _token(header, origin)

@@ -1,4 +1,4 @@
-"""From what `check` was given to a diagnosis, and how that is printed."""
+"""Reads the input of `check`, diagnoses its token, and prints the result."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from tokenherd.cli.check.evidence import gather
-from tokenherd.cli.check.input import Suspect, suspect_in_file, suspect_in_secret
+from tokenherd.cli.check.input import FoundToken, token_in_file, token_in_secret
 from tokenherd.cli.names import parse_managed_token
 from tokenherd.cli.output import Styled, print_fields, print_line
 from tokenherd.diagnose.causes import Diagnosis, diagnose
@@ -26,7 +26,7 @@ _NAME = re.compile(r"(?:[A-Za-z0-9.-]{1,63}/){0,2}[a-z0-9][-a-z0-9.]{0,252}")
 _HOW = "pipe a token in, or name a file or a Secret"
 
 
-def examine(
+def diagnose_input(
     arguments: list[str],
     audience: str | None,
     its_context: str | None,
@@ -41,21 +41,23 @@ def examine(
         raise TokenherdError(f"check takes one argument at most, and never a token: {_HOW}")
     argument = arguments[0] if arguments else "-"
     if argument == "-" or os.path.exists(argument):  # noqa: PTH110 - Path.exists can raise.
-        suspect = suspect_in_file(*_read(argument), its_context)
-        home = _home(kubeconfig, context, optional=suspect.server is not None and not (kubeconfig or context))
+        given = token_in_file(*_read(argument), its_context)
+        local = _load_local(
+            kubeconfig, context, optional=given.server is not None and not (kubeconfig or context)
+        )
     elif _NAME.fullmatch(argument):
         first, slash, rest = argument.partition("/")
         is_secret = bool(slash) and first.lower() in ("secret", "secrets")
         namespace, name = parse_managed_token(rest if is_secret else argument, namespace)
-        home = load_config(kubeconfig, context)
+        local = load_config(kubeconfig, context)
         only_owner = bool(slash and owner_kind(first))
-        suspect = anyio.run(_in_secret, home, namespace or home.namespace, name, only_owner, its_context)
+        given = anyio.run(_in_secret, local, namespace or local.namespace, name, only_owner, its_context)
     else:
         raise TokenherdError(
             "the argument is neither a file nor a Secret's name. If it is a token, pipe it in: "
             "arguments show in the process list and the shell's history"
         )
-    return diagnose(anyio.run(partial(gather, present=present), suspect, home, audience))
+    return diagnose(anyio.run(partial(gather, present=present), given, local, audience))
 
 
 def _read(argument: str) -> tuple[bytes, str]:
@@ -71,7 +73,7 @@ def _read(argument: str) -> tuple[bytes, str]:
         ) from None
 
 
-def _home(kubeconfig: str | None, context: str | None, *, optional: bool) -> ConnectionConfig | None:
+def _load_local(kubeconfig: str | None, context: str | None, *, optional: bool) -> ConnectionConfig | None:
     try:
         return load_config(kubeconfig, context)
     except TokenherdError:
@@ -81,9 +83,9 @@ def _home(kubeconfig: str | None, context: str | None, *, optional: bool) -> Con
 
 
 async def _in_secret(
-    home: ConnectionConfig, namespace: str, name: str, only_owner: bool, its_context: str | None
-) -> Suspect:
-    async with Transport(home) as transport:
+    local: ConnectionConfig, namespace: str, name: str, only_owner: bool, its_context: str | None
+) -> FoundToken:
+    async with Transport(local) as transport:
         secret = None if only_owner else await read_secret(transport, namespace, name)
         if secret is None:
             with suppress(NotServed):
@@ -93,7 +95,7 @@ async def _in_secret(
     if secret is None:
         what = "ManagedToken of that name with a Secret" if only_owner else "Secret of that name"
         raise TokenherdError(f"there is no such file, and no {what} in namespace {namespace}")
-    return suspect_in_secret(secret.data, f"Secret {secret.metadata.name}", its_context)
+    return token_in_secret(secret.data, f"Secret {secret.metadata.name}", its_context)
 
 
 def print_diagnosis(found: Diagnosis) -> None:

@@ -54,7 +54,8 @@ def serve(
         typer.Option(
             "--no-guard",
             envvar="TOKENHERD_NO_GUARD",
-            help="Accept new and changed specs without the guard. Their authors can then get any token or role.",
+            help="Accept new and changed specs without the guard. "
+            "Their authors can then get any token or role.",
         ),
     ] = False,
     claim: Annotated[
@@ -86,7 +87,8 @@ def serve(
         typer.Option(
             envvar="TOKENHERD_AUDIT_RETENTION",
             metavar="DURATION",
-            help="How long audit events are kept; 0 is for ever. Default: as the stream has it, at first 400d.",
+            help="How long audit events are kept; 0 is for ever. "
+            "Default: as the stream has it, at first 400d.",
         ),
     ] = None,
     audit_max_size: Annotated[

@@ -1,4 +1,4 @@
-"""The demo's surroundings: a sandbox, the two services, and kubectl as a user would run it."""
+"""Runs kubectl and the two services on a sandbox, and prints the commands as a user would type them."""
 
 import os
 import shlex
@@ -16,14 +16,14 @@ from tokenherd.sandbox import Child, Sandbox
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
-class Disproved(Exception):
-    """A step of the story did not hold."""
+class StepFailed(Exception):
+    """A step of the demo did not have the expected result."""
 
 
-class Stage:
+class Shell:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.services: list[Child] = []
@@ -59,7 +59,7 @@ class Stage:
         if show:
             self.show(arguments, result)
         if result.returncode:
-            raise Disproved(f"kubectl {shlex.join(arguments)}: {result.stderr.strip()}")
+            raise StepFailed(f"kubectl {shlex.join(arguments)}: {result.stderr.strip()}")
         return result.stdout
 
     def show(self, arguments: tuple[str, ...], result: subprocess.CompletedProcess[str]) -> None:
@@ -72,12 +72,12 @@ class Stage:
         return path
 
     def wait_for(self, what: str, check: Callable[[], T | None]) -> T:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not (found := check()):
             for service in self.services:
                 service.raise_if_dead()
             if time.monotonic() > deadline:
-                raise Disproved(f"waited {PATIENCE_SECONDS} s for {what}")
+                raise StepFailed(f"waited {TIMEOUT_SECONDS} s for {what}")
             time.sleep(0.1)
         return found
 

@@ -1,4 +1,4 @@
-"""`tokenherd history` and `audit`, and the habits that all commands share."""
+"""`tokenherd history` and `audit`, and the conventions that all commands share."""
 
 import re
 import subprocess
@@ -73,10 +73,14 @@ def test_history_in_a_pipe_and_on_a_terminal(life, tokenherd, environment):
     lines = tokenherd("history", f"mtok/{life.ns}/ci.deployer", KUBECONFIG=None).out.splitlines()
     status, shown = on_terminal([*TOKENHERD, "history", "ci.deployer", "-A"], environment, 120)
 
-    told = [[e["time"], e["what"], e["data"]["reason"], e["traceparent"][3:35]] for e in life.events]
-    assert [line.split()[:4] for line in lines[1 : len(told) + 1]] == told
+    expected = [[e["time"], e["what"], e["data"]["reason"], e["traceparent"][3:35]] for e in life.events]
+    assert [line.split()[:4] for line in lines[1 : len(expected) + 1]] == expected
     assert "\x1b" not in "".join(lines) and "\x1b[" in shown
-    assert status == 0 and all(trace in shown for *_, trace in told)
+    assert status == 0 and all(trace in shown for *_, trace in expected)
+    cause = f"ServiceAccount {life.ns}/ci.deployer was deleted"
+    (invalidated,) = (line for line in lines if "token.invalidated" in line)
+    assert lines[0].endswith("CAUSED BY") and invalidated.endswith(cause)
+    assert cause in shown
 
 
 def test_history_takes_the_contexts_namespace_and_says_where_else_to_look(life, kube, tokenherd, tmp_path):
