@@ -11,7 +11,7 @@ from tokenherd.cli.services import parse_max_size, parse_retention
 from tokenherd.history.fold import StreamInfo, fold
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter
-from tokenherd.model.events.types import EVENT_TYPES
+from tokenherd.model.events.types import EVENT_TYPES, Cause
 from tokenherd.model.text.times import parse_instant
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
@@ -142,6 +142,18 @@ def test_instants(text, minutes):
 def test_what_is_no_instant_or_is_ambiguous(text):
     with pytest.raises(ValueError, match=r"such as"):
         parse_instant(text, NOON)
+
+
+@pytest.mark.parametrize(
+    ("cause", "text"),
+    [
+        (Cause("timer"), "a timer"),
+        (Cause("deleted", "local", "ServiceAccount", "ci", "app"), "ServiceAccount ci/app was deleted"),
+        (Cause("updated", "edge", "Namespace", "", "ci"), "Namespace ci on the cluster edge was updated"),
+    ],
+)
+def test_a_cause_in_words(cause, text):
+    assert str(cause) == text
 
 
 def test_retention_limits():

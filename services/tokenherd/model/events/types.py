@@ -106,8 +106,8 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     def __str__(self) -> str:
         if self.kind is None:
             return f"a {self.change}"
-        cluster = "" if self.cluster == LOCAL else f" on {self.cluster}"
-        return f"{Ref('', self.kind, self.namespace or '', self.name or '')}{cluster} was {self.change}"
+        ref = Ref(self.cluster or LOCAL, self.kind, self.namespace or "", self.name or "")
+        return f"{ref} was {self.change}"
 
 
 class SecretName(Struct, frozen=True):
