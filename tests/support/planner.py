@@ -27,7 +27,7 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import token_in
-from tokenherd.planning import audit_intents, planner
+from tokenherd.planning import retries, write_ahead
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.observed import EVERY_NAMESPACE, GuardFault, ObservedState, OwnersOfAccount
 from tokenherd.planning.planner import plan
@@ -246,7 +246,7 @@ class Simulation:
             observed.marked.update((write.ref, *write.also))
             if write.verb == "delete" and live and live.uid == write.uid:
                 observed.pending_deletes.add(write.ref)
-            self._publish(state, audit_intents.recovered_events(write, live) or ())
+            self._publish(state, write_ahead.recovered_events(write, live) or ())
         observed.marked |= state.objects | self._marked()[owner]
         for _ in range(50):
             planned, inputs = self._plan(owner, observed, state)
@@ -282,8 +282,8 @@ class Simulation:
             observed.answered(lookup, self.answers.get(type(lookup), lambda _: None)(lookup))
 
     def _apply_plan(self, planned, inputs, state):
-        observed_events = [audit_intents.event_for(event, inputs, "") for event in planned.observed_events]
-        pending_writes = [audit_intents.pending_write_for(step, inputs, "") for step in planned.steps]
+        observed_events = [write_ahead.event_for(event, inputs, "") for event in planned.observed_events]
+        pending_writes = [write_ahead.pending_write_for(step, inputs, "") for step in planned.steps]
         run(self._request())
         self.journal[inputs.owner] = (
             planned.state,
@@ -295,18 +295,18 @@ class Simulation:
         for step, write in zip(planned.steps, pending_writes, strict=True):
             self.steps.append(step)
             if error := self.refused.get(step.ref):
-                planner.record_failure(
+                retries.record_failure(
                     state, step, planned.owner, api_errors.problem_from(error, step), inputs.now
                 )
             else:
-                self._publish(state, audit_intents.events_of_write(write, run(writer.apply(step))))
+                self._publish(state, write_ahead.events_of_write(write, run(writer.apply(step))))
 
     def _publish(self, state, events):
         for event in events:
             run(self._request())
             if all(event.id != other.id for other in self.events):
                 self.events.append(event)
-            audit_intents.remember(state, event)
+            write_ahead.remember(state, event)
 
     async def _request(self):
         if self.stop_after == 0:

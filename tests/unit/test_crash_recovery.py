@@ -7,7 +7,7 @@ from tokenherd.model.journal import PendingWrite
 from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.audit_intents import recovered_events
+from tokenherd.planning.write_ahead import recovered_events
 
 MADE, UNSURE, NOT_MADE = True, False, None
 

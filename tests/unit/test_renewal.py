@@ -32,7 +32,11 @@ HEALTHY = Seen(WANTED, RECORD, "owner-uid", "account-uid", DELIVERED, ANCHOR, no
         ({"now": 699}, None),
         ({"now": 800}, "RenewalDue"),
         (
-            {"desired": replace(WANTED, overlap=1, layout=SecretTemplate(ACCOUNT, Endpoint("https://new")))},
+            {
+                "desired": replace(
+                    WANTED, overlap=1, template=SecretTemplate(ACCOUNT, Endpoint("https://new"))
+                )
+            },
             None,
         ),
         ({"desired": replace(WANTED, lifetime=600)}, "SpecChanged"),

@@ -35,7 +35,7 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     automount: dict[str, bool] = {}  # By owner.
 
 
-class Claim(Struct, frozen=True):
+class Adoption(Struct, frozen=True):
     """What the marks of a controller that tokenherd stands in for say of an object."""
 
     owner: Ref
@@ -44,7 +44,7 @@ class Claim(Struct, frozen=True):
 
 class Installation(Struct, frozen=True):
     name: str
-    claims: tuple[Callable[[Snapshot], Claim | None], ...] = ()  # Of the sources that are on.
+    claims: tuple[Callable[[Snapshot], Adoption | None], ...] = ()  # Of the sources that are on.
 
     def labels(self, ref: Ref) -> dict[str, str]:
         return {MANAGED_BY: "tokenherd", SEAL: _seal(self.name, ref)}

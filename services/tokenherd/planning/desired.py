@@ -15,7 +15,7 @@ from tokenherd.model.api.rbacdefinition import Selector
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Grant
 from tokenherd.model.kinds import Kind
-from tokenherd.model.marks import Claim
+from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Endpoint, Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import Requests, TokenRecord
@@ -52,7 +52,7 @@ class SecretTemplate(Struct, frozen=True, omit_defaults=True):
 
 class Token(Struct, frozen=True):
     secret: Ref
-    layout: SecretTemplate
+    template: SecretTemplate
     lifetime: int
     audiences: tuple[str, ...] = ()
     overlap: float | None = None
@@ -66,7 +66,7 @@ class Token(Struct, frozen=True):
 
     @property
     def account(self) -> Ref:
-        return self.layout.account
+        return self.template.account
 
 
 class DesiredState(Struct, frozen=True):
@@ -176,7 +176,7 @@ class Source(ABC):
         """For an object of this source's kind."""
         return True
 
-    def claim(self, seen: Snapshot) -> Claim | None:
+    def adoption(self, seen: Snapshot) -> Adoption | None:
         """Whose an object is, by the marks of the controller that tokenherd stands in for."""
         return None
 

@@ -11,10 +11,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import Failure, JournalState
+from tokenherd.model.journal import JournalState
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.text.names import fingerprint
 from tokenherd.planning import rate_limits
 from tokenherd.planning.context import Inputs, PlanContext
 from tokenherd.planning.desired import InvalidOwner, Outcome, Source, SourceReader
@@ -25,6 +24,7 @@ from tokenherd.planning.objects.grants import check_grants
 from tokenherd.planning.objects.rbac import ensure_rbac
 from tokenherd.planning.observed import EVERY_NAMESPACE
 from tokenherd.planning.problems import report_overdue, report_problems
+from tokenherd.planning.retries import failure_to_wait_for, step_key
 from tokenherd.planning.steps import Issue, PendingEvent, Report, Step
 from tokenherd.planning.tokens.anchors import plan_anchors
 from tokenherd.planning.tokens.issue import check_address, ensure_token, handled_requests, report_dead_tokens
@@ -33,7 +33,6 @@ from tokenherd.planning.tokens.restarts import restart_workloads
 from tokenherd.planning.tokens.state import TokenState
 
 STEPS_PER_BATCH = 250
-SHORTEST_WAIT, LONGEST_WAIT = 1, 60
 
 
 class Plan(Struct, frozen=True):
@@ -259,34 +258,3 @@ def _is_early_renewal(step: Step, token_state: TokenState | None) -> bool:
         and step.events[-1].data.reason == Reason.RENEWAL_DUE
         and bool(token_state and token_state.live_token)
     )
-
-
-def step_key(step: Step) -> str:
-    return f"{type(step).__name__} {step.ref.key}"
-
-
-def _attempt(step: Step, owner: Snapshot | None) -> str:
-    return fingerprint(
-        f"{owner.uid}/{owner.generation}" if owner else "",
-        step.seen.version if step.seen else "",
-        step.account_uid if isinstance(step, Issue) else "",
-    )
-
-
-def failure_to_wait_for(
-    state: JournalState, step: Step, owner: Snapshot | None, now: float
-) -> Failure | None:
-    failure = state.failures.get(step_key(step))
-    if failure and failure.attempt == _attempt(step, owner) and now < failure.retry_at:
-        return failure
-    return None
-
-
-def record_failure(
-    state: JournalState, step: Step, owner: Snapshot | None, problem: Problem, now: float
-) -> None:
-    key = step_key(step)
-    since = state.failures[key].since if key in state.failures else now
-    # Waiting for as long as it has failed so far doubles the wait each time.
-    wait = min(max(now - since, SHORTEST_WAIT), LONGEST_WAIT)
-    state.failures = state.failures | {key: Failure(_attempt(step, owner), problem, since, now + wait)}

@@ -24,7 +24,7 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
-from tokenherd.planning import audit_intents, planner
+from tokenherd.planning import retries, write_ahead
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.observed import EVERY_NAMESPACE, ObservedState
 from tokenherd.planning.planner import Plan, plan
@@ -117,11 +117,11 @@ class Reconcile:
     async def _recover(self) -> None:
         """Publishes what an unfinished plan owes. Each object shows whether its write was made."""
         entry = self._journal.entry
-        await self._publish_events(filter(audit_intents.is_well_formed, entry.observed_events))
+        await self._publish_events(filter(write_ahead.is_well_formed, entry.observed_events))
         for write in entry.pending_writes:
-            if all(map(audit_intents.is_well_formed, write.events)):
+            if all(map(write_ahead.is_well_formed, write.events)):
                 events = await self._outcome_of(write)
-                may_yet_land = self._began < write.until < self._began + audit_intents.LATEST_LANDING
+                may_yet_land = self._began < write.until < self._began + write_ahead.LONGEST_WRITE_SECONDS
                 if events is None and (may_yet_land or write.ref.cluster in self._observed.unavailable):
                     self._unknown_writes.append(write)
                 await self._publish_events(events or ())
@@ -136,7 +136,7 @@ class Reconcile:
             self._observed.pending_deletes.add(write.ref)
         if write.ref.cluster in self._observed.unavailable:
             return None
-        return audit_intents.recovered_events(write, live)
+        return write_ahead.recovered_events(write, live)
 
     def _read_owned(self, owned: Iterable[Ref]) -> None:
         observed = self._observed
@@ -176,9 +176,9 @@ class Reconcile:
     async def _apply_plan(self, planned: Plan, inputs: Inputs) -> None:
         """The outbox: each event is in the journal before its write, and is published after that succeeds."""
         trace = current_traceparent()
-        events = tuple(audit_intents.event_for(each, inputs, trace) for each in planned.observed_events)
-        writes = audit_intents.as_many_as_fit(
-            audit_intents.pending_write_for(step, inputs, trace) for step in planned.steps
+        events = tuple(write_ahead.event_for(each, inputs, trace) for each in planned.observed_events)
+        writes = write_ahead.as_many_as_fit(
+            write_ahead.pending_write_for(step, inputs, trace) for step in planned.steps
         )
         with_events = [write for write in writes if write.events]
         self._state = copy.copy(planned.state)
@@ -191,7 +191,7 @@ class Reconcile:
             await self._apply(writer, step, write, planned.owner)
 
     async def _apply(self, writer: Writer, step: Step, write: PendingWrite, owner: Snapshot | None) -> None:
-        key, observed = planner.step_key(step), self._observed
+        key, observed = retries.step_key(step), self._observed
         is_cut_off = step.ref.cluster != LOCAL and step.ref.cluster in observed.unavailable
         if is_cut_off or (isinstance(step, Write) and step.after in observed.invalidated):
             return None
@@ -218,14 +218,14 @@ class Reconcile:
         self._unknown_writes = [other for other in self._unknown_writes if other.ref != step.ref]
         now = rfc3339(time.time(), "milliseconds")
         return await self._publish_events(
-            replace(event, time=now) for event in audit_intents.events_of_write(write, result)
+            replace(event, time=now) for event in write_ahead.events_of_write(write, result)
         )
 
     def _fail(self, step: Step, owner: Snapshot | None, problem: Problem) -> None:
-        planner.record_failure(self._state, step, owner, problem, time.time())
+        retries.record_failure(self._state, step, owner, problem, time.time())
 
     async def _publish_events(self, events: Iterable[Event]) -> None:
         for event in events:
             await self._outbox.publish(event, self._state.cluster)
-            audit_intents.remember(self._state, event)
+            write_ahead.remember(self._state, event)
             await self._event_limit.count(event)

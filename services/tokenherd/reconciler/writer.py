@@ -77,7 +77,7 @@ class Writer:
         else:
             minted, record = await self._mint(step)
         body = secret_body(
-            step.token.layout, step.seen, minted.token, record, minted.audiences, step.previous
+            step.token.template, step.seen, minted.token, record, minted.audiences, step.previous
         )
         return await self._write(step.ref, step.seen, {"metadata": step.metadata}, body)
 
@@ -97,7 +97,7 @@ class Writer:
         token, delivery = await self._token_in(step.seen), delivery_in(step.seen)
         assert delivery
         body = secret_body(
-            step.token.layout, step.seen, token, delivery.token, delivery.audiences, delivery.previous
+            step.token.template, step.seen, token, delivery.token, delivery.audiences, delivery.previous
         )
         return await self._write(step.ref, step.seen, body)
 

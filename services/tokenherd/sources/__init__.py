@@ -30,7 +30,7 @@ def enabled(names: Iterable[str]) -> dict[str, Source]:
 
 
 def installation_of(name: str, sources: dict[str, Source]) -> Installation:
-    return Installation(name, tuple(source.claim for source in sources.values()))
+    return Installation(name, tuple(source.adoption for source in sources.values()))
 
 
 def indexed_owners(seen: Snapshot, installation: Installation, sources: dict[str, Source]) -> tuple[Ref, ...]:

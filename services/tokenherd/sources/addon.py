@@ -3,7 +3,7 @@
 import re
 
 from tokenherd.model.kinds import ADDON, RBAC_GROUP
-from tokenherd.model.marks import Claim
+from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.desired import Account, DesiredState, Outcome, Source, SourceReader, StatusState
@@ -40,11 +40,11 @@ class AddonSource(Source):
             labels={_NAME_LABEL: owner.ref.name, _INFRASTRUCTURE_LABEL: "true"},
         )
 
-    def claim(self, seen: Snapshot) -> Claim | None:
+    def adoption(self, seen: Snapshot) -> Adoption | None:
         if seen.labels.get(_INFRASTRUCTURE_LABEL) != "true" or seen.ref.kind not in _SUFFIXES:
             return None
         owner = Ref(LOCAL, ADDON.name, seen.ref.namespace, seen.labels.get(_NAME_LABEL, ""))
-        return Claim(owner) if seen.ref == _object(owner, seen.ref.kind) else None
+        return Adoption(owner) if seen.ref == _object(owner, seen.ref.kind) else None
 
     def accounts(self, owner: Snapshot) -> frozenset[Ref]:
         return frozenset({_object(owner.ref, "ServiceAccount")} if _wants_a_token(owner) else ())

@@ -2,7 +2,7 @@
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import ACCOUNT, KUBESPHERE_ROLE
-from tokenherd.model.marks import Claim
+from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import fingerprint, fit
@@ -44,11 +44,11 @@ class KubeSphereSource(Source):
             controlled=True,
         )
 
-    def claim(self, seen: Snapshot) -> Claim | None:
+    def adoption(self, seen: Snapshot) -> Adoption | None:
         name = seen.labels.get(_ACCOUNT_LABEL)
         if seen.ref.kind != "RoleBinding" or not name or name != seen.controller(ACCOUNT):
             return None
-        return Claim(Ref(LOCAL, ACCOUNT.name, seen.ref.namespace, name))
+        return Adoption(Ref(LOCAL, ACCOUNT.name, seen.ref.namespace, name))
 
 
 def _role_for(asked: str, namespace: str, reader: SourceReader) -> str | None:

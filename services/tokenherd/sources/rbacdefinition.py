@@ -9,7 +9,7 @@ from tokenherd.model.api import selectors
 from tokenherd.model.api.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import MANAGED_PULL_SECRETS, RBAC_DEFINITION, RBAC_GROUP, can_exist
-from tokenherd.model.marks import Claim
+from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import MAX_NAME
@@ -44,12 +44,12 @@ class RBACDefinitionSource(Source):
             problems=tuple(expansion.problems),
         )
 
-    def claim(self, seen: Snapshot) -> Claim | None:
+    def adoption(self, seen: Snapshot) -> Adoption | None:
         if seen.ref.kind not in _KINDS or not _LABEL.items() <= seen.labels.items():
             return None
         name = seen.controller(RBAC_DEFINITION)
         declared = tuple(filter(None, seen.annotations.get(MANAGED_PULL_SECRETS, "").split(",")))
-        return Claim(Ref(LOCAL, RBAC_DEFINITION.name, "", name), declared) if name else None
+        return Adoption(Ref(LOCAL, RBAC_DEFINITION.name, "", name), declared) if name else None
 
     def accounts(self, owner: Snapshot) -> frozenset[Ref]:
         entries = owner.fields.get("rbacBindings") or ()

@@ -118,9 +118,9 @@ def _legacy_secret(context: PlanContext, account: Ref) -> Snapshot | None:
 
 
 def _keep_shape(context: PlanContext, token: Token, secret: Snapshot, delivery: Delivery) -> Iterator[Step]:
-    asked, ours = asked_metadata(token.layout), context.metadata(secret.ref)
+    asked, ours = asked_metadata(token.template), context.metadata(secret.ref)
     metadata = {part: asked[part] | ours[part] for part in asked}
-    is_outdated = delivery.layout != template_digest(token.layout)
+    is_outdated = delivery.layout != template_digest(token.template)
     if is_outdated or delivery.digest != secret.digest:
         if _is_writable(context, secret):
             event = context.write_event(
@@ -137,8 +137,8 @@ def check_address(context: PlanContext, token_state: TokenState) -> None:
     token, secret, delivery = context.desired.token, token_state.secret, token_state.delivery
     if not (token and secret and delivery and token_state.live_token):
         return
-    cluster, server = token.account.cluster, token.layout.endpoint.server
-    if replaces_argocds_own(token.layout):
+    cluster, server = token.account.cluster, token.template.endpoint.server
+    if replaces_argocds_own(token.template):
         context.notes.append(
             "Warning: in Argo CD this Secret takes the place of the destination in-cluster, so every "
             f"Application for {server} gets the rights of {token.account}. To avoid that, set secret.server "

@@ -17,26 +17,27 @@ _FORMAT_LABELS = {
 }
 
 
-def template_digest(layout: SecretTemplate) -> str:
-    return fingerprint(versioned_json.dump(layout))
+def template_digest(template: SecretTemplate) -> str:
+    return fingerprint(versioned_json.dump(template))
 
 
-def asked_metadata(layout: SecretTemplate) -> Json:
+def asked_metadata(template: SecretTemplate) -> Json:
     return {
-        "labels": layout.labels | _FORMAT_LABELS.get(layout.format, {}),
-        "annotations": layout.annotations,
+        "labels": template.labels | _FORMAT_LABELS.get(template.format, {}),
+        "annotations": template.annotations,
     }
 
 
-def replaces_argocds_own(layout: SecretTemplate) -> bool:
+def replaces_argocds_own(template: SecretTemplate) -> bool:
     """Argo CD's built-in destination `in-cluster` gives way to any cluster Secret with its address."""
     return (
-        layout.format == "argocd" and layout.endpoint.server.rstrip("/") == "https://kubernetes.default.svc"
+        template.format == "argocd"
+        and template.endpoint.server.rstrip("/") == "https://kubernetes.default.svc"
     )
 
 
 def secret_body(
-    layout: SecretTemplate,
+    template: SecretTemplate,
     seen: Snapshot | None,
     token: str,
     record: TokenRecord,
@@ -44,19 +45,19 @@ def secret_body(
     previous: str | None,
 ) -> Json:
     """The data and the annotation that describes it, to be stored in one write."""
-    data = {key: _base64(value) for key, value in _values(layout, token, record).items()}
-    labels, annotations = asked_metadata(layout).values()
+    data = {key: _base64(value) for key, value in _values(template, token, record).items()}
+    labels, annotations = asked_metadata(template).values()
     delivery = Delivery(
         v=versioned_json.FORMAT,
         token=record,
         keys=tuple(data),
         digest=digest_of(data, data),
-        layout=template_digest(layout),
+        layout=template_digest(template),
         audiences=audiences,
         previous=previous,
         labels=tuple(labels),
         annotations=tuple(annotations),
-        token_digest=token_digest(token) if layout.format == "argocd" else "",
+        token_digest=token_digest(token) if template.format == "argocd" else "",
     )
     annotations = annotations | {DELIVERY: versioned_json.dump(delivery)}
     if seen is None:
@@ -70,28 +71,28 @@ def secret_body(
     return {"metadata": metadata, "data": dict.fromkeys((*before.keys, "expiration")) | data}
 
 
-def _values(layout: SecretTemplate, token: str, record: TokenRecord) -> dict[str, str]:
+def _values(template: SecretTemplate, token: str, record: TokenRecord) -> dict[str, str]:
     values = {
         "token": token,
         **({} if record.legacy else {"expiration": record.expires_at}),
-        "ca.crt": layout.endpoint.ca_pem,
-        "kubeconfig": _kubeconfig(layout, token, layout.mount_path),
+        "ca.crt": template.endpoint.ca_pem,
+        "kubeconfig": _kubeconfig(template, token, template.mount_path),
         "serviceaccount_namespace": record.account.namespace,
         "serviceaccount_name": record.account.name,
         "serviceaccount_uid": record.account_uid,
     }
-    if layout.format == "flux":
+    if template.format == "flux":
         # A file's path would mean Flux's own pod.
-        values["value"] = _kubeconfig(layout, token, None)
-    if layout.format == "argocd":
-        values |= {"server": layout.endpoint.server.rstrip("/"), "config": _argocd_config(layout, token)}
-        name = "in-cluster" if replaces_argocds_own(layout) else layout.account.cluster
-        return {"name": name} | layout.data | values
-    return layout.data | values
+        values["value"] = _kubeconfig(template, token, None)
+    if template.format == "argocd":
+        values |= {"server": template.endpoint.server.rstrip("/"), "config": _argocd_config(template, token)}
+        name = "in-cluster" if replaces_argocds_own(template) else template.account.cluster
+        return {"name": name} | template.data | values
+    return template.data | values
 
 
-def _argocd_config(layout: SecretTemplate, token: str) -> str:
-    endpoint = layout.endpoint
+def _argocd_config(template: SecretTemplate, token: str) -> str:
+    endpoint = template.endpoint
     tls = {"caData": _base64(endpoint.ca_pem), "serverName": endpoint.tls_server_name}
     config = {
         "bearerToken": token,
@@ -101,8 +102,8 @@ def _argocd_config(layout: SecretTemplate, token: str) -> str:
     return msgspec.json.encode(config).decode()
 
 
-def _kubeconfig(layout: SecretTemplate, token: str, mount_path: str | None) -> str:
-    account, endpoint = layout.account, layout.endpoint
+def _kubeconfig(template: SecretTemplate, token: str, mount_path: str | None) -> str:
+    account, endpoint = template.account, template.endpoint
     cluster = {
         "server": endpoint.server,
         "certificate-authority-data": _base64(endpoint.ca_pem),

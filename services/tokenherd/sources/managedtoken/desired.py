@@ -55,7 +55,7 @@ class ManagedTokenSource(Source):
         rbac, grants = _rbac(_rbac_stem(reader.installation, owner.ref), account, spec)
         token = Token(
             Ref(LOCAL, "Secret", here, spec.secret.name or fit(owner.ref.name, "-token")),
-            _layout(account, reader.endpoint_of(account.cluster), spec.secret),
+            _template(account, reader.endpoint_of(account.cluster), spec.secret),
             lifetime,
             tuple(sorted(set(spec.token.audiences))),
             overlap,
@@ -152,7 +152,7 @@ def _role_of(item: Binding) -> tuple[str, str]:
     raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")
 
 
-def _layout(account: Ref, own: Endpoint, spec: SecretSpec) -> SecretTemplate:
+def _template(account: Ref, own: Endpoint, spec: SecretSpec) -> SecretTemplate:
     forged = [
         key for key in (*spec.labels, *spec.annotations) if key.startswith(PREFIX) and key != CLUSTER_LABEL
     ]

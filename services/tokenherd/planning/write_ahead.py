@@ -19,7 +19,7 @@ from tokenherd.model.tokens import delivery_in
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.steps import Delete, Issue, PendingEvent, Step
 
-LATEST_LANDING = 90  # The API server gives up on a request after a minute.
+LONGEST_WRITE_SECONDS = 90  # The API server gives up on a request after a minute.
 _MAX_DETAIL_BYTES = 256 * 1024
 _EVENT_ID = re.compile(r"[-0-9a-f]{36}")
 
@@ -39,7 +39,7 @@ def event_for(event: PendingEvent, inputs: Inputs, traceparent: str) -> Event:
 
 def pending_write_for(step: Step, inputs: Inputs, traceparent: str) -> PendingWrite:
     events = tuple(event_for(event, inputs, traceparent) for event in step.events)
-    until = inputs.now + LATEST_LANDING
+    until = inputs.now + LONGEST_WRITE_SECONDS
     also = (step.anchor,) if isinstance(step, Issue) else ()
     if step.seen is None:
         return PendingWrite(inputs.plan_id, "create", step.ref, events, also=also, until=until)
