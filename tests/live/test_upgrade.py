@@ -108,6 +108,8 @@ def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, re
     upstream.make_addon(kube, f"{busy}/addon")
     herd.declare(f"{busy}/deleted")
     herd.declare(f"{busy}/revoked")
+    kube.create("ServiceAccount", f"{busy}/theirs")
+    guest = herd.ready(f"{busy}/guest", serviceAccount={"name": "theirs", "create": False})
     overlapping = herd.ready(f"{busy}/rotated", token={"overlap": "8s"})
     deleted, revoked = herd.token(f"{busy}/deleted"), herd.token(f"{busy}/revoked")
     account = herd.told(f"{busy}/addon", "serviceaccount.created")["object"]["uid"]
@@ -129,22 +131,26 @@ def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, re
     )
 
     install(kube, CHART)
-    if rolling:  # Each new service meets the other's old version, and both reconcilers share the queues.
+    if rolling:  # The old reconciler takes the new watcher's first resync, and then both share the queues.
         reconciler = herd.start("reconciler", **old)
-        herd.start("reconciler")
         assert watcher.stop() == 0
         herd.start("watcher")
+        herd.settle(old_timers=True)
+        herd.start("reconciler")
         assert reconciler.stop() == 0
     else:
         assert watcher.stop() == 0
         herd.start()
 
+    kube.delete("ServiceAccount", f"{busy}/theirs")
+    kube.create("ServiceAccount", f"{busy}/theirs")
+    herd.token(f"{busy}/guest", other_than=guest)
     successor = herd.token(f"{busy}/revoked", other_than=revoked)
     for name, token in (("revoked", revoked), ("deleted", deleted), ("rotated", overlapping)):
         herd.told(f"{busy}/{name}", "token.revoked", tokenID=claims(token)["jti"])
         assert not kube.accepts(token)
     herd.told(f"{busy}/addon", "serviceaccount.replaced", previousUID=account)
-    herd.settle(retrying=rolling)  # The old reconciler keeps its timers as delayed messages in the queues.
+    herd.settle(old_timers=rolling)
 
     assert wait_for_every_source(herd, calm) == tokens and herd.token(f"{busy}/rotated") == rotated
     assert all(map(kube.accepts, (*tokens, rotated, successor)))

@@ -1,14 +1,15 @@
 """How much work tokenherd does at rest and under failure: lists, reconciles, resyncs and timers."""
 
+import signal
 import threading
 import time
 
 import pytest
 
-from tests.chaos.gateway import gateway_to
+from tests.chaos.gateway import Trap, gateway_to
 from tests.support import upstream
 from tests.support.faults import tripwire
-from tests.support.herd import Herd
+from tests.support.herd import Herd, kubeconfig_text
 from tests.support.waiting import eventually
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
@@ -17,6 +18,10 @@ RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 def lists_since(herd, mark):
     requests = herd.requests(mark)[0]
     return [request["requestURI"].partition("?")[0] for request in requests if request["verb"] == "list"]
+
+
+def requests_made(herd):
+    return herd.bus.consumer("TOKENHERD_WORK", "bulk").delivered.consumer_seq
 
 
 def timer_of(herd, where):
@@ -166,3 +171,62 @@ def test_a_token_that_died_with_its_account_names_that_deletion(own_herd, kube, 
     for what in ("token.invalidated", "serviceaccount.replaced"):
         assert own_herd.told(ns, what)["causedBy"] == deleted
     assert own_herd.told(ns, "token.issued", reason="ServiceAccountReplaced")["causedBy"] == deleted
+
+
+def test_a_revocation_is_retried_through_a_server_that_is_starting(own_herd, kube, ns):
+    with gateway_to(kube.sandbox) as gateway:
+        own_herd.start("watcher")
+        own_herd.start(
+            "reconciler", KUBECONFIG=own_herd.kubeconfig("reconciler", gateway.url, gateway.ca_pem)
+        )
+        own_herd.ready(f"{ns}/app")
+        own_herd.settle()
+        for status in (500, 404, 404):
+            gateway.lay(Trap(lambda request: request.path.endswith("/managedtokens/app"), answer=status))
+
+        kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/revoke": "1"}}})
+
+        assert own_herd.told(ns, "token.revoked")["causedBy"]["change"] == "updated"
+
+
+def test_the_address_of_a_reconciler_that_has_stopped_does_not_stay(own_herd, kube, ns):
+    own_herd.start("watcher")
+    with gateway_to(kube.sandbox) as gateway:
+        lasting = own_herd.start("reconciler", TOKENHERD_RESYNC="1s")
+        lasting.signal(signal.SIGSTOP)
+        other = own_herd.start(
+            "reconciler", KUBECONFIG=own_herd.kubeconfig("reconciler", gateway.url, gateway.ca_pem)
+        )
+        own_herd.ready(f"{ns}/app")
+        assert gateway.url in kube.secret(f"{ns}/app-token")["kubeconfig"]
+        other.stop()
+
+    lasting.signal(signal.SIGCONT)
+
+    eventually(
+        lambda: kube.sandbox.server in kube.secret(f"{ns}/app-token")["kubeconfig"], "the right address"
+    )
+
+
+def test_owners_on_a_cluster_that_is_gone_rest_and_are_served_when_it_returns(kube, ns):
+    def register(token):
+        kube.delete("Secret", "tokenherd/edge")
+        text = kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, token)
+        labels = {"labels": {"tokenherd.io/cluster": "edge"}}
+        kube.create("Secret", "tokenherd/edge", labels, stringData={"kubeconfig": text})
+
+    with Herd(kube, TOKENHERD_NAME="hub", TOKENHERD_NAMESPACE="tokenherd", TOKENHERD_RESYNC="1s") as herd:
+        register(kube.sandbox.admin_token)
+        watcher, _ = herd.start()
+        herd.ready(f"{ns}/app", cluster="edge")
+        kube.delete("Secret", "tokenherd/edge")
+        herd.wait_for(f"{ns}/app", "ClusterUnknown")
+        herd.settle()
+        resyncs, before = watcher.metric("tokenherd_resyncs_total"), requests_made(herd)
+
+        eventually(lambda: watcher.metric("tokenherd_resyncs_total") >= resyncs + 4, "resyncs")
+
+        assert requests_made(herd) - before <= 1, "the cluster's removal may be published late"
+        register(kube.sandbox.admin_token)
+        herd.wait_for(f"{ns}/app", "Delivered")
+        kube.delete("Secret", "tokenherd/edge")

@@ -262,10 +262,10 @@ class Herd:
         self.settle()
         return [(event["what"], event["data"]["reason"]) for event in self.audit(where)[since:]]
 
-    def settle(self, unwatched=None):
+    def settle(self, unwatched=None, old_timers=False):
         """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand.
 
-        `unwatched` is a kind whose watch has been silenced.
+        `unwatched` is a kind whose watch has been silenced. The first release kept timers in the queues.
         """
 
         def position():
@@ -278,10 +278,10 @@ class Herd:
             if watchers := self.running("watcher", "run"):
                 assert self._view_is(self._cluster(), unwatched)
                 assert not any(watcher.metric("tokenherd_changes_in_hand") for watcher in watchers)
-            for queue in ("urgent", "bulk", "timer"):
+            for queue in ("urgent", "bulk", *(() if old_timers else ("timer",))):
                 consumer = self.bus.consumer("TOKENHERD_WORK", queue)
                 assert consumer.num_pending == 0
-                assert queue == "timer" or consumer.num_ack_pending == 0
+                assert old_timers or queue == "timer" or consumer.num_ack_pending == 0
             for reconciler in self.running("reconciler", "run"):
                 assert reconciler.metric("tokenherd_messages_in_hand") == 0
             return position() == before

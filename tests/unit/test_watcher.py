@@ -1,6 +1,7 @@
 """The watcher's pure parts: what it makes of hostile objects, its digests, and its daily turn."""
 
 import json
+import zlib
 from unittest.mock import Mock
 
 import msgspec
@@ -9,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.planner import Simulation
-from tokenherd.bus import cache
+from tokenherd.bus import cache, journal
 from tokenherd.kube import decoding
 from tokenherd.model import digest
 from tokenherd.model.api import selectors
 from tokenherd.model.api.rbacdefinition import Selector
 from tokenherd.model.events.reasons import Problem, Reason
+from tokenherd.model.events.types import Cause
 from tokenherd.model.kinds import KINDS, KUBESPHERE_ROLE, MANAGED, MANAGED_PULL_SECRETS, REVOKE
 from tokenherd.model.marks import MANAGED_BY, MARKS, PLAN, SEAL
 from tokenherd.model.objects import Snapshot
@@ -25,7 +27,7 @@ from tokenherd.runtime import Runtime
 from tokenherd.sources import MAX_INDEXED_OWNERS, SOURCES
 from tokenherd.watcher.cache_writer import CacheWriter
 from tokenherd.watcher.changes import ChangeHandler
-from tokenherd.watcher.enqueue import in_turns
+from tokenherd.watcher.enqueue import PRIORITY_QUOTA, Enqueuer, in_turns
 from tokenherd.watcher.index import Index
 from tokenherd.watcher.resync import DAY, has_its_turn
 
@@ -155,3 +157,35 @@ def test_an_owner_on_an_unreachable_cluster_backs_off_to_five_minutes():
         cluster.wait(waits[-1])
 
     assert waits == [5, 5, 10, 20, 40, 80, 160, 300, 300]
+
+
+@pytest.mark.anyio
+async def test_one_namespace_gets_only_so_much_priority():
+    enqueuer = Enqueuer(None, None, Index(), CacheWriter(None))
+
+    for namespace, count in (("noisy", 3 * PRIORITY_QUOTA), ("quiet", 1)):
+        for owner in (Ref("local", "ManagedToken", namespace, str(number)) for number in range(count)):
+            enqueuer.changed([owner], Cause.of("deleted", owner, "uid"), priority=True)
+
+    assert [owner.namespace for owner in enqueuer._priority] == ["noisy"] * PRIORITY_QUOTA + ["quiet"]
+    assert len(enqueuer._normal) == 2 * PRIORITY_QUOTA
+
+
+def test_a_large_or_compressed_cache_entry_is_not_decoded():
+    ref = Ref("local", "Role", "ci", "app")
+    small = cache.encode_object(Snapshot(ref, "uid", "1"))
+    large = small.replace(b"{", b"{" + b" " * cache.MAX_ENTRY_BYTES, 1)
+
+    found = [
+        cache.change_in(cache.object_subject(ref), body) for body in (small, large, zlib.compress(small))
+    ]
+
+    assert [bool(change) for change in found] == [True, False, False]
+
+
+@pytest.mark.parametrize("owner", [("ManagedToken", "ci", "a.b"), ("RBACDefinition", "", "A:b")])
+def test_a_journal_subject_names_its_owner(owner):
+    subject = journal.entry_subject(Ref("local", *owner))
+
+    assert journal.owner_of(subject) == Ref("local", *owner)
+    assert journal.owner_of(subject + ".more") is journal.owner_of(journal.OWNERS + "x") is None

@@ -63,26 +63,17 @@ def encode_owned(owner: Ref, objects: Iterable[Ref], room: int) -> bytes:
 
 def change_in(subject: str, body: bytes) -> Change | None:
     """None unless it is a valid entry for that subject."""
-    change = kv.decode(body, Change)
-    return (
-        change
-        if change and can_exist(change.ref) and _agrees(change) and subject == object_subject(change.ref)
-        else None
-    )
+    change = versioned_json.load(body, Change) if len(body) <= MAX_ENTRY_BYTES else None
+    if not (change and can_exist(change.ref) and subject == object_subject(change.ref)):
+        return None
+    return change if change.snapshot is None or change.snapshot.ref == change.ref else None
 
 
 async def read_objects(bus: Bus, refs: Sequence[Ref]) -> list[Change | None]:
-    changes = await kv.read_all(bus, CHANGES, map(object_subject, refs), Change)
-    return [
-        change if change and change.ref == ref and _agrees(change) else None
-        for ref, change in zip(refs, changes, strict=True)
-    ]
+    wanted = list(map(object_subject, refs))
+    return list(map(change_in, wanted, await kv.read_all(bus, CHANGES, wanted)))
 
 
 async def read_owned(bus: Bus, owner: Ref) -> tuple[Ref, ...]:
     owned = (await kv.read(bus, CHANGES, owned_subject(owner), OwnedObjects)).record
     return owned.objects if owned else ()
-
-
-def _agrees(change: Change) -> bool:
-    return change.snapshot is None or change.snapshot.ref == change.ref

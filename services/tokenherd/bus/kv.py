@@ -1,7 +1,8 @@
 """Records on subjects that keep only their newest message."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from tokenherd.model.text import versioned_json
 T = TypeVar("T", bound=Struct)
 
 _COMPRESS_FROM = 32 * 1024
-_LARGEST_RECORD = 64 * 2**20
+_LARGEST_RECORD = 8 * 2**20  # Uncompressed. Decoding a forged one can take 25 times that.
 _NO_MESSAGE = (10037, 10043, 10057)
 _WRONG_SEQUENCE = (10071, 10158, 10164)
 
@@ -38,7 +39,7 @@ class _Got(Answer):
 def encode(record: Struct) -> bytes:
     """JSON, or when large, zlib of JSON. The first byte tells which."""
     body = msgspec.json.encode(record)
-    return body if len(body) < _COMPRESS_FROM else zlib.compress(body, 1)
+    return zlib.compress(body, 1) if _COMPRESS_FROM <= len(body) <= _LARGEST_RECORD else body
 
 
 def decode(body: bytes, kind: type[T]) -> T | None:
@@ -50,50 +51,49 @@ def decode(body: bytes, kind: type[T]) -> T | None:
     return versioned_json.load(body, kind)
 
 
-class _Asked(Generic[T]):
-    """A read that is under way."""
-
-    def __init__(self, sent: Sent, kind: type[T], *, direct: bool) -> None:
-        self._sent, self._kind, self._direct = sent, kind, direct
-
-    async def stored(self) -> Stored[T]:
-        message = await (self._from_any_server() if self._direct else self._from_the_leader())
-        return Stored(message.seq, decode(message.data, self._kind))
-
-    async def _from_any_server(self) -> _Message:
-        reply = await self._sent.reply()
-        if (status := status_of(reply)) == "404":
-            return _NOTHING
-        # The server's header comes after any that the message was published with, and so replaces it.
-        sequence = (reply.headers or {}).get("Nats-Sequence", "")
-        if not sequence.isdecimal():
-            raise BusError(f"reading a stream gave status {status or 'none, and no sequence'}")
-        return _Message(int(sequence), reply.data)
-
-    async def _from_the_leader(self) -> _Message:
-        try:
-            return (await self._sent.answer(_Got)).message
-        except Refused as refusal:
-            if refusal.code not in _NO_MESSAGE:
-                raise
-            return _NOTHING
+async def read(bus: Bus, stream: str, subject: str, kind: type[T]) -> Stored[T]:
+    (message,) = await _read(bus, stream, [subject])
+    return Stored(message.seq, decode(message.data, kind))
 
 
-async def _ask(bus: Bus, stream: str, subject: str, kind: type[T]) -> _Asked[T]:
+async def read_all(bus: Bus, stream: str, subjects: Iterable[str]) -> list[bytes]:
+    return [message.data for message in await _read(bus, stream, subjects)]
+
+
+async def _read(bus: Bus, stream: str, subjects: Iterable[str]) -> list[_Message]:
     """Never stale. A direct get is quicker, but with replicas only the leader is sure to have the newest."""
     if bus.read_directly.get(stream):
-        return _Asked(await bus.send(f"$JS.API.DIRECT.GET.{stream}.{subject}", b""), kind, direct=True)
-    request = msgspec.json.encode({"last_by_subj": subject})
-    return _Asked(await bus.send(f"$JS.API.STREAM.MSG.GET.{stream}", request), kind, direct=False)
+        sent = [await bus.send(f"$JS.API.DIRECT.GET.{stream}.{subject}", b"") for subject in subjects]
+        return [await _from_any_server(each) for each in sent]
+    requests = (msgspec.json.encode({"last_by_subj": subject}) for subject in subjects)
+    sent = [await bus.send(f"$JS.API.STREAM.MSG.GET.{stream}", request) for request in requests]
+    return [await _from_the_leader(each) for each in sent]
 
 
-async def read(bus: Bus, stream: str, subject: str, kind: type[T]) -> Stored[T]:
-    return await (await _ask(bus, stream, subject, kind)).stored()
+async def _from_any_server(sent: Sent) -> _Message:
+    reply = await sent.reply()
+    if (status := status_of(reply)) == "404":
+        return _NOTHING
+    # The server's header comes after any that the message was published with, and so replaces it.
+    sequence = (reply.headers or {}).get("Nats-Sequence", "")
+    if not sequence.isdecimal():
+        raise BusError(f"reading a stream gave status {status or 'none, and no sequence'}")
+    return _Message(int(sequence), reply.data)
 
 
-async def read_all(bus: Bus, stream: str, subjects: Iterable[str], kind: type[T]) -> list[T | None]:
-    asked = [await _ask(bus, stream, subject, kind) for subject in subjects]
-    return [(await each.stored()).record for each in asked]
+async def _from_the_leader(sent: Sent) -> _Message:
+    with _unless_missing():
+        return (await sent.answer(_Got)).message
+    return _NOTHING
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code not in _NO_MESSAGE:
+            raise
 
 
 async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | None:
@@ -113,19 +113,12 @@ async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | N
 
 async def exists(bus: Bus, stream: str, sequence: int) -> bool:
     """By the stream's leader."""
-    try:
-        await bus.api(f"STREAM.MSG.GET.{stream}", {"seq": sequence}, Answer)
-    except Refused as refusal:
-        if refusal.code not in _NO_MESSAGE:
-            raise
-        return False
-    return True
+    with _unless_missing():
+        return bool(await bus.api(f"STREAM.MSG.GET.{stream}", {"seq": sequence}, Answer))
+    return False
 
 
 async def forget(bus: Bus, stream: str, sequence: int) -> None:
     """Deletes one message, and no newer one on its subject. nats-py would also overwrite it on disk."""
-    try:
+    with _unless_missing():
         await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True}, Answer)
-    except Refused as refusal:
-        if refusal.code not in _NO_MESSAGE:
-            raise

@@ -89,7 +89,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     observed_events: tuple[Event, ...] = ()  # Owed whatever becomes of the writes.
     pending_writes: tuple[PendingWrite, ...] = ()  # In a `done` entry: those of unknown outcome.
     # The rest is for the watcher, in a `done` entry: the state that was reconciled, and the timer.
-    owner: Ref | None = None
-    digest: str = ""
+    digest: str | None = None  # Empty: nothing is left of the owner, and the watcher deletes the entry.
     depends_on: frozenset[Ref] = frozenset()
+    unavailable: frozenset[str] = frozenset()  # Other clusters, whose objects the digest leaves out.
     requeue_at: float | None = None

@@ -73,7 +73,6 @@ class Journal:
             await self._append(replace(self.entry, leased_until=0))
 
     async def done(self, entry: Entry) -> None:
-        """One with no digest says that nothing is left of the owner. The watcher then deletes it."""
         if entry != self.entry and (entry.digest or self._sequence):
             await self._append(entry)
         self.leased = False

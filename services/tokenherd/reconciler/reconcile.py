@@ -87,15 +87,13 @@ class Reconcile:
 
     def _last_entry(self, final: Plan) -> Entry:
         """It tells the watcher which state was reconciled, and what the owner depends on."""
-        owner, state, observed, unknown = (
-            self._owner,
-            final.state,
-            self._observed,
-            tuple(self._unknown_writes),
-        )
+        owner, state, observed = self._owner, final.state, self._observed
+        unknown = tuple(self._unknown_writes)
         times = (final.due, *(write.until for write in unknown if write.until > self._began))
         requeue_at = min(filter(None, times), default=None)
-        entry = Entry(versioned_json.FORMAT, "done", state, 0, (), unknown, owner, requeue_at=requeue_at)
+        entry = Entry(
+            versioned_json.FORMAT, "done", state, pending_writes=unknown, digest="", requeue_at=requeue_at
+        )
         # These are the objects that the watcher's `Index.digest` counts.
         indexed = {
             seen.ref
@@ -111,8 +109,12 @@ class Reconcile:
         )
         if owner.namespace:
             dependencies.add(owner.its_namespace)
-        terms = (states.get(ref) or digest.term_of(observed.peek(ref)) for ref in indexed | dependencies)
-        return replace(entry, digest=digest.of(terms), depends_on=frozenset(dependencies))
+        unavailable = frozenset(observed.unavailable) - {LOCAL}
+        counted = (ref for ref in indexed | dependencies if ref.cluster not in unavailable)
+        terms = (states.get(ref) or digest.term_of(observed.peek(ref)) for ref in counted)
+        return replace(
+            entry, digest=digest.of(terms), depends_on=frozenset(dependencies), unavailable=unavailable
+        )
 
     async def _recover(self) -> None:
         """Publishes what an unfinished plan owes. Each object shows whether its write was made."""

@@ -40,7 +40,7 @@ async def reconcile(runtime: Runtime) -> None:
                 tasks.start_soon(
                     serve, bus, queue, worker.handle, partial(limits.limit, queue), runtime.settings.claim
                 )
-            tasks.start_soon(StatePublisher(bus, health, lookups.guard, list(runtime.sources)).run)
+            tasks.start_soon(StatePublisher(runtime, bus, health, lookups.guard).run)
             if runtime.settings.no_guard:
                 log.warning("--no-guard: whoever can write an owner can get any token or role")
             log.info("reconciling", sources=list(runtime.settings.sources))

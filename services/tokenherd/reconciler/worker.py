@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -15,7 +16,8 @@ from tokenherd.bus.reconnect import FULL_RETRY_SECONDS
 from tokenherd.bus.work_queue import Queue, Request, request_in, set_timers
 from tokenherd.kube.client import NotServed
 from tokenherd.kube.errors import KubeError, Unreachable
-from tokenherd.model.refs import Ref
+from tokenherd.model.kinds import DEFINITION, KINDS
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.reconciler.clients import AtConcurrencyLimit, ClusterClients
 from tokenherd.reconciler.cluster_health import ClusterHealth
 from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
@@ -59,15 +61,23 @@ class Worker:
         except Busy as busy:
             delay = busy.retry_in
         except NotServed as error:
-            # Its CRD may be brand new. If it is gone, its return is a change, and the resync asks too.
             log.debug("nothing is done without the owner's API", why=str(error))
-            delay = _backoff(message, 0.5, 1) if message.metadata.num_delivered < 3 else None
+            # The return of a CRD is a change. But a server that is starting may only not serve it yet.
+            delay = None if await self._has_no_crd(request.owner) else _backoff(message, 0.5, LONGEST_RETRY)
         except StoreFull as refusal:
             self._bus.found_full(refusal)
             delay = FULL_RETRY_SECONDS
         finally:
             self._running.remove(request.owner)
         return await (ack(message) if delay is None else nak(message, delay))
+
+    async def _has_no_crd(self, owner: Ref) -> bool:
+        kind = KINDS[owner.kind]
+        with suppress(KubeError):
+            return kind.custom and not await self._runtime.local.get(
+                Ref(LOCAL, DEFINITION.name, "", kind.definition)
+            )
+        return False
 
     async def _serve(self, request: Request, message: Msg, release_slot: Callable[[], None]) -> float | None:
         """Returns when the message is to come again, if ever."""

@@ -28,6 +28,8 @@ from tokenherd.watcher.index import Index
 T = TypeVar("T")
 
 BATCH_SECONDS = 0.1
+# Past so many priority requests in so many seconds, a namespace's further ones are normal.
+PRIORITY_QUOTA, QUOTA_SECONDS = 100, 5
 BATCH_SIZE = 1000  # Priority work waits for at most one batch of the rest.
 
 
@@ -44,6 +46,8 @@ class Enqueuer:
         self._resync: dict[Ref, bool] = {}  # True: whatever its digest.
         self._started: set[str] = set()  # Kinds of owners.
         self._publishing = False
+        self._quota_used: Counter[tuple[str | None, str | None]] = Counter()
+        self._quota_began = 0.0
         self._work, self._hurry = anyio.Event(), anyio.Event()
 
     @property
@@ -62,6 +66,7 @@ class Enqueuer:
     def changed(self, owners: Iterable[Ref], cause: Cause, *, priority: bool = False) -> None:
         change = _Pending(cause, time.time())
         for owner in owners:
+            priority = priority and (owner in self._priority or self._is_within_quota(cause))
             if priority:
                 self._normal.pop(owner, None)
                 self._hurry.set()
@@ -72,6 +77,13 @@ class Enqueuer:
             if owner not in requests or requests[owner].cause.change != "deleted":
                 requests[owner] = change
         self._work.set()
+
+    def _is_within_quota(self, cause: Cause) -> bool:
+        """A tenant can delete thousands of objects at once. Others' revocations must not wait for that."""
+        if (now := time.monotonic()) > self._quota_began + QUOTA_SECONDS:
+            self._quota_used, self._quota_began = Counter(), now
+        self._quota_used[cause.cluster, cause.namespace] += 1
+        return self._quota_used[cause.cluster, cause.namespace] <= PRIORITY_QUOTA
 
     def resync(self, owners: Iterable[Ref], *, force: bool = False) -> None:
         """Without `force`, only those whose last reconcile saw another state than the watcher has."""

@@ -24,6 +24,7 @@ class Reconciled(Struct, frozen=True, gc=False):
 
     digest: str
     requeue_at: float | None
+    unavailable: tuple[str, ...]  # Clusters that it could not read.
 
 
 _ABSENT = Indexed(0)
@@ -61,7 +62,8 @@ class Index:
         refs = {*self.owned.get(owner, ()), *self._dependencies.get(owner, ())}
         if owner in (self.get(owner) or _ABSENT).owners:
             refs.add(owner)
-        return digest.of((self.get(ref) or _ABSENT).term for ref in refs)
+        left_out = last.unavailable if (last := self.reconciled.get(owner)) else ()
+        return digest.of((self.get(ref) or _ABSENT).term for ref in refs if ref.cluster not in left_out)
 
     def update(self, ref: Ref, seen: Snapshot | None, owners: tuple[Ref, ...] = ()) -> set[Ref]:
         """Returns the owners that the change bears on."""

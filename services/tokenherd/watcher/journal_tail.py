@@ -12,22 +12,28 @@ from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.model import digest
 from tokenherd.model.events.types import Cause
-from tokenherd.model.kinds import CLUSTER_STATE, GUARD_STATE, could_own
+from tokenherd.model.kinds import CLUSTER_STATE, GUARD_STATE
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.watcher.enqueue import Enqueuer
 from tokenherd.watcher.index import Index, Indexed, Reconciled
 
-# Format 1 kept these. The entries now say the same, so they are deleted at the start.
+# The first release kept these. The entries now say the same, so they are deleted at the start.
 _OBSOLETE = ("tokenherd.journal.needs.", "tokenherd.journal.endpoints")
 
 
+class _State(Struct, frozen=True):
+    needs: frozenset[Ref] = frozenset()  # The first release had its dependencies here, and no digest.
+
+
 class _Entry(Struct, frozen=True):
-    """The fields of `model.journal.Entry` that are for the watcher."""
+    """The stored fields of `model.journal.Entry` that are for the watcher."""
 
     v: int
-    owner: Ref | None = None
-    digest: str = ""
+    phase: str
+    memory: _State
+    digest: str | None = None
     depends_on: frozenset[Ref] = frozenset()
+    unavailable: tuple[str, ...] = ()
     requeue_at: float | None = None
 
 
@@ -50,22 +56,24 @@ class JournalTail:
 
     def _take_entry(self, message: Msg) -> bool:
         """True for the last entry of an owner that has nothing left."""
-        entry = kv.decode(message.data, _Entry)
-        if not (entry and (owner := entry.owner) and could_own(owner) and owner.kind in self._owner_kinds):
+        entry, owner = kv.decode(message.data, _Entry), journal.owner_of(message.subject)
+        if not (entry and entry.phase == "done" and owner and owner.kind in self._owner_kinds):
             return False
         if entry.digest:
-            self._index.reconciled[owner] = Reconciled(entry.digest, entry.requeue_at)
+            self._index.reconciled[owner] = Reconciled(entry.digest, entry.requeue_at, entry.unavailable)
         else:
             self._index.reconciled.pop(owner, None)
-        if self._index.set_dependencies(owner, entry.depends_on) and entry.digest:
+        if self._index.set_dependencies(owner, entry.depends_on or entry.memory.needs) and entry.digest:
             # A new dependency may have changed after the worker read it, and before we knew of it.
             self._enqueuer.resync([owner])
-        return not entry.digest
+        return entry.digest == ""
 
     def _take_state(self, message: Msg) -> None:
         state = kv.decode(message.data, journal.State)
         if state and state.ref.cluster == LOCAL and state.ref.kind in (CLUSTER_STATE, GUARD_STATE):
-            self._index.put(state.ref, Indexed(digest.term(state.ref, state.version)))
-            # Also if the version is the same: this reconciler may only now have noticed what another has.
-            if self.caught_up.is_set():
-                self._enqueuer.changed(self._index.affected_by(state.ref), Cause.of("updated", state.ref, ""))
+            affected = self._index.put(state.ref, Indexed(digest.term(state.ref, state.version)))
+            if self.caught_up.is_set() and affected:
+                self._enqueuer.changed(affected, Cause.of("updated", state.ref, ""))
+            elif self.caught_up.is_set():
+                # The same version again: there are new credentials, or a reconciler has only now noticed.
+                self._enqueuer.resync(self._index.affected_by(state.ref), force=True)
