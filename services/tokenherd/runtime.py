@@ -22,7 +22,7 @@ class Runtime:
     tracer: Tracer
 
     @property
-    def home(self) -> Cluster:
+    def local(self) -> Cluster:
         return self.clusters.local
 
     @cached_property

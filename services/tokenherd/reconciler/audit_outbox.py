@@ -58,7 +58,7 @@ class Outbox:
         """Best effort, and after the writes, so that a repair never waits for it."""
         for event in self._to_show[:MOST_KUBERNETES_EVENTS]:
             try:
-                await kube_events.show(self._runtime.home, owner, event)
+                await kube_events.show(self._runtime.local, owner, event)
             except KubeError as error:
                 if isinstance(error, ApiError) and error.status == 409:
                     continue

@@ -28,7 +28,7 @@ log = structlog.get_logger(service="reconciler")
 async def reconcile(runtime: Runtime) -> None:
     server = runtime.health.dependency("reconciler", "the API server")
     reachable, health, limits = anyio.Event(), ClusterHealth(runtime), AdaptiveConcurrency()
-    runtime.home.transport.on_throttled = limits.slow_down
+    runtime.local.transport.on_throttled = limits.slow_down
 
     async def work(bus: Bus) -> None:
         await reachable.wait()
@@ -57,7 +57,7 @@ async def _ping_while_down(runtime: Runtime, server: Dependency, reachable: anyi
     while True:
         if server.trouble:
             try:
-                await runtime.home.ping()
+                await runtime.local.ping()
             except KubeError as error:
                 server.down(error)
             else:

@@ -27,7 +27,7 @@ class StatePublisher:
         self._runtime, self._bus, self._health, self._guard = runtime, bus, health, guard
         self._published: dict[Ref, str] = {}
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         await scan(self._bus, JOURNAL, journal.STATES + ">", self._load)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._follow_guard)

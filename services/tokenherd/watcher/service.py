@@ -56,12 +56,12 @@ class _Watcher:
         runtime = self._runtime
         owner_kinds = [source.kind for source in runtime.sources.values()]
         kinds = [*self._shared_kinds, *owner_kinds, *([CLUSTER_ROLE] if self._has_tokens else [])]
-        watches, cached = self._watches(runtime.home, kinds), {kind.name for kind in (*kinds, SIGNING_KEYS)}
+        watches, cached = self._watches(runtime.local, kinds), {kind.name for kind in (*kinds, SIGNING_KEYS)}
         await scan(self._bus, CHANGES, cache.EVERYTHING, partial(self._load, cached))
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._enqueuer.run)
             tasks.start_soon(self._tail.run)
-            tasks.start_soon(self._follow, runtime.home, watches)
+            tasks.start_soon(self._follow, runtime.local, watches)
             await self._tail.caught_up.wait()
             await runtime.clusters.loaded.wait()
             for kind in self._shared_kinds:

@@ -52,7 +52,7 @@ class AccountUsers:
         unknown: set[Ref] = set()
 
         async def look_in(source: Source, namespace: str) -> None:
-            async for page, _ in self._runtime.home.pages(source.kind, namespace):
+            async for page, _ in self._runtime.local.pages(source.kind, namespace):
                 for owner in page:
                     for account in source.accounts(owner) & naming.keys():
                         naming[account].add(owner.ref)
@@ -78,7 +78,7 @@ class AccountUsers:
         if source.kind is MANAGED_TOKEN and await self._is_guarded():
             # The guard lets only a privileged namespace name an account outside it.
             with suppress(ApiError):
-                pages = self._runtime.home.pages(NAMESPACE, selector=f"{PRIVILEGED}=true")
+                pages = self._runtime.local.pages(NAMESPACE, selector=f"{PRIVILEGED}=true")
                 privileged = {seen.ref.name async for page, _ in pages for seen in page}
                 return privileged | {account.namespace for account in accounts if account.cluster == LOCAL}
         return {""}

@@ -53,7 +53,7 @@ class AdmissionCheck:
     async def _complaint_about(self, expected: Json) -> str:
         kind, name = expected["kind"], expected["metadata"]["name"]
         try:
-            answer = await self._runtime.home.transport.request(
+            answer = await self._runtime.local.transport.request(
                 "GET", f"/apis/{expected['apiVersion']}/{PLURALS[kind]}/{name}"
             )
         except ApiError as error:
