@@ -17,18 +17,24 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning import rate_limits
 from tokenherd.planning.context import Inputs, PlanContext
 from tokenherd.planning.desired import InvalidOwner, Outcome, Source, SourceReader
+from tokenherd.planning.events import report_problems
 from tokenherd.planning.objects import cleanup
 from tokenherd.planning.objects.accounts import ensure_accounts, report_replaced_accounts
 from tokenherd.planning.objects.cleanup import note_unreachable_clusters, remove_unwanted
 from tokenherd.planning.objects.grants import check_grants
 from tokenherd.planning.objects.rbac import ensure_rbac
 from tokenherd.planning.observed import EVERY_NAMESPACE
-from tokenherd.planning.problems import report_overdue, report_problems
 from tokenherd.planning.retries import failure_to_wait_for, step_key
 from tokenherd.planning.steps import Issue, PendingEvent, Report, Step
 from tokenherd.planning.tokens.anchors import plan_anchors
-from tokenherd.planning.tokens.issue import check_address, ensure_token, handled_requests, report_dead_tokens
+from tokenherd.planning.tokens.issue import ensure_token
 from tokenherd.planning.tokens.preflight_gate import recheck_preflight
+from tokenherd.planning.tokens.report import (
+    check_address,
+    handled_requests,
+    report_dead_tokens,
+    report_overdue,
+)
 from tokenherd.planning.tokens.restarts import restart_workloads
 from tokenherd.planning.tokens.state import TokenState
 
@@ -109,7 +115,6 @@ class _Planner:
         context, owner, observed = self.context, self.context.owner, self.context.observed
         if owner:
             context.state.owner_uid = owner.uid
-            context.from_status = context.source.from_status(owner)
             # So that no token is overlooked when the bus has lost track of it.
             observed.marked.update(
                 ref
@@ -121,7 +126,7 @@ class _Planner:
         if cleanup.seems_gone(context):
             return True if cleanup.begin_cleanup(context) else None
         assert owner
-        reader = SourceReader(observed, context.owned)
+        reader = SourceReader(observed, context.ownership.owned)
         try:
             desired = context.source.desired(owner, reader)
         except InvalidOwner as error:
@@ -136,9 +141,9 @@ class _Planner:
         self.used, context.state.cluster = reader.used, desired.cluster
         if desired.cluster in observed.unavailable:
             return self._report_unavailable(desired.cluster)
-        context.desired = desired
+        context.desired, context.ownership = desired, context.ownership.given(desired)
         context.problems += desired.problems
-        context.dependencies |= reader.used - context.owned.keys()
+        context.dependencies |= reader.used - context.ownership.owned.keys()
         observed.get_all(thing.ref for things in (desired.accounts, desired.rbac) for thing in things)
         return True
 
@@ -148,9 +153,12 @@ class _Planner:
         return False
 
     def _grant(self) -> Iterator[Step]:
-        self.context.remember_objects()
-        yield from ensure_accounts(self.context)
-        yield from ensure_rbac(self.context)
+        context = self.context
+        context.state.objects |= context.ownership.owned.keys()
+        if context.source.reaches_out and not context.gone:
+            context.state.asked = context.ownership.to_remember(context.state.objects)
+        yield from ensure_accounts(context)
+        yield from ensure_rbac(context)
 
     def _deliver(self) -> Iterator[Step]:
         self.token_state = TokenState(self.context)
@@ -231,7 +239,9 @@ class _Planner:
         if acted:
             # Or a repair that waits would later be taken for a first creation, which is not counted.
             awaited = context.delayed & context.before.objects
-            state.objects = frozenset(context.owned.keys() | context.on_unreachable_clusters | awaited)
+            state.objects = frozenset(
+                context.ownership.owned.keys() | context.ownership.on_unreachable_clusters | awaited
+            )
             state.dependencies = frozenset(context.dependencies)
             if context.owner and not self.held_back:
                 state.generation = context.owner.generation

@@ -32,7 +32,7 @@ _DEFERRABLE = ("reconcile.", "preflight.", "serviceaccount.replaced", "token.inv
 def must_wait(context: PlanContext, step: Step, current: TokenRecord | None) -> bool:
     """If so, the draft says why and when to try again."""
     reason = step.events[-1].data.reason if step.events else None
-    if reason is None or reason in _FOLLOW_UPS or context.is_anchor(step.ref):
+    if reason is None or reason in _FOLLOW_UPS or context.ownership.is_anchor(step.ref):
         return False
     # A rotation that waits must not keep the token from being renewed.
     is_due = isinstance(step, Issue) and current and not current.legacy and context.now >= renew_at(current)

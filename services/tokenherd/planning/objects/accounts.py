@@ -11,10 +11,13 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.marks import Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.context import PlanContext, cancel_pending_delete, lacks
+from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Account
+from tokenherd.planning.events import report, why_remove, why_write
+from tokenherd.planning.objects.metadata import lacks, metadata_for
+from tokenherd.planning.objects.writes import can_create, cancel_pending_delete, delete, write
 from tokenherd.planning.observed import OwnersOfAccount
-from tokenherd.planning.steps import Delete, Step, Write
+from tokenherd.planning.steps import Step
 
 _PULL_SECRETS, _AUTOMOUNT = "imagePullSecrets", "automountServiceAccountToken"
 
@@ -70,21 +73,17 @@ def leave_account(context: PlanContext, seen: Snapshot) -> Iterator[Step]:
             owner for owner in naming if owner != me and not _is_leaving(context, owner)
         )
     if not remaining_owners:
-        event = context.event("serviceaccount.deleted", seen.ref, seen.uid, context.why_remove)
-        yield Delete(ref=seen.ref, seen=seen, events=(event,))
+        yield delete(context, seen, why_remove(context))
         return
     marks = replace(marks, owners=tuple(sorted(owner.key for owner in remaining_owners)))
-    yield Write(
-        ref=seen.ref,
-        seen=seen,
-        body=declaring(context, Account(seen.ref), seen, marks),
-        events=(context.write_event(seen.ref, seen, context.why_remove),),
-    )
+    body = declaring(context, Account(seen.ref), seen, marks)
+    yield write(context, seen.ref, seen, body, why_remove(context))
 
 
 def _report_loss(context: PlanContext, account: Ref, previous: str, uid: str | None) -> None:
     if uid:
-        replaced = context.event(
+        report(
+            context,
             "serviceaccount.replaced",
             account,
             uid,
@@ -92,12 +91,9 @@ def _report_loss(context: PlanContext, account: Ref, previous: str, uid: str | N
             f"{previous}>{uid}",
             previous_uid=previous,
         )
-        context.observed_events.append(replaced)
     # Where tokenherd mints no token, others do, and all of theirs are dead.
     if context.desired.token is None and previous not in context.before.ended:
-        context.observed_events.append(
-            context.event("token.invalidated", account, previous, Reason.ACCOUNT_DELETED, previous)
-        )
+        report(context, "token.invalidated", account, previous, Reason.ACCOUNT_DELETED, previous)
         context.state.ended |= {previous}
 
 
@@ -114,7 +110,7 @@ def _marks_if_ours(context: PlanContext, seen: Snapshot) -> Marks | None:
 
 
 def _create(context: PlanContext, account: Account) -> Iterator[Step]:
-    if not context.can_create(account.ref):
+    if not can_create(context, account.ref):
         return
     if not account.create:
         message = f"{account.ref} does not exist. Create it, or set serviceAccount.create to true."
@@ -127,8 +123,7 @@ def _join(context: PlanContext, account: Account, seen: Snapshot | None, marks: 
     marks = replace(marks, owners=tuple(sorted({*marks.owners, context.inputs.owner.key})))
     body = declaring(context, account, seen, marks)
     if seen is None or body.keys() != {"metadata"} or lacks(seen, body["metadata"]):
-        event = context.write_event(account.ref, seen, context.why_write(account.ref, seen))
-        yield Write(ref=account.ref, seen=seen, body=body, events=(event,))
+        yield write(context, account.ref, seen, body, why_write(context, account.ref, seen))
     else:
         yield from cancel_pending_delete(context, seen)
 
@@ -139,7 +134,7 @@ def declaring(context: PlanContext, account: Account, seen: Snapshot | None, mar
     fields = seen.fields if seen else {}
     marks, entries = _pull_secrets(marks, fields, me.key, account.pull_secrets, listed=annotation is not None)
     marks, automount = _automount(marks, fields, me.key, account.automount)
-    body = {"metadata": context.metadata(account.ref, seen, marks)}
+    body = {"metadata": metadata_for(context, account.ref, seen, marks)}
     if annotation:
         peers = sorted(
             key for key in marks.pull_secrets if (ref := Ref.from_key(key)) and ref.kind == me.kind

@@ -11,9 +11,11 @@ from tokenherd.model.kinds import DEFINITION
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import record_on
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
+from tokenherd.planning.events import why_remove
 from tokenherd.planning.objects.accounts import leave_account
-from tokenherd.planning.objects.rbac import remove_rbac
-from tokenherd.planning.steps import Delete, Step
+from tokenherd.planning.objects.rbac import delete_rbac
+from tokenherd.planning.objects.writes import delete
+from tokenherd.planning.steps import Step
 from tokenherd.planning.tokens.state import TokenState
 
 _LISTING_SECONDS = 120
@@ -33,11 +35,13 @@ def begin_cleanup(context: PlanContext) -> bool:
     if context.owner:
         observed.get_live(owner.its_namespace)
     # The CRD is read after the owner, or its deletion could fall between the two.
-    if observed.incomplete or (context.owned and not _is_certain(context)):
+    if observed.incomplete or (context.ownership.owned and not _is_certain(context)):
         return False
     context.gone = True
     if not context.before.owner_uid:
-        context.state.cluster = next((ref.cluster for ref in context.owned if ref.cluster != LOCAL), LOCAL)
+        context.state.cluster = next(
+            (ref.cluster for ref in context.ownership.owned if ref.cluster != LOCAL), LOCAL
+        )
     if context.owner:
         namespace = owner.its_namespace
         context.problems.append(
@@ -48,7 +52,7 @@ def begin_cleanup(context: PlanContext) -> bool:
 
 def _is_certain(context: PlanContext) -> bool:
     observed, kind = context.observed, context.source.kind
-    observed.get_all_live(ref for ref in context.owned if context.is_anchor(ref))
+    observed.get_all_live(ref for ref in context.ownership.owned if context.ownership.is_anchor(ref))
     context.state.owner_uid = context.state.owner_uid or _owner_uid_on_an_original(context)
     restored_at = 0.0 if context.state.owner_uid else _youngest_live(context)
     if kind.custom:
@@ -56,7 +60,9 @@ def _is_certain(context: PlanContext) -> bool:
         if definition is None or definition.terminating:
             context.requeue_at(context.now + UNWATCHED_RECHECK)
             return False
-        if not context.owner and definition.created > min(seen.created for seen in context.owned.values()):
+        if not context.owner and definition.created > min(
+            seen.created for seen in context.ownership.owned.values()
+        ):
             # The CRD was made again, and its objects may be about to follow.
             restored_at = max(restored_at, definition.created)
     grace_ends = restored_at + context.inputs.restore_grace - context.clock_offset(LOCAL)
@@ -68,15 +74,19 @@ def _is_certain(context: PlanContext) -> bool:
 
 def _owner_uid_on_an_original(context: PlanContext) -> str:
     """A restore gives new UIDs. So an anchor that still has the UID which it records was not restored."""
-    records = ((record_on(seen), seen) for ref, seen in context.owned.items() if context.is_anchor(ref))
+    records = (
+        (record_on(seen), seen)
+        for ref, seen in context.ownership.owned.items()
+        if context.ownership.is_anchor(ref)
+    )
     return next(
         (record.owner_uid for record, seen in records if record and record.anchor_uid == seen.uid), ""
     )
 
 
 def _youngest_live(context: PlanContext) -> float:
-    context.observed.get_all_live(context.owned)
-    return max(seen.created for seen in context.owned.values())
+    context.observed.get_all_live(context.ownership.owned)
+    return max(seen.created for seen in context.ownership.owned.values())
 
 
 def last_state(context: PlanContext) -> JournalState:
@@ -85,7 +95,7 @@ def last_state(context: PlanContext) -> JournalState:
     before = context.before
     if not context.gone and context.state.asked:
         return context.state  # That it has nothing is worth knowing: no marks can then be its own.
-    if before.asked and before.asked.forged and context.is_impersonated:
+    if before.asked and before.asked.forged and context.ownership.is_impersonated:
         return JournalState(asked=before.asked)
     forget_at = before.forget_at or context.now + _LISTING_SECONDS
     if not context.gone or not before.owner_uid or before.generation or context.now >= forget_at:
@@ -105,21 +115,20 @@ def remove_unwanted(context: PlanContext, token_state: TokenState) -> Iterator[S
             kept.update(seen.ref for seen in token_state.old_secrets)
     # Two names can lead to one cluster, and an account that is wanted under either must stay.
     accounts = {seen.uid for account in desired.accounts if (seen := context.observed.get(account.ref))}
-    for seen in sorted(context.owned.values(), key=lambda seen: _ORDER.index(seen.ref.kind)):
+    for seen in sorted(context.ownership.owned.values(), key=lambda seen: _ORDER.index(seen.ref.kind)):
         ref = seen.ref
-        if ref in kept or seen.uid in accounts or context.is_anchor(ref) or seen.terminating:
+        if ref in kept or seen.uid in accounts or context.ownership.is_anchor(ref) or seen.terminating:
             continue
         if ref.kind == "ServiceAccount":
             yield from leave_account(context, seen)
         elif ref.kind == "Secret":
-            event = context.event("secret.deleted", ref, seen.uid, context.why_remove)
-            yield Delete(ref=ref, seen=seen, events=(event,))
+            yield delete(context, seen, why_remove(context))
         else:
-            yield remove_rbac(context, seen)
+            yield delete_rbac(context, seen, why_remove(context))
 
 
 def note_unreachable_clusters(context: PlanContext) -> None:
-    for cluster in sorted({ref.cluster for ref in context.on_unreachable_clusters}):
+    for cluster in sorted({ref.cluster for ref in context.ownership.on_unreachable_clusters}):
         context.notes.append(f"What it had on the cluster {cluster} is removed once that can be reached.")
         if context.observed.unavailable[cluster].reason is not Reason.CLUSTER_UNKNOWN:
             context.back_off()

@@ -37,7 +37,7 @@ _FOREIGN_VERBS = {"read": "get", "describe": "get", "write": "update", "put": "u
 def check_grants(context: PlanContext) -> tuple[Problem, ...]:
     """For an owner's status. It is reconciled again when the answer may have changed."""
     found = {rbac.ref: context.observed.get(rbac.ref) for rbac in context.desired.rbac}
-    held = {ref: seen if seen and context.owns(seen) else None for ref, seen in found.items()}
+    held = {ref: seen if seen and context.ownership.owns(seen) else None for ref, seen in found.items()}
     unmade = [
         Problem(Reason.NOT_GRANTED, ref.key, f"{ref} is not made: the condition Ready says why.")
         for ref, seen in held.items()

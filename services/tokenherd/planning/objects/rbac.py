@@ -6,9 +6,12 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.context import PlanContext, cancel_pending_delete, lacks
+from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Rbac
-from tokenherd.planning.steps import Delete, Step, Write
+from tokenherd.planning.events import why_write, write_event
+from tokenherd.planning.objects.metadata import lacks, metadata_for
+from tokenherd.planning.objects.writes import can_create, cancel_pending_delete, delete, report_conflict
+from tokenherd.planning.steps import Step, Write
 
 
 def role_with_binding(role: Ref, rules: list[Json], subjects: list[Json]) -> tuple[Rbac, Rbac]:
@@ -32,34 +35,34 @@ def ensure_rbac(context: PlanContext) -> Iterator[Step]:
     for rbac in context.desired.rbac:
         seen = context.observed.get(rbac.ref)
         role = context.observed.get(rbac.own_role) if rbac.own_role else None
-        if seen and not context.owns(seen, asked_for=True):
-            context.conflict(seen, "Delete it, and tokenherd makes its own.")
-        elif role and not context.owns(role, asked_for=True):
+        if seen and not context.ownership.owns(seen, asked_for=True):
+            report_conflict(context, seen, "Delete it, and tokenherd makes its own.")
+        elif role and not context.ownership.owns(role, asked_for=True):
             # The binding must not grant what someone else has put under our Role's name.
             if seen and not seen.terminating:
-                yield _delete(context, seen, Reason.CONFLICT)
+                yield delete_rbac(context, seen, Reason.CONFLICT)
         elif seen is None:
-            if context.can_create(rbac.ref):
+            if can_create(context, rbac.ref):
                 yield _write(context, rbac, None)
         elif seen.fields.get("roleRef") != rbac.fields.get("roleRef"):
             # A roleRef cannot be patched. The next round makes the binding again.
             if not seen.terminating:
-                yield _delete(context, seen, context.why_write(rbac.ref, seen))
+                yield delete_rbac(context, seen, why_write(context, rbac.ref, seen))
         elif not _is_as_wanted(context, seen, rbac):
             yield _write(context, rbac, seen)
         else:
             yield from cancel_pending_delete(context, seen, **_details(rbac.fields))
 
 
-def remove_rbac(context: PlanContext, seen: Snapshot) -> Step:
-    return _delete(context, seen, context.why_remove)
+def delete_rbac(context: PlanContext, seen: Snapshot, reason: Reason) -> Step:
+    return delete(context, seen, reason, **_details(seen.fields))
 
 
 def _is_as_wanted(context: PlanContext, seen: Snapshot, rbac: Rbac) -> bool:
     """Each round asks again, of what may be thousands."""
     grounds = seen, rbac, context.desired.labels, context.desired.controlled, context.state.owner_uid
     if context.observed.found_right.get(rbac.ref) != grounds:
-        if _differs(seen, rbac) or lacks(seen, context.metadata(rbac.ref, seen)):
+        if _differs(seen, rbac) or lacks(seen, metadata_for(context, rbac.ref, seen)):
             return False
         context.observed.found_right[rbac.ref] = grounds
     return True
@@ -80,12 +83,6 @@ def _write(context: PlanContext, rbac: Rbac, seen: Snapshot | None) -> Step:
     # A Role that is created in this round needs no read: if its name is taken, the binding is not made.
     if rbac.own_role and (context.observed.get(rbac.own_role) or context.before.failures):
         context.observed.get_live(rbac.own_role)
-    event = context.write_event(rbac.ref, seen, context.why_write(rbac.ref, seen), **_details(rbac.fields))
-    body = {"metadata": context.metadata(rbac.ref, seen), **rbac.fields}
+    event = write_event(context, rbac.ref, seen, why_write(context, rbac.ref, seen), **_details(rbac.fields))
+    body = {"metadata": metadata_for(context, rbac.ref, seen), **rbac.fields}
     return Write(ref=rbac.ref, seen=seen, body=body, events=(event,), after=rbac.own_role)
-
-
-def _delete(context: PlanContext, seen: Snapshot, reason: Reason) -> Step:
-    what = f"{seen.ref.kind.lower()}.deleted"
-    event = context.event(what, seen.ref, seen.uid, reason, **_details(seen.fields))
-    return Delete(ref=seen.ref, seen=seen, events=(event,))

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tokenherd.model.events.reasons import Problem, Reason
+from tokenherd.model.events.reasons import Reason
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.text import versioned_json
-from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import TOKEN, TOKEN_ID, TokenRecord
-from tokenherd.planning.context import PlanContext, lacks
+from tokenherd.planning.context import PlanContext
+from tokenherd.planning.events import new_event, why_remove
+from tokenherd.planning.objects.metadata import lacks, metadata_for
+from tokenherd.planning.objects.writes import write
 from tokenherd.planning.steps import Delete, Step, Write
 from tokenherd.planning.tokens.state import TokenState
 
 MAX_LIVE_TOKENS = 10
-MOST_REMEMBERED = 200
 
 
 def with_record(metadata: Json, record: TokenRecord) -> Json:
@@ -54,7 +55,7 @@ def plan_anchors(context: PlanContext, token_state: TokenState) -> Iterator[Step
 def _why_unwanted(context: PlanContext, token_state: TokenState, record: TokenRecord) -> Reason | None:
     token = context.desired.token
     if token is None:
-        return context.why_remove
+        return why_remove(context)
     causes = (
         (Reason.OWNER_REPLACED, record.owner_uid != context.state.owner_uid),
         (Reason.SPEC_CHANGED, record.account != token.account),
@@ -83,15 +84,14 @@ def _abandon(context: PlanContext, token_state: TokenState, undelivered: list[Sn
     secret, written = token_state.secret, context.observed.written
     if secret and secret.ref not in written and any(anchor.ref not in written for anchor in undelivered):
         # The worker that minted these may only be paused. A new resourceVersion makes its delivery fail.
-        event = context.write_event(secret.ref, secret, Reason.DELIVERY_ABANDONED)
-        yield Write(ref=secret.ref, seen=secret, body={"metadata": {}}, events=(event,))
+        yield write(context, secret.ref, secret, {"metadata": {}}, Reason.DELIVERY_ABANDONED)
         undelivered = [anchor for anchor in undelivered if anchor.ref in written]
     for anchor in undelivered:
         yield Delete(ref=anchor.ref, seen=anchor)
 
 
 def _keep(context: PlanContext, anchor: Snapshot, record: TokenRecord) -> Iterator[Step]:
-    metadata = with_record(context.metadata(anchor.ref), record)
+    metadata = with_record(metadata_for(context, anchor.ref), record)
     if lacks(anchor, metadata):
         yield Write(ref=anchor.ref, seen=anchor, body={"metadata": metadata})
 
@@ -99,33 +99,7 @@ def _keep(context: PlanContext, anchor: Snapshot, record: TokenRecord) -> Iterat
 def _revoke(context: PlanContext, anchor: Snapshot, record: TokenRecord, reason: Reason) -> Step:
     # A second death is not a repeat of the first.
     identity = f"{record.id} {context.inputs.plan_id}" if record.id in context.before.killed else record.id
-    event = context.event(
-        "token.revoked", record.account, record.account_uid, reason, identity, token_id=record.id
+    event = new_event(
+        context, "token.revoked", record.account, record.account_uid, reason, identity, token_id=record.id
     )
     return Delete(ref=anchor.ref, seen=anchor, events=(event,))
-
-
-def report_surviving_tokens(context: PlanContext, token_state: TokenState) -> None:
-    for record, until in token_state.dying:
-        context.requeue_at_server_time(until)
-        context.notes.append(
-            f"The token {record.id} works until {rfc3339(until)}, since a finalizer holds its anchor. "
-            f"To end it now, remove the finalizers of {record.anchor_ref}."
-        )
-    killed = context.before.killed | {
-        record.id: int(record.ends_at)
-        for record in context.before.tokens.values()
-        if not record.legacy
-        and token_state.killed_by(record) in (Reason.ANCHOR_DELETED, Reason.ACCOUNT_DELETED)
-    }
-    unexpired = [(token_id, ends_at) for token_id, ends_at in killed.items() if context.server_now < ends_at]
-    context.state.killed = dict(unexpired[-MOST_REMEMBERED:])
-    # Only the journal knows of the death, and it may not cause a deletion. So this is for people to do.
-    for record in token_state.delivered.values():
-        if record.id in killed and record.anchor_ref in token_state.anchors and token_state.is_alive(record):
-            owner = context.inputs.owner
-            message = (
-                f"The token {record.id} was dead and works again, as after a restore of etcd. Kill it with "
-                f"`tokenherd revoke {owner.name} -n {owner.namespace} --token-id {record.id}`."
-            )
-            context.problems.append(Problem(Reason.TOKEN_REVIVED, record.id, message))

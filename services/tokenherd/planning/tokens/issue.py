@@ -11,50 +11,18 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE, Delivery, legacy_id
-from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext, lacks
+from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.desired import Token
-from tokenherd.planning.observed import AddressRefusesTokens
-from tokenherd.planning.steps import Issue, Rewrite, Step, Write
+from tokenherd.planning.events import new_event, write_event
+from tokenherd.planning.objects.metadata import lacks, metadata_for
+from tokenherd.planning.objects.writes import can_create, report_conflict, write
+from tokenherd.planning.steps import Issue, Rewrite, Step
 from tokenherd.planning.tokens import renewal
-from tokenherd.planning.tokens.anchors import report_surviving_tokens
 from tokenherd.planning.tokens.preflight_gate import gate_is_open
-from tokenherd.planning.tokens.secret import asked_metadata, replaces_argocds_own, template_digest
+from tokenherd.planning.tokens.secret import asked_metadata, template_digest
 from tokenherd.planning.tokens.state import TokenState
 
 _MOST_LISTED_SECRETS = 16
-_ADDRESS_RECHECK = 300
-
-
-def report_dead_tokens(context: PlanContext, token_state: TokenState) -> None:
-    ended = set(context.state.ended) & {*token_state.delivered, *context.state.account_uids.values()}
-    token = context.desired.token
-    # Then the deaths were ours, even if the journal that said so is lost.
-    was_disabled = context.from_status.disabled or (token is not None and token.disabled)
-    for record in token_state.delivered.values():
-        reason = token_state.killed_by(record)
-        if (
-            reason is Reason.ANCHOR_DELETED
-            and not record.legacy
-            and (was_disabled or token_state.is_revoked(record))
-        ):
-            continue
-        if reason and context.server_now < record.ends_at and record.id not in ended:
-            ended.add(record.id)
-            context.observed_events.append(
-                context.event(
-                    "token.invalidated",
-                    record.account,
-                    record.account_uid,
-                    reason,
-                    record.id,
-                    token_id=record.id,
-                )
-            )
-    report_surviving_tokens(context, token_state)
-    context.state.ended = frozenset(ended)
-    context.state.tokens = {
-        key: record for key, record in token_state.delivered.items() if token_state.is_alive(record)
-    }
 
 
 def ensure_token(context: PlanContext, token_state: TokenState) -> Iterator[Step]:
@@ -71,7 +39,7 @@ def ensure_token(context: PlanContext, token_state: TokenState) -> Iterator[Step
         context.problems.insert(0, Problem(Reason.DISABLED, token.secret.key, message))
         return
     if token_state.conflicting:
-        context.conflict(token_state.conflicting, "Delete it, or set secret.name to another name.")
+        report_conflict(context, token_state.conflicting, "Delete it, or set secret.name to another name.")
         return
     account = context.observed.get(token.account)
     if account is None or account.terminating:
@@ -90,7 +58,7 @@ def ensure_token(context: PlanContext, token_state: TokenState) -> Iterator[Step
         )
         if token.preflight and is_first and not gate_is_open(context, token):
             return
-        if context.can_create(issue.anchor):
+        if can_create(context, issue.anchor):
             yield replace(issue, anchor=legacy.ref, legacy=legacy) if legacy else issue
 
 
@@ -118,44 +86,17 @@ def _legacy_secret(context: PlanContext, account: Ref) -> Snapshot | None:
 
 
 def _keep_shape(context: PlanContext, token: Token, secret: Snapshot, delivery: Delivery) -> Iterator[Step]:
-    asked, ours = asked_metadata(token.template), context.metadata(secret.ref)
+    asked, ours = asked_metadata(token.template), metadata_for(context, secret.ref)
     metadata = {part: asked[part] | ours[part] for part in asked}
     is_outdated = delivery.layout != template_digest(token.template)
     if is_outdated or delivery.digest != secret.digest:
         if _is_writable(context, secret):
-            event = context.write_event(
-                secret.ref, secret, Reason.KUBECONFIG_CHANGED if is_outdated else Reason.DRIFTED
+            event = write_event(
+                context, secret.ref, secret, Reason.KUBECONFIG_CHANGED if is_outdated else Reason.DRIFTED
             )
             yield Rewrite(ref=secret.ref, seen=secret, token=token, events=(event,))
     elif lacks(secret, metadata):
-        event = context.write_event(secret.ref, secret, Reason.DRIFTED)
-        yield Write(ref=secret.ref, seen=secret, body={"metadata": metadata}, events=(event,))
-
-
-def check_address(context: PlanContext, token_state: TokenState) -> None:
-    """Whether the server that the Secret names is of use to its readers. No revocation waits for this."""
-    token, secret, delivery = context.desired.token, token_state.secret, token_state.delivery
-    if not (token and secret and delivery and token_state.live_token):
-        return
-    cluster, server = token.account.cluster, token.template.endpoint.server
-    if replaces_argocds_own(token.template):
-        context.notes.append(
-            "Warning: in Argo CD this Secret takes the place of the destination in-cluster, so every "
-            f"Application for {server} gets the rights of {token.account}. To avoid that, set secret.server "
-            "to another address."
-        )
-    # No token goes to an address that a tenant chose. To present a legacy one would make it look used.
-    if server != context.observed.endpoint_of(cluster).server or token.audiences or delivery.token.legacy:
-        return
-    if context.observed.look_up(
-        AddressRefusesTokens(cluster, secret.ref, secret.version, delivery.audiences)
-    ):
-        message = (
-            f"The token is valid, but {server} answers 401 to it, as a proxy that does its own "
-            "authentication would. Set secret.server and secret.caBundle to the API server's address and CA."
-        )
-        context.problems.append(Problem(Reason.SERVER_REFUSES_TOKEN, cluster, message))
-        context.requeue_at(context.now + _ADDRESS_RECHECK)
+        yield write(context, secret.ref, secret, {"metadata": metadata}, Reason.DRIFTED)
 
 
 def _why_issue(
@@ -217,10 +158,13 @@ def _issue(
         account.ref.cluster,
         "Secret",
         account.ref.namespace,
-        context.anchor_prefix + context.inputs.plan_id[:12],
+        context.ownership.anchor_prefix + context.inputs.plan_id[:12],
     )
-    made = {ref for ref in token.grants if (seen := context.observed.get(ref)) and context.owns(seen)}
-    issued = context.event(
+    made = {
+        ref for ref in token.grants if (seen := context.observed.get(ref)) and context.ownership.owns(seen)
+    }
+    issued = new_event(
+        context,
         "token.issued",
         account.ref,
         account.uid,
@@ -232,11 +176,11 @@ def _issue(
     return Issue(
         ref=secret,
         seen=token_state.secret,
-        events=(context.write_event(secret, token_state.secret, cause), issued),
+        events=(write_event(context, secret, token_state.secret, cause), issued),
         token=token,
-        metadata=context.metadata(secret),
+        metadata=metadata_for(context, secret),
         anchor=anchor,
-        anchor_metadata=context.metadata(anchor),
+        anchor_metadata=metadata_for(context, anchor),
         account_uid=account.uid,
         owner_uid=context.state.owner_uid,
         previous=previous,
@@ -244,31 +188,3 @@ def _issue(
         now=context.server_now,
         repairs=repairs + 1 if cause in renewal.DAMAGE else 0,
     )
-
-
-def handled_requests(context: PlanContext, token_state: TokenState) -> dict[str, str]:
-    """A revocation counts only once no token that it is about is left, or may be."""
-    token, current = context.desired.token, token_state.current
-    if token is None:
-        return {}
-    records = (
-        *token_state.delivered.values(),
-        *filter(None, map(token_state.record_for, token_state.anchors.values())),
-    )
-    left = {
-        record.id
-        for record in records
-        if not record.legacy and token_state.is_revoked(record) and token_state.is_alive(record)
-    }
-    left.update(record.id for record, _ in token_state.dying if token_state.is_revoked(record))
-    left.update(
-        on_unreachable_clusters.id
-        for on_unreachable_clusters in token_state.known_only_from_status
-        if on_unreachable_clusters.expires_at
-    )
-    handled = {
-        "rotate": current.requests.rotate if current else "",
-        "revoke": "" if left else token_state.requests.revoke,
-        "revokeToken": "" if token.revoke_token in left else token.revoke_token,
-    }
-    return {request: value for request, value in handled.items() if value}

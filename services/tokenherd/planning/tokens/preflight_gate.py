@@ -5,6 +5,7 @@ from tokenherd.model.journal import JournalState
 from tokenherd.model.text.phrases import counted
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Token
+from tokenherd.planning.events import report
 from tokenherd.planning.observed import CouldInstall, PreflightResult
 from tokenherd.preflight.report.text import spelled
 
@@ -68,16 +69,15 @@ def _run(context: PlanContext, token: Token) -> PreflightResult | None:
         return None
     if preflight_result.digest != (context.before.verdict or context.from_status.verdict):
         account = context.observed.get(token.account)
-        context.observed_events.append(
-            context.event(
-                "preflight.passed" if preflight_result.passed else "preflight.failed",
-                token.account,
-                account.uid if account else "",
-                Reason.PREFLIGHT_PASSED if preflight_result.passed else Reason.PREFLIGHT_FAILED,
-                message=explained(preflight_result, token),
-                missing=preflight_result.missing,
-                truncated=preflight_result.unlisted > 0,
-            )
+        report(
+            context,
+            "preflight.passed" if preflight_result.passed else "preflight.failed",
+            token.account,
+            account.uid if account else "",
+            Reason.PREFLIGHT_PASSED if preflight_result.passed else Reason.PREFLIGHT_FAILED,
+            message=explained(preflight_result, token),
+            missing=preflight_result.missing,
+            truncated=preflight_result.unlisted > 0,
         )
     if preflight_result.passed:
         context.state.failing_since = 0

@@ -7,6 +7,7 @@ from tokenherd.model.marks import PREFIX
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.names import fingerprint
 from tokenherd.planning.context import PlanContext
+from tokenherd.planning.events import new_event
 from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.tokens.state import TokenState
 
@@ -29,8 +30,8 @@ def restart_workloads(context: PlanContext, token_state: TokenState) -> Iterator
             continue  # Whatever starts later reads the new token anyway.
         template = workload.fields.get("spec", {}).get("template", {}).get("metadata", {})
         if (template.get("annotations") or {}).get(key) != record.id:
-            event = context.event(
-                "workload.restarted", ref, workload.uid, Reason.TOKEN_REPLACED, token_id=record.id
+            event = new_event(
+                context, "workload.restarted", ref, workload.uid, Reason.TOKEN_REPLACED, token_id=record.id
             )
             body = {"spec": {"template": {"metadata": {"annotations": {key: record.id}}}}}
             yield Write(ref=ref, seen=workload, body=body, events=(event,))

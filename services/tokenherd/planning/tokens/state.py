@@ -24,19 +24,23 @@ class TokenState:
         if token and token.account.cluster not in context.observed.clock_offsets:
             context.observed.get_live(token.account)  # Any answer tells the server's time.
         at_name = context.observed.get(token.secret) if token else None
-        is_ours = at_name and context.owns(at_name, asked_for=True) and at_name.fields.get("type") == "Opaque"
+        is_ours = (
+            at_name
+            and context.ownership.owns(at_name, asked_for=True)
+            and at_name.fields.get("type") == "Opaque"
+        )
         self.secret = at_name if is_ours else None
         self.conflicting = None if is_ours else at_name
         self.delivery = delivery_in(self.secret) if self.secret else None
 
-        secrets = [seen for ref, seen in context.owned.items() if ref.kind == "Secret"]
-        self.anchors = {seen.ref: seen for seen in secrets if context.is_anchor(seen.ref)}
+        secrets = [seen for ref, seen in context.ownership.owned.items() if ref.kind == "Secret"]
+        self.anchors = {seen.ref: seen for seen in secrets if context.ownership.is_anchor(seen.ref)}
         if self.delivery and (anchor := self.anchor_of(self.delivery.token)):
             self.anchors[anchor.ref] = anchor
         self.old_secrets = [
             seen
             for seen in secrets
-            if not context.is_anchor(seen.ref) and not (token and seen.ref == token.secret)
+            if not context.ownership.is_anchor(seen.ref) and not (token and seen.ref == token.secret)
         ]
 
         deliveries = list(filter(None, [*map(delivery_in, self.old_secrets), self.delivery]))
@@ -60,8 +64,12 @@ class TokenState:
 
     def anchor_of(self, record: TokenRecord) -> Snapshot | None:
         context = self._context
-        seen = context.observed.get(record.anchor_ref) if context.is_anchor(record.anchor_ref) else None
-        return seen if seen and (context.owns(seen) or seen.uid == record.anchor_uid) else None
+        seen = (
+            context.observed.get(record.anchor_ref)
+            if context.ownership.is_anchor(record.anchor_ref)
+            else None
+        )
+        return seen if seen and (context.ownership.owns(seen) or seen.uid == record.anchor_uid) else None
 
     def record_for(self, anchor: Snapshot) -> TokenRecord | None:
         """Its own, or if that was wiped, the one that is known of it."""

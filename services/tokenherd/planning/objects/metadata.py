@@ -1,0 +1,54 @@
+"""The labels, annotations and ownerReferences that tokenherd keeps on its objects."""
+
+from collections.abc import Iterable
+
+from tokenherd.model.marks import MARKS, Marks
+from tokenherd.model.objects import Json, Snapshot
+from tokenherd.model.refs import Ref
+from tokenherd.model.text import versioned_json
+from tokenherd.planning.context import PlanContext
+
+
+def metadata_for(
+    context: PlanContext, ref: Ref, seen: Snapshot | None = None, marks: Marks | None = None
+) -> Json:
+    """Our labels and annotations, and the ownerReferences if they must change."""
+    installation, me = context.observed.installation, context.inputs.owner
+    marks = marks or installation.mark(ref, me)
+    labels = installation.labels(ref) | (context.desired.labels if me.key in marks.owners else {})
+    metadata: Json = {"labels": labels, "annotations": {MARKS: versioned_json.dump(marks)}}
+    before = list(seen.owner_references) if seen else []
+    if (references := _owner_references(context, before, marks)) != before:
+        metadata["ownerReferences"] = references
+    return metadata
+
+
+def _owner_references(context: PlanContext, before: list[Json], marks: Marks) -> list[Json]:
+    """The garbage collector would delete a shared account with any one owner that it refers to."""
+    me = context.inputs.owner
+    if marks.owners != (me.key,):
+        owners = {(owner.kind, owner.name) for owner in filter(None, map(Ref.from_key, marks.owners))}
+        owners.add((me.kind, me.name))
+        return [other for other in before if (other.get("kind"), other.get("name")) not in owners]
+    if not (context.desired.controlled and context.owner):
+        return before
+    ours = {
+        "apiVersion": context.owner.api_version or context.source.kind.api_version(),
+        "kind": me.kind,
+        "name": me.name,
+        "uid": context.owner.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    others = [other for other in before if (other.get("kind"), other.get("name")) != (me.kind, me.name)]
+    return before if ours in before else [*others, ours]
+
+
+def lacks(seen: Snapshot, metadata: Json) -> bool:
+    """Whether some of our labels or annotations are missing or altered. Others' do not matter."""
+    pairs: Iterable[tuple[dict[str, str], Json]] = (
+        (seen.labels, metadata["labels"]),
+        (seen.annotations, metadata["annotations"]),
+    )
+    altered = any(have.get(key) != value for have, want in pairs for key, value in want.items())
+    return altered or "ownerReferences" in metadata
