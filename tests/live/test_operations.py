@@ -16,7 +16,7 @@ from tests.support.containers import Containers
 from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import connect
-from tokenherd.bus.consumers import finish, serve
+from tokenherd.bus.consumers import ack, serve
 from tokenherd.bus.streams import ensure_streams
 from tokenherd.bus.work_queue import Queue
 from tokenherd.model.settings import Settings
@@ -146,7 +146,7 @@ async def test_healthz_names_a_queue_whose_workers_hang(nats_server, monkeypatch
 
     async def hang(message, _release_slot):
         await released.wait()
-        await finish(message)
+        await ack(message)
 
     with ReservedPort() as port, anyio.fail_after(30):
         async with (
