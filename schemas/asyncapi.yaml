@@ -465,7 +465,7 @@ channels:
     messages:
       reconcile-failed:
         name: io.tokenherd.reconcile.failed.v1
-        summary: An owner has a new problem. Retries are not told.
+        summary: An owner has a new problem. A retry causes no event.
         headers:
           $ref: '#/components/schemas/headers'
         payload:
@@ -593,7 +593,7 @@ operations:
 components:
   parameters:
     cluster:
-      description: The cluster of the owner's account. The home cluster is local.
+      description: The cluster of the owner's account. tokenherd's own cluster is local.
     namespace:
       description: The owner's namespace, or _ if it has none.
     kind:

@@ -68,7 +68,7 @@ class InMemoryCluster:
         patched = decoding.to_snapshot(raw, ref.cluster, kind, kind.versions[0])
         result = replace(
             seen,
-            version=f"pretended-{next(self._versions)}",
+            version=f"in-memory-{next(self._versions)}",
             labels=patched.labels,
             annotations=patched.annotations,
             fields=patched.fields,

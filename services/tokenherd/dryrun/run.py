@@ -1,4 +1,4 @@
-"""What the reconciler would do: its own planner and writer, run to the end on a pretence."""
+"""What the reconciler would do: its own planner and writer, run to the end on an in-memory cluster."""
 
 import secrets
 import time
@@ -39,11 +39,13 @@ from tokenherd.reconciler.lookups.preflight import dry_run_preflight
 from tokenherd.reconciler.writer import Writer
 from tokenherd.sources import installation_of, owners_in
 
+Action = Literal["adopt", "create", "patch", "replace", "delete"]
+
 
 class PlannedChange(Struct, frozen=True):
     """The net change to one object."""
 
-    action: Literal["adopt", "create", "patch", "replace", "delete"]
+    action: Action
     owner: Ref
     ref: Ref
     before: Snapshot | None
@@ -60,8 +62,8 @@ class DryRun(Struct, frozen=True):
 async def dry_run(name: str, sources: dict[str, Source], clusters: ClusterManager) -> DryRun:
     runner = _DryRunner(name, sources, clusters)
     await runner.load()
-    # One owner's write can wake another, as when they share an account.
-    while await runner.sweep():
+    # One owner's write can affect another, as when they share an account.
+    while await runner.reconcile_all():
         pass
     return await runner.result()
 
@@ -75,19 +77,19 @@ class _DryRunner:
         self._answers: dict[GrantLookup, object] = {}
         self._not_served: list[str] = []
         self._unavailable: dict[str, Problem] = {}
-        self._memories: defaultdict[Ref, JournalState] = defaultdict(JournalState)
+        self._journal: defaultdict[Ref, JournalState] = defaultdict(JournalState)
         self._problems: dict[Ref, tuple[Problem, ...]] = {}
         self._writers: dict[Ref, Ref] = {}
         self._naming: defaultdict[Ref, set[Ref]] = defaultdict(set)
 
     async def load(self) -> None:
-        home = self._clusters.local
+        local = self._clusters.local
         for source in list(self._sources.values()):
             try:
-                await self._in_memory.load(home, source.kind)
+                await self._in_memory.load(local, source.kind)
             except NotServed:
                 self._not_served.append(self._sources.pop(source.kind.name).name)
-        await self._load(home)
+        await self._load(local)
         if MANAGED_TOKEN.name in self._sources:
             await for_each(self._clusters.remotes.values(), self._load_remote)
         for seen in filter(None, self._in_memory.objects.values()):
@@ -95,32 +97,28 @@ class _DryRunner:
                 for account in self._sources[seen.ref.kind].accounts(seen):
                     self._naming[account].add(seen.ref)
 
-    async def sweep(self) -> bool:
-        """One pass over every owner. Returns whether anything was written."""
-        holdings: defaultdict[Ref, set[Ref]] = defaultdict(set)
+    async def reconcile_all(self) -> bool:
+        """Reconciles every owner once. Returns whether anything was written."""
+        marked: defaultdict[Ref, set[Ref]] = defaultdict(set)
         for seen in filter(None, self._in_memory.objects.values()):
             for owner in owners_in(seen, self._installation, self._sources):
-                holdings[owner] |= {seen.ref} - {owner}
-        owners = sorted(owner for owner in holdings if owner.kind in self._sources)
-        return any([await self._pass(owner, holdings[owner]) for owner in owners])
+                marked[owner] |= {seen.ref} - {owner}
+        owners = sorted(owner for owner in marked if owner.kind in self._sources)
+        return any([await self._reconcile(owner, marked[owner]) for owner in owners])
 
     async def result(self) -> DryRun:
         changes = []
         for ref, before in self._in_memory.originals.items():
             after = self._in_memory.objects[ref]
             if before or after:
-                changes.append(
-                    PlannedChange(
-                        _action(before, after, self._writers[ref]), self._writers[ref], ref, before, after
-                    )
-                )
+                changes.append(PlannedChange(_action(before, after), self._writers[ref], ref, before, after))
         problems = [(owner, problem) for owner, found in self._problems.items() for problem in found]
-        warnings = [(owner, fault) for owner in self._memories for fault in await self._grant_faults(owner)]
+        warnings = [(owner, fault) for owner in self._journal for fault in await self._grant_faults(owner)]
         return DryRun(sorted(changes, key=lambda change: change.owner), problems, warnings, self._not_served)
 
     async def _grant_faults(self, owner: Ref) -> list[Problem]:
         observed = ObservedState(self._installation, self._endpoint_of)
-        held = list(filter(None, map(self._in_memory.objects.get, sorted(self._memories[owner].objects))))
+        held = list(filter(None, map(self._in_memory.objects.get, sorted(self._journal[owner].objects))))
         while True:
             faults = faults_in(observed, held)
             if not observed.incomplete:
@@ -139,7 +137,7 @@ class _DryRunner:
         except KubeError as error:
             self._unavailable[cluster.name] = unreachable(cluster.name, error)
 
-    async def _pass(self, owner: Ref, marked: set[Ref]) -> bool:
+    async def _reconcile(self, owner: Ref, marked: set[Ref]) -> bool:
         observed, wrote = ObservedState(self._installation, self._endpoint_of), False
         observed.marked |= marked
         # It names the next anchor, so it must hold while the planner asks about that.
@@ -150,11 +148,11 @@ class _DryRunner:
             # With no grace for a restore, the removal of an orphan shows at once.
             planned = plan(
                 self._sources[owner.kind],
-                Inputs(owner, observed, self._memories[owner], now, now, plan_id, 0),
+                Inputs(owner, observed, self._journal[owner], now, now, plan_id, 0),
             )
             if observed.incomplete:
                 continue
-            self._memories[owner], self._problems[owner] = planned.state, planned.problems
+            self._journal[owner], self._problems[owner] = planned.state, planned.problems
             if not planned.steps:
                 return wrote
             writer, wrote = Writer(lambda _: nullcontext(self._in_memory), observed, plan_id, _no_lease), True
@@ -207,9 +205,7 @@ async def _no_lease() -> None:
     pass
 
 
-def _action(
-    before: Snapshot | None, after: Snapshot | None, owner: Ref
-) -> Literal["adopt", "create", "patch", "replace", "delete"]:
+def _action(before: Snapshot | None, after: Snapshot | None) -> Action:
     if before is None or after is None:
         return "delete" if before else "create"
     if before.uid != after.uid:

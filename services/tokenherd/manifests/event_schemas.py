@@ -8,7 +8,7 @@ from tokenherd.model.objects import Json
 
 _IN_ANY_EVENT = ("owner", "object", "reason", "message", "confirmed", "truncated", "causedBy")
 _SUBJECT_PARTS = {
-    "cluster": "The cluster of the owner's account. The home cluster is local.",
+    "cluster": "The cluster of the owner's account. tokenherd's own cluster is local.",
     "namespace": "The owner's namespace, or _ if it has none.",
     "kind": "The owner's kind, in lower case.",
     "name": "The owner's name. Each byte outside [a-z0-9-] is written %XX.",

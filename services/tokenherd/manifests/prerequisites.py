@@ -1,7 +1,4 @@
-"""What an administrator installs before tokenherd runs.
-
-The rights on ManagedTokens that Kubernetes adds to its roles `view`, `edit` and `admin`.
-"""
+"""What an administrator installs first: the CRD, the guard, and users' rights on ManagedTokens."""
 
 from tokenherd.manifests.admission import guard_for
 from tokenherd.manifests.crd import managed_token_crd

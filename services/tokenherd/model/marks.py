@@ -4,7 +4,6 @@ Marks name the object that carries them, so a copy is not ours, while a restored
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 
 from msgspec import Struct
 
@@ -23,7 +22,7 @@ PRIVILEGED = PREFIX + "privileged"  # On a namespace: its owners may reach outsi
 ANCHOR_PREFIX = "tokenherd-anchor-"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MARKS = PREFIX + "marks"
-PLAN = PREFIX + "plan"  # Which plan wrote the object last: this settles a crash.
+PLAN = PREFIX + "plan"  # Which plan wrote the object last: this is read after a crash.
 
 
 class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -47,7 +46,7 @@ class Installation(Struct, frozen=True):
     claims: tuple[Callable[[Snapshot], Adoption | None], ...] = ()  # Of the sources that are on.
 
     def labels(self, ref: Ref) -> dict[str, str]:
-        return {MANAGED_BY: "tokenherd", SEAL: _seal(self.name, ref)}
+        return {MANAGED_BY: "tokenherd", SEAL: fingerprint(self.name, ref.key)}
 
     def mark(self, ref: Ref, *owners: Ref) -> Marks:
         return Marks(versioned_json.FORMAT, self.name, ref.key, tuple(sorted(owner.key for owner in owners)))
@@ -82,9 +81,3 @@ class Installation(Struct, frozen=True):
         key = claim.owner.key
         pull_secrets = {key: claim.pull_secrets} if claim.pull_secrets else {}
         return Marks(versioned_json.FORMAT, self.name, seen.ref.key, (key,), pull_secrets)
-
-
-# A pass asks for the same few again and again.
-@lru_cache(maxsize=1024)
-def _seal(installation: str, ref: Ref) -> str:
-    return fingerprint(installation, ref.key)

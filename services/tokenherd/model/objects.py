@@ -1,7 +1,4 @@
-"""What tokenherd knows of one object at one version.
-
-How a client reaches an API server.
-"""
+"""What tokenherd knows of an object, of a change to one, and of an API server's address."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Pure decisions that every source shares: from what is wanted and seen, to steps."""
+"""The planner, which all sources share. It does no I/O. Start with planner.py."""

@@ -1,6 +1,6 @@
-"""A plan in the making: the inputs that every phase shares, and what the phases have found.
+"""What the planner's phases share: the inputs, and what they have found so far.
 
-Saving an object that is wanted again from a deletion that is already on its way.
+`before` is the journal's state from the last plan, and `state` is what this plan will store in its place.
 """
 
 import copy
@@ -26,7 +26,7 @@ class Inputs:
     observed: ObservedState
     state: JournalState
     now: float
-    began: float  # When the pass did. A write that fails during a pass waits for the next.
+    began: float  # When the reconcile began. A write that fails during one waits for the next.
     plan_id: str
     restore_grace: float
     cause: Cause | None = None  # Copied to the events, and never read for a decision.
@@ -85,7 +85,7 @@ class PlanContext:
         self.requeue_at(self.now + min(max(self.now - since, SHORTEST_BACKOFF), LONGEST_BACKOFF))
 
     def blocked(self, reason: Reason, by: Ref, message: str) -> None:
-        """Records an obstacle, and asks to be woken when the object behind it changes."""
+        """Records a problem, and has the owner enqueued when the object that causes it changes."""
         self.observed.get_live(by)
         self.dependencies.add(by)
         self.problems.append(Problem(reason, by.key, message))

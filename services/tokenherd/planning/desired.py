@@ -1,7 +1,4 @@
-"""What a source asks for, and what it is told back. Everything between the two is shared.
-
-What an API must say for itself. Everything else is shared.
-"""
+"""The interface of a source: it turns an owner into a desired state, and an outcome into a status."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -77,10 +74,15 @@ class DesiredState(Struct, frozen=True):
     # The API's own marks, for every object: labels, and an ownerReference where no other owner shares it.
     labels: dict[str, str] = {}
     controlled: bool = False
-    kept_as_is: frozenset[Ref] = frozenset()  # Neither kept in step nor removed.
+    kept_as_is: frozenset[Ref] = frozenset()  # Neither updated nor removed.
     formerly: frozenset[Ref] = frozenset()  # What it asked for before its last edit, by its status.
     problems: tuple[Problem, ...] = ()
     accepted: str = ""  # What all this was made from, for the status to remember.
+
+    @property
+    def refs(self) -> set[Ref]:
+        """Of the ServiceAccounts, Roles and bindings."""
+        return {account.ref for account in self.accounts} | {rbac.ref for rbac in self.rbac}
 
 
 class ValidityPeriod(Struct, frozen=True):
@@ -92,7 +94,7 @@ class ValidityPeriod(Struct, frozen=True):
 
 
 class StatusState(Struct, frozen=True):
-    """What the owner's status says of the last pass. It stands in when the journal was lost."""
+    """What the owner's status says of the last reconcile. It is used if the journal was lost."""
 
     account_uids: dict[Ref, str] = {}
     token_id: str | None = None
@@ -110,13 +112,13 @@ class Outcome(Struct, frozen=True):
     account_uids: dict[Ref, str]
     token: TokenRecord | None  # The one last delivered, if it is alive.
     problems: tuple[Problem, ...]
-    notes: tuple[str, ...]  # Worth saying, but no obstacle.
+    notes: tuple[str, ...]  # For the status message. They leave the owner ready.
     now: float
     live_tokens: tuple[LiveToken, ...] = ()
     overdue: ValidityPeriod | None = None
     handled: dict[str, str] = {}  # Requests that are carried out in full.
     restarted: bool = False  # No workload is left to roll for the token.
-    preflight_result: PreflightResult | None = None  # None if the preflight was not run in this pass.
+    preflight_result: PreflightResult | None = None  # None if the preflight was not run in this reconcile.
     accepted: str = ""
     warnings: tuple[Problem, ...] = ()
     grant_faults: tuple[Problem, ...] = ()
@@ -127,7 +129,7 @@ class InvalidOwner(Exception):
 
 
 class SourceReader:
-    """What a source may look at. Its owner is woken when any of that changes."""
+    """What a source may look at. Its owner is enqueued when any of that changes."""
 
     def __init__(self, observed: ObservedState, held: Mapping[Ref, Snapshot]) -> None:
         self._observed = observed
@@ -142,7 +144,7 @@ class SourceReader:
         return self._observed.get(ref)
 
     def is_guarded(self, owner: Snapshot) -> bool:
-        """Whether something new may be taken from the owner. If not, it is told why."""
+        """Whether something new may be taken from the owner. If not, `unguarded` says why."""
         self._observed.get_live(owner.ref)
         why = self._observed.look_up(GuardFault(owner.ref.kind, owner.version))
         if why:
@@ -153,10 +155,8 @@ class SourceReader:
     def namespaces_matching(self, selector: Selector) -> list[str]:
         """Those that are not being deleted."""
         self.used.add(EVERY_NAMESPACE)
-        matching, dependency = (
-            selectors.matching(selector, self._observed.namespaces()),
-            selectors.as_dependency(selector),
-        )
+        matching = selectors.matching(selector, self._observed.namespaces())
+        dependency = selectors.as_dependency(selector)
         self._observed.states[dependency] = selectors.term(dependency, matching)
         return [seen.ref.name for seen in matching]
 

@@ -31,21 +31,18 @@ def new_event(
 
 
 def _cause_of(context: PlanContext, what: str, data: EventData) -> Cause | None:
-    """What follows from a ServiceAccount's deletion says so, whichever later change took its place in
-    the queue."""
+    """What follows from a ServiceAccount's deletion names that, even if a later change was queued."""
     if data.reason not in (Reason.ACCOUNT_DELETED, Reason.ACCOUNT_REPLACED):
         return context.inputs.cause
     account = data.object.ref
     if account.kind != ACCOUNT.name and context.desired.token:
         account = context.desired.token.account
     secret = context.observed.peek(context.desired.token.secret) if context.desired.token else None
+    delivery = delivery_in(secret) if secret and not what.startswith("serviceaccount.") else None
     old_uids = (
         data.previous_uid,
         what == "token.invalidated" and data.object.uid,
-        not what.startswith("serviceaccount.")
-        and secret
-        and (d := delivery_in(secret))
-        and d.token.account_uid,
+        delivery and delivery.token.account_uid,
         context.before.account_uids.get(account.key),
         context.from_status.account_uids.get(account),
     )

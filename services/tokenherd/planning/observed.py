@@ -1,10 +1,8 @@
-"""What a planner can ask beyond an object. The worker puts each but LimitUsed to the API server.
+"""The observed state: what a reconcile has read so far, and the lookups that it can ask for.
 
-What a pass has read so far.
-
-A planner does no I/O. It asks for what it needs here; what has not been read is noted, the worker reads
-it, and the planner runs again. `get` accepts the bus's view. `confirm` accepts only the API server's word,
-and stands before everything that leads to a write.
+The planner does no I/O. What it asks for and has not been read is noted here, the worker reads it, and the
+planner runs again. `get` accepts the NATS cache. `get_live` accepts only a read from the API server, and is
+called for everything that a write depends on.
 """
 
 from collections.abc import Callable, Iterable
@@ -81,7 +79,7 @@ class CouldInstall(Lookup[PreflightResult], frozen=True):
 
 
 class RoleExists(Lookup[bool | str], frozen=True):
-    """Or as text, why that cannot be told. Unlike a failed `confirm`, that stops nothing."""
+    """Or as text, why that cannot be told. Unlike a failed `get_live`, that stops nothing."""
 
     role: Ref
 
@@ -116,13 +114,15 @@ class ObservedState:
         self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
         self.written: set[Ref] = set()
         self.pending_deletes: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.
-        self.unavailable: dict[str, Problem] = {}  # By cluster. Nothing there can be read, or judged.
+        self.unavailable: dict[str, Problem] = {}  # By cluster. Nothing there can be read.
         self.clock_offsets: dict[str, float] = {}  # By cluster: how far its clock is ahead of ours.
-        self.retired_keys: set[str] = set()  # Known for the rest of the pass, when their token is replaced.
-        self.deleted_uids: set[str] = set()  # By the word of the view.
-        self.found_right: dict[Ref, object] = {}  # With all that the finding rests on.
+        self.retired_keys: set[str] = (
+            set()
+        )  # Known for the rest of the reconcile, when their token is replaced.
+        self.deleted_uids: set[str] = set()  # According to the cache.
+        self.found_right: dict[Ref, object] = {}  # RBAC that needed no write, and what it was compared with.
         self.states: dict[Ref, int] = {}  # The digest's terms for dependencies that are not objects.
-        self.cache_mismatches = 0  # How often the API server has said otherwise than what was known.
+        self.cache_mismatches = 0  # How often a live read differed from what was known.
         self.to_read_cached: set[Ref] = set()
         self.to_read_live: set[Ref] = set()
         self.to_look_up: set[Lookup[Any]] = set()
@@ -137,14 +137,14 @@ class ObservedState:
 
     def get(self, ref: Ref) -> Snapshot | None:
         if ref.cluster in self.unavailable:
-            # The owner was read before the obstacle was met, or there would be no pass.
+            # The owner was read before that happened, or there would be no reconcile.
             return self._seen.get(ref) if ref.cluster == LOCAL else None
         if ref not in self._seen and ref not in self.invalidated:
             self.to_read_cached.add(ref)
         return self._seen.get(ref)
 
     def get_all(self, refs: Iterable[Ref]) -> None:
-        """For what the planner is sure to ask for, which saves a turn."""
+        """For what the planner is sure to ask for, so that it runs one time less."""
         for ref in refs:
             self.get(ref)
 
@@ -160,7 +160,7 @@ class ObservedState:
             self.get_live(ref)
 
     def namespaces(self) -> list[Snapshot]:
-        """Those of the home cluster, by name."""
+        """Those of the local cluster, by name."""
         self.get(EVERY_NAMESPACE)
         found = (
             seen for ref, seen in self._seen.items() if ref.kind == NAMESPACE.name and ref.cluster == LOCAL
@@ -199,7 +199,9 @@ class ObservedState:
         self.marked.add(ref)
         if ref.kind.endswith(("Role", "RoleBinding")):
             self._answers = {
-                asked: told for asked, told in self._answers.items() if not isinstance(asked, CouldInstall)
+                asked: answer
+                for asked, answer in self._answers.items()
+                if not isinstance(asked, CouldInstall)
             }
 
     def invalidate(self, refs: Iterable[Ref]) -> None:
@@ -211,7 +213,7 @@ class ObservedState:
                 self.invalidated.add(ref)
 
     def invalidate_cached(self) -> bool:
-        """Asks for everything that came from the bus to be read live. False if nothing did."""
+        """Asks for everything that came from the cache to be read live. False if nothing did."""
         self.invalidate(self._seen.keys() - self._live - {EVERY_NAMESPACE})
         return bool(self.invalidated)
 

@@ -1,9 +1,8 @@
-"""The planner: from an owner, the world and the journal's memory, to the next round of steps.
+"""The planner: from an owner, the observed state and the journal, to the next batch of steps.
 
-Phases run in order, and the first that has steps ends the round. The worker applies them and plans again, so
-a later phase sees what an earlier one made. Grants come before removals, so a rename never interrupts access.
-
-Holding back a write that has just failed. Without this, each round of a pass would try it again.
+The phases run in order: grant, deliver, remove, follow up, and write the status. The first that has steps
+ends the batch. The worker applies them and plans again, so a later phase sees what an earlier one made.
+Grants come before removals, so a rename never interrupts access.
 """
 
 from collections.abc import Iterable, Iterator
@@ -42,7 +41,7 @@ STEPS_PER_BATCH = 250
 
 
 class Plan(Struct, frozen=True):
-    """If the world is incomplete after planning, read what is asked and plan again."""
+    """If the observed state is incomplete after planning, read what is asked and plan again."""
 
     owner: Snapshot | None
     steps: tuple[Step, ...]
@@ -50,7 +49,7 @@ class Plan(Struct, frozen=True):
     problems: tuple[Problem, ...]
     state: JournalState
     due: float | None
-    # All that it lacks is the API server's word for what the view said. If that agrees, it stands.
+    # Only live reads are outstanding. If they match the cache, the plan holds.
     lacks_only_live_reads: bool
 
 
@@ -62,7 +61,7 @@ def plan(source: Source, inputs: Inputs) -> Plan:
 class _Planner:
     def __init__(self, context: PlanContext) -> None:
         self.context = context
-        self.token_state: TokenState | None = None
+        self.tokens: TokenState | None = None
         self.used: set[Ref] = set()
         self.restarted = True
         self.accepted = ""
@@ -82,7 +81,7 @@ class _Planner:
 
     def next_batch(self) -> list[Step]:
         context = self.context
-        may_act = self._understand_owner()
+        may_act = self._read_owner()
         if may_act is None or context.observed.incomplete:
             return []
         for phase in (self._grant, self._deliver, self._remove, self._follow_up) if may_act else ():
@@ -96,26 +95,25 @@ class _Planner:
         return steps
 
     def _read_inputs_live(self, steps: tuple[Step, ...]) -> None:
-        """The view may only say that there is nothing to do. Anything else takes the API server's word."""
+        """The cache is trusted only to skip work. All that a write or an event depends on is read live."""
         context, observed = self.context, self.context.observed
         observed.get_live(context.inputs.owner)
         observed.get_all_live(context.before.objects - context.state.objects)
-        observed.get_all_live(
-            step.ref for step in steps if step.seen
-        )  # A create needs no read: it gets a 409.
+        # A create needs no read: it gets a 409.
+        observed.get_all_live(step.ref for step in steps if step.seen)
         observed.get_all_live(self.used - {EVERY_NAMESPACE})
         if EVERY_NAMESPACE in self.used:
             # Of all the namespaces, only an object's own bears on it.
             observed.get_all_live(step.ref.its_namespace for step in steps if step.ref.namespace)
-        if self.token_state:
-            observed.get_all_live(self.token_state.evidence)
+        if self.tokens:
+            observed.get_all_live(self.tokens.evidence)
 
-    def _understand_owner(self) -> bool | None:
-        """False if all that can be done is to say why nothing can. None if it is too early even for that."""
+    def _read_owner(self) -> bool | None:
+        """Sets the desired state. False if only a problem can be reported, and None if not even that."""
         context, owner, observed = self.context, self.context.owner, self.context.observed
         if owner:
             context.state.owner_uid = owner.uid
-            # So that no token is overlooked when the bus has lost track of it.
+            # So that no token is overlooked when the cache lacks it.
             observed.marked.update(
                 ref
                 for token in context.from_status.live_tokens
@@ -144,7 +142,7 @@ class _Planner:
         context.desired, context.ownership = desired, context.ownership.given(desired)
         context.problems += desired.problems
         context.dependencies |= reader.used - context.ownership.owned.keys()
-        observed.get_all(thing.ref for things in (desired.accounts, desired.rbac) for thing in things)
+        observed.get_all(desired.refs)
         return True
 
     def _report_unavailable(self, cluster: str) -> bool:
@@ -161,44 +159,44 @@ class _Planner:
         yield from ensure_rbac(context)
 
     def _deliver(self) -> Iterator[Step]:
-        self.token_state = TokenState(self.context)
+        self.tokens = TokenState(self.context)
         report_replaced_accounts(self.context)
-        report_dead_tokens(self.context, self.token_state)
-        return ensure_token(self.context, self.token_state)
+        report_dead_tokens(self.context, self.tokens)
+        return ensure_token(self.context, self.tokens)
 
     def _remove(self) -> Iterable[Step]:
-        assert self.token_state
+        assert self.tokens
         note_unreachable_clusters(self.context)
-        # Tokens first: the account's deletion would kill them unannounced.
-        return self._admit(plan_anchors(self.context, self.token_state)) or remove_unwanted(
-            self.context, self.token_state
+        # Tokens first: the account's deletion would kill them with no event.
+        return self._admit(plan_anchors(self.context, self.tokens)) or remove_unwanted(
+            self.context, self.tokens
         )
 
     def _follow_up(self) -> Iterator[Step]:
-        context, token_state, token = self.context, self.token_state, self.context.desired.token
-        assert token_state
-        for step in restart_workloads(context, token_state):
+        context, tokens, token = self.context, self.tokens, self.context.desired.token
+        assert tokens
+        for step in restart_workloads(context, tokens):
             self.restarted = False
             yield step
-        check_address(context, token_state)
-        if token and token.preflight and token_state.current:
+        check_address(context, tokens)
+        if token and token.preflight and tokens.current:
             recheck_preflight(context, token)
 
     def _report(self, acted: bool) -> Iterator[Step]:
-        context, token_state = self.context, self.token_state
+        context, tokens = self.context, self.tokens
         if context.owner is None:
             return
         accounts = (context.observed.get(account.ref) for account in context.desired.accounts)
         outcome = Outcome(
             context.desired if acted else None,
             {seen.ref: seen.uid for seen in accounts if seen},
-            token_state.live_token if token_state else None,
+            tokens.live_token if tokens else None,
             tuple(dict.fromkeys(context.problems)),
             (*context.notes, *(warning.message for warning in context.warnings)),
             context.server_now,
-            token_state.live_tokens if token_state else (),
-            report_overdue(context, token_state),
-            handled_requests(context, token_state) if token_state else {},
+            tokens.live_tokens if tokens else (),
+            report_overdue(context, tokens),
+            handled_requests(context, tokens) if tokens else {},
             self.restarted,
             context.preflight_result,
             self.accepted,
@@ -210,30 +208,27 @@ class _Planner:
             yield Report(ref=context.owner.ref, seen=context.owner, status=status)
 
     def _admit(self, steps: Iterable[Step]) -> list[Step]:
+        """One batch of steps, without those that wait for a retry or a rate limit."""
         context = self.context
         admitted: list[Step] = []
         for step in steps:
             failure = failure_to_wait_for(context.before, step, context.owner, context.inputs.began)
-            if failure is None and rate_limits.must_wait(
-                context, step, self.token_state.current if self.token_state else None
-            ):
+            if failure:
+                context.requeue_at(failure.retry_at)
+                is_harmless = _is_early_renewal(step, self.tokens)
+                (context.warnings if is_harmless else context.problems).append(failure.problem)
+                self.held_back.add(step_key(step))
+            elif rate_limits.must_wait(context, step, self.tokens.current if self.tokens else None):
                 context.delayed.add(step.ref)
                 self.held_back.add(step_key(step))
-                continue
-            if failure is None:
+            else:
                 admitted.append(step)
                 if len(admitted) == STEPS_PER_BATCH:
                     break
-                continue
-            self.held_back.add(step_key(step))
-            context.requeue_at(failure.retry_at)
-            if _is_early_renewal(step, self.token_state):
-                context.warnings.append(failure.problem)
-            else:
-                context.problems.append(failure.problem)
         return admitted
 
     def _conclude(self, acted: bool) -> None:
+        """With no step left, records in the journal state what the owner has and depends on."""
         context, state = self.context, self.context.state
         state.failures = {key: f for key, f in context.before.failures.items() if key in self.held_back}
         if acted:
@@ -256,15 +251,13 @@ class _Planner:
 
     def _wants_nothing(self) -> bool:
         context = self.context
-        return context.gone or not (
-            context.dependencies or context.problems or context.desired.accounts or context.desired.rbac
-        )
+        return context.gone or not (context.dependencies or context.problems or context.desired.refs)
 
 
-def _is_early_renewal(step: Step, token_state: TokenState | None) -> bool:
+def _is_early_renewal(step: Step, tokens: TokenState | None) -> bool:
     """A renewal that fails does no harm while the token that it would replace still works."""
     return (
         isinstance(step, Issue)
         and step.events[-1].data.reason == Reason.RENEWAL_DUE
-        and bool(token_state and token_state.live_token)
+        and bool(tokens and tokens.live_token)
     )

@@ -23,14 +23,14 @@ SHORTEST_WAIT, LONGEST_WAIT = 60, 600
 
 ANOTHER_WRITER = "Another writer keeps changing or deleting"
 _CONTESTED = "repairs"
-# What only finishes a change that is under way, or fences a paused worker.
+# What only finishes a change that is under way, or stops a frozen worker.
 _FOLLOW_UPS = (Reason.TOKEN_REPLACED, Reason.DELIVERY_ABANDONED, Reason.DELETION_ABANDONED)
-# These can be found again later, from the fields of Memory that `defer_findings` puts back.
+# These can be found again later, from the journal state that `defer_observed_events` puts back.
 _DEFERRABLE = ("reconcile.", "preflight.", "serviceaccount.replaced", "token.invalidated")
 
 
 def must_wait(context: PlanContext, step: Step, current: TokenRecord | None) -> bool:
-    """If so, the draft says why and when to try again."""
+    """If so, the context says why and when to try again."""
     reason = step.events[-1].data.reason if step.events else None
     if reason is None or reason in _FOLLOW_UPS or context.ownership.is_anchor(step.ref):
         return False

@@ -1,7 +1,4 @@
-"""Status conditions, in a list that other controllers write too.
-
-How an owner is doing, for people.
-"""
+"""Status conditions, and the summary of an owner that `tokenherd status` shows."""
 
 import math
 from collections.abc import Iterable
@@ -15,8 +12,12 @@ from tokenherd.model.text.times import rfc3339
 _MAX_MESSAGE = 4096
 
 
+def status_of(owner: Snapshot) -> Json:
+    return owner.fields.get("status") or {}
+
+
 def conditions_of(owner: Snapshot) -> list[Json]:
-    return list((owner.fields.get("status") or {}).get("conditions") or [])
+    return list(status_of(owner).get("conditions") or [])
 
 
 def with_condition(conditions: list[Json], condition: Json, now: float) -> list[Json]:

@@ -14,13 +14,13 @@ class PendingEvent(Struct, frozen=True):
 
     what: str
     data: EventData
-    identity: str | None = None  # Notices that share one get the same event id, whichever plan found them.
+    identity: str | None = None  # Events that share one get the same event id, whichever plan found them.
 
 
 class _Step(Struct, frozen=True, kw_only=True):
     ref: Ref
     seen: Snapshot | None  # The write holds only if the object is still like this.
-    events: tuple[PendingEvent, ...] = ()  # Told once the write is made.
+    events: tuple[PendingEvent, ...] = ()  # Published once the write succeeds.
 
 
 class Write(_Step, frozen=True, kw_only=True):
@@ -51,7 +51,7 @@ class Issue(_Step, frozen=True, kw_only=True):
 
 
 class Rewrite(_Step, frozen=True, kw_only=True):
-    """Lays the Secret out anew around the token that it has."""
+    """Writes the Secret's keys again from the template, with the token that it has."""
 
     seen: Snapshot
     token: Token

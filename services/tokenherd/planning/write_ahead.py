@@ -1,4 +1,8 @@
-"""Audit events are written down first, and told once their write is known to be made."""
+"""The pure half of the outbox for audit events.
+
+Each event is stored in the journal before its write, and is published after the write succeeds. After a
+crash, the plan-id annotation on the object shows whether the write was made.
+"""
 
 import re
 from collections.abc import Iterable
@@ -49,7 +53,7 @@ def pending_write_for(step: Step, inputs: Inputs, traceparent: str) -> PendingWr
 
 
 def as_many_as_fit(pending_writes: Iterable[PendingWrite]) -> list[PendingWrite]:
-    """For one journal entry. The rest are planned again in the next round."""
+    """For one journal entry. The rest are planned again in the next batch."""
     taken: list[PendingWrite] = []
     size = 0
     for write in pending_writes:
@@ -72,35 +76,35 @@ def is_well_formed(event: Event) -> bool:
 
 
 def events_of_write(write: PendingWrite, result: Snapshot | None) -> list[Event]:
-    """The intent's events, with what only the written object can tell."""
+    """The write's events, completed from the written object."""
     return [replace(event, data=_completed(event, result)) for event in write.events]
 
 
 def recovered_events(write: PendingWrite, live: Snapshot | None) -> list[Event] | None:
-    """The events that a write of unknown outcome owes, going by the object. None if it was not made."""
+    """The events of a write of unknown outcome, judged by the live object. None if it was not made."""
     same_object = live is not None and live.uid == write.uid
     stamp = live.annotations.get(PLAN, "") if live else ""
     if write.verb == "delete":
-        # A deletion leaves no stamp, so it may have been someone else's.
+        # A deletion leaves no plan id, so it may have been someone else's.
         return None if same_object and live and not live.terminating else _unconfirmed(write)
     if stamp == write.plan:
         return events_of_write(write, live)
     if write.verb == "create":
-        # Another owner of a shared account may have stamped over ours.
+        # Another owner of a shared account may have replaced our plan id.
         return _unconfirmed(write) if stamp and write.ref.kind == "ServiceAccount" else None
     return None if same_object and stamp == write.stamp else _unconfirmed(write)
 
 
-def remember(state: JournalState, told: Event) -> None:
+def remember(state: JournalState, event: Event) -> None:
     """So that a token that we revoked is not then reported as killed by someone else."""
-    if told.what == "token.revoked" and told.data.token_id:
-        state.ended |= {told.data.token_id}
+    if event.what == "token.revoked" and event.data.token_id:
+        state.ended |= {event.data.token_id}
 
 
 def _unconfirmed(write: PendingWrite) -> list[Event]:
-    # Without the Secret that it went into, a token has no id to tell.
-    told = (event for event in write.events if event.what != "token.issued")
-    return [replace(event, data=replace(event.data, confirmed=False)) for event in told]
+    # Without the Secret that it went into, a token has no known id.
+    events = (event for event in write.events if event.what != "token.issued")
+    return [replace(event, data=replace(event.data, confirmed=False)) for event in events]
 
 
 def _completed(event: Event, result: Snapshot | None) -> EventData:

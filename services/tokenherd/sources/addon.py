@@ -8,7 +8,15 @@ from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.desired import Account, DesiredState, Outcome, Source, SourceReader, StatusState
 from tokenherd.planning.objects.rbac import role_with_binding
-from tokenherd.planning.status import UNSEEN, State, StatusSummary, as_message, conditions_of, with_condition
+from tokenherd.planning.status import (
+    UNSEEN,
+    State,
+    StatusSummary,
+    as_message,
+    conditions_of,
+    status_of,
+    with_condition,
+)
 
 CONDITION = "TokenInfrastructureReady"
 _NAME_LABEL = f"{ADDON.group}/name"
@@ -92,7 +100,7 @@ def _object(addon: Ref, kind: str) -> Ref:
 
 
 def _wants_a_token(addon: Snapshot) -> bool:
-    status = addon.fields.get("status") or {}
+    status = status_of(addon)
     registrations = status.get("registrations") or []
     if addon.terminating:
         return False

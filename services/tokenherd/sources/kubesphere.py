@@ -31,7 +31,7 @@ class KubeSphereSource(Source):
                 f"The annotation {KUBESPHERE_ROLE} names the Role {asked!r}, which does not exist. Create it."
             )
             return DesiredState(problems=(Problem(Reason.ROLE_NOT_FOUND, asked, message),))
-        # A fixed name, since a create under a generated one cannot be settled after a crash.
+        # A fixed name, since a create under a generated one cannot be found again after a crash.
         name = fit(f"{account.name}-{asked}", f"-{fingerprint(account.name, role, length=8)}")
         desired = binding(LOCAL, account.namespace, name, ("Role", role), [account_subject(account)])
         # A binding that exists is the record that it was accepted: an account's editor cannot write one.

@@ -36,8 +36,8 @@ _VARIABLES = {
 def managed_token_guard() -> list[Json]:
     """Two policies are on ManagedTokens, since one could not pay for all the questions."""
     policies = {
-        "tokenherd-managedtoken": (*_fence(), *_at_home(), *_account(), *_rules()),
-        "tokenherd-managedtoken-bindings": (*_fence(), *_bindings()),
+        "tokenherd-managedtoken": (*_stays_in_namespace(), *_in_own_namespace(), *_account(), *_rules()),
+        "tokenherd-managedtoken-bindings": (*_stays_in_namespace(), *_bindings()),
     }
     return [
         document
@@ -45,11 +45,11 @@ def managed_token_guard() -> list[Json]:
         for document in policy_with_binding(
             name, MANAGED_TOKEN, when=_ASKS_FOR_SOMETHING, variables=_VARIABLES, validations=validations
         )
-    ] + _privileging()
+    ] + _privileged_label_policy()
 
 
-def _privileging() -> list[Json]:
-    """A Role can grant `patch` on its own namespace, so a tenant's token could otherwise lift the fence."""
+def _privileged_label_policy() -> list[Json]:
+    """A Role can grant `patch` on its own namespace, so a tenant could otherwise make it privileged."""
     now, before = (
         f"{namespace}.metadata.?labels[?'{PRIVILEGED}'].orValue('') == 'true'"
         for namespace in ("object", "oldObject")
@@ -68,7 +68,7 @@ def _privileging() -> list[Json]:
     )
 
 
-def _fence() -> Iterator[Json]:
+def _stays_in_namespace() -> Iterator[Json]:
     """In each policy, since the server tells only the first refusal and no permission lifts this one."""
     privileged = f"namespaceObject.metadata.?labels[?'{PRIVILEGED}'].orValue('') == 'true'"
     stays_inside = {
@@ -84,7 +84,7 @@ def _fence() -> Iterator[Json]:
         )
 
 
-def _at_home() -> Iterator[Json]:
+def _in_own_namespace() -> Iterator[Json]:
     """What happens in the object's own namespace, wherever the account is."""
     yield permission(
         "spec.cluster",

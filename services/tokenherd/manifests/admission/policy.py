@@ -1,6 +1,6 @@
-"""How a ValidatingAdmissionPolicy is spelled. It spells out the server's defaults, so it reads back equal.
+"""Building a ValidatingAdmissionPolicy, and checking an installed one against it.
 
-Whether what a cluster has of the guard refuses all that this version's would.
+The server's defaults are written out, so that a policy reads back equal.
 """
 
 from collections.abc import Iterable, Mapping

@@ -72,7 +72,7 @@ def owner_kind(word: str) -> str:
 def _check_type(pattern: str) -> None:
     if any(_is_of_type(what, pattern) for what in EVENT_TYPES):
         return
-    # The whole type is how to ask for one of a later release, unless it looks like a slip.
+    # The whole type is how to ask for one of a later release, unless it looks like a typo.
     whole = _WHOLE_TYPE.fullmatch(pattern)
     if whole and (whole[1] in EVENT_TYPES or not get_close_matches(whole[1], EVENT_TYPES, cutoff=0.9)):
         return

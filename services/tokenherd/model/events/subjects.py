@@ -1,7 +1,6 @@
 """NATS subjects. A name goes into one only escaped, so it can never act as a separator or a wildcard."""
 
 import re
-from functools import lru_cache
 
 from tokenherd.model.events.types import Event
 from tokenherd.model.refs import Ref
@@ -11,12 +10,10 @@ _UNSAFE = re.compile(r"[^a-z0-9-]+")
 _LONGEST_NAME = 300  # RBAC names have no limit of their own, and a protocol line has.
 
 
-@lru_cache(maxsize=1024)
 def escape(text: str) -> str:
     return _UNSAFE.sub(lambda run: "".join(f"%{byte:02X}" for byte in run[0].encode()), text) or "_"
 
 
-@lru_cache(maxsize=2048)  # A pass asks for the same few again and again.
 def of_ref(ref: Ref) -> str:
     """`<cluster>.<kind>.<namespace>.<name>`"""
     name = escape(ref.name) if len(ref.name) <= 253 else fit(escape(ref.name), limit=_LONGEST_NAME) + "_"

@@ -1,7 +1,6 @@
 """Audit events: CloudEvents 1.0, in structured JSON. The descriptions here go into schemas/."""
 
 from datetime import datetime
-from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -48,7 +47,7 @@ EVENT_TYPES = {
     "preflight.passed": EventType("The account can now install its manifests.", maybe=("missing",)),
     "preflight.failed": EventType("The account cannot install its manifests.", maybe=("missing",)),
     "workload.restarted": EventType("A workload was rolled for a new token.", maybe=("tokenID",)),
-    "reconcile.failed": EventType("An owner has a new problem. Retries are not told.", ("message",)),
+    "reconcile.failed": EventType("An owner has a new problem. A retry causes no event.", ("message",)),
     "reconcile.recovered": EventType("An owner's last problem is gone."),
 }
 
@@ -151,7 +150,7 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
         str | None, Meta(description="When the token expires. A legacy token never does."), _INSTANT
     ] = None
     audiences: Annotated[tuple[str, ...] | None, Meta(description="Who accepts the token.")] = None
-    secret: Annotated[SecretName | None, Meta(description="Where the token is, on the home cluster.")] = None
+    secret: Annotated[SecretName | None, Meta(description="Where the token is, on the local cluster.")] = None
     grants: Annotated[
         tuple[Grant, ...] | None, Meta(description="The roles that tokenherd had bound the account to.")
     ] = None
@@ -192,7 +191,6 @@ def event_type(what: str) -> str:
     return f"io.tokenherd.{what}.v1"
 
 
-@lru_cache(maxsize=64)
 def short_type(type_name: str) -> str:
     return type_name.removeprefix("io.tokenherd.").removesuffix(".v1")
 

@@ -1,7 +1,4 @@
-"""ServiceAccounts: made once, patched in place, shared between owners, and gone with the last of them.
-
-One owner's share of an account that other owners, and other controllers, write too.
-"""
+"""ServiceAccounts: made once, patched in place, shared by owners, and deleted with the last of them."""
 
 from collections.abc import Iterator
 
@@ -51,7 +48,7 @@ def report_replaced_accounts(context: PlanContext) -> None:
             context.observed.get_live(ref)
             if previous:
                 _report_loss(context, ref, previous, uid)
-            # A worker may have named yet another in the status, and died before it told the journal.
+            # A worker may have named yet another in the status, and died before it wrote the journal.
             if (named := context.from_status.account_uids.get(ref)) and named not in (previous, uid):
                 _report_loss(context, ref, named, None)
         if last := uid or previous:
@@ -76,7 +73,7 @@ def leave_account(context: PlanContext, seen: Snapshot) -> Iterator[Step]:
         yield delete(context, seen, why_remove(context))
         return
     marks = replace(marks, owners=tuple(sorted(owner.key for owner in remaining_owners)))
-    body = declaring(context, Account(seen.ref), seen, marks)
+    body = _account_body(context, Account(seen.ref), seen, marks)
     yield write(context, seen.ref, seen, body, why_remove(context))
 
 
@@ -121,14 +118,14 @@ def _create(context: PlanContext, account: Account) -> Iterator[Step]:
 
 def _join(context: PlanContext, account: Account, seen: Snapshot | None, marks: Marks) -> Iterator[Step]:
     marks = replace(marks, owners=tuple(sorted({*marks.owners, context.inputs.owner.key})))
-    body = declaring(context, account, seen, marks)
+    body = _account_body(context, account, seen, marks)
     if seen is None or body.keys() != {"metadata"} or lacks(seen, body["metadata"]):
         yield write(context, account.ref, seen, body, why_write(context, account.ref, seen))
     else:
         yield from cancel_pending_delete(context, seen)
 
 
-def declaring(context: PlanContext, account: Account, seen: Snapshot | None, marks: Marks) -> Json:
+def _account_body(context: PlanContext, account: Account, seen: Snapshot | None, marks: Marks) -> Json:
     """The metadata, and the fields that must change, once this owner declares just what `account` says."""
     me, annotation = context.inputs.owner, context.source.pull_secrets_annotation
     fields = seen.fields if seen else {}
@@ -153,23 +150,18 @@ def _pull_secrets(
     One that was there before we declared it stays someone else's, unless the API lists all that it declares.
     """
     entries: list[Json] = fields.get(_PULL_SECRETS) or []
-    if not (declared or marks.pull_secrets):
-        return marks, entries
     present = {entry.get("name") for entry in entries}
     ours = {name for names in marks.pull_secrets.values() for name in names}
     mine = tuple(name for name in dict.fromkeys(declared) if listed or name in ours or name not in present)
     tracked = {owner: names for owner, names in (marks.pull_secrets | {me: mine}).items() if names}
     dropped = ours - {name for names in tracked.values() for name in names}
     kept = [entry for entry in entries if entry.get("name") not in dropped]
-    return replace(marks, pull_secrets=tracked), kept + [
-        {"name": name} for name in mine if name not in present
-    ]
+    added = [{"name": name} for name in mine if name not in present]
+    return replace(marks, pull_secrets=tracked), kept + added
 
 
 def _automount(marks: Marks, fields: Json, me: str, declared: bool | None) -> tuple[Marks, bool | None]:
     """Where owners disagree, false wins. A value that no owner ever declared is someone else's."""
-    if declared is None and not marks.automount:
-        return marks, fields.get(_AUTOMOUNT)
     votes = {owner: vote for owner, vote in (marks.automount | {me: declared}).items() if vote is not None}
     unvoted = None if marks.automount else fields.get(_AUTOMOUNT)
     return replace(marks, automount=votes), all(votes.values()) if votes else unvoted

@@ -1,6 +1,6 @@
-"""Whether an owner is really gone. A wrong yes kills tokens, so every doubt counts as no.
+"""Removing the objects that an owner no longer asks for, or all of them if it was deleted.
 
-Removing what bears an owner's marks and is no longer asked for.
+To take an owner for deleted kills its tokens, so in any doubt it counts as still there.
 """
 
 from collections.abc import Iterator
@@ -29,13 +29,13 @@ def seems_gone(context: PlanContext) -> bool:
 
 
 def begin_cleanup(context: PlanContext) -> bool:
-    """For an owner that seems gone. If it is too early, the draft says when to ask again."""
+    """For an owner that seems gone. If it is too early, the context says when to ask again."""
     observed, owner = context.observed, context.inputs.owner
     observed.get_live(owner)
     if context.owner:
         observed.get_live(owner.its_namespace)
     # The CRD is read after the owner, or its deletion could fall between the two.
-    if observed.incomplete or (context.ownership.owned and not _is_certain(context)):
+    if observed.incomplete or (context.ownership.owned and not _deletion_is_certain(context)):
         return False
     context.gone = True
     if not context.before.owner_uid:
@@ -50,7 +50,7 @@ def begin_cleanup(context: PlanContext) -> bool:
     return True
 
 
-def _is_certain(context: PlanContext) -> bool:
+def _deletion_is_certain(context: PlanContext) -> bool:
     observed, kind = context.observed, context.source.kind
     observed.get_all_live(ref for ref in context.ownership.owned if context.ownership.is_anchor(ref))
     context.state.owner_uid = context.state.owner_uid or _owner_uid_on_an_original(context)
@@ -95,7 +95,7 @@ def last_state(context: PlanContext) -> JournalState:
     before = context.before
     if not context.gone and context.state.asked:
         return context.state  # That it has nothing is worth knowing: no marks can then be its own.
-    if before.asked and before.asked.forged and context.ownership.is_impersonated:
+    if before.asked and before.asked.forged and context.ownership.has_forged_marks:
         return JournalState(asked=before.asked)
     forget_at = before.forget_at or context.now + _LISTING_SECONDS
     if not context.gone or not before.owner_uid or before.generation or context.now >= forget_at:
@@ -104,15 +104,14 @@ def last_state(context: PlanContext) -> JournalState:
     return JournalState(owner_uid=before.owner_uid, cluster=before.cluster, forget_at=forget_at)
 
 
-def remove_unwanted(context: PlanContext, token_state: TokenState) -> Iterator[Step]:
+def remove_unwanted(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     desired = context.desired
-    kept = {thing.ref for things in (desired.accounts, desired.rbac) for thing in things} | desired.kept_as_is
+    kept = desired.refs | desired.kept_as_is
     if desired.token:
         kept.add(desired.token.secret)
-        if (
-            token_state.secret is None
-        ):  # Its readers keep the Secret of the old name until the new one is there.
-            kept.update(seen.ref for seen in token_state.old_secrets)
+        # Its readers keep the Secret of the old name until the new one is there.
+        if tokens.secret is None:
+            kept.update(seen.ref for seen in tokens.old_secrets)
     # Two names can lead to one cluster, and an account that is wanted under either must stay.
     accounts = {seen.uid for account in desired.accounts if (seen := context.observed.get(account.ref))}
     for seen in sorted(context.ownership.owned.values(), key=lambda seen: _ORDER.index(seen.ref.kind)):

@@ -17,20 +17,20 @@ MOST_WORDS = 64  # That are checked in each list of a rule.
 SHORTEST_RECHECK, LONGEST_RECHECK = 5, 600
 
 # What the cluster can put right with no change to the owner.
-_MAY_HEAL = (Reason.ROLE_NOT_FOUND, Reason.UNKNOWN_RESOURCE, Reason.CANNOT_CHECK)
+_MAY_RESOLVE = (Reason.ROLE_NOT_FOUND, Reason.UNKNOWN_RESOURCE, Reason.CANNOT_CHECK)
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection")
 _SUBRESOURCES = ("status", "scale", "log", "exec", "attach", "portforward", "proxy", "eviction", "finalizers")
 
 
 def _variants(word: str) -> set[str]:
-    """Two words that share one are a slip of the finger apart."""
+    """Two words that share one are one typo apart."""
     word = word.lower()[:20]
     return {word[:index] + word[index + 1 :] for index in range(len(word) + 1)}
 
 
-# Anyone may invent a verb or a subresource, so only a slip, or another API's word, counts as a mistake.
-_VERB_SLIPS = {variant: verb for verb in _VERBS for variant in _variants(verb)}
-_SUBRESOURCE_SLIPS = {variant: name for name in _SUBRESOURCES for variant in _variants(name)}
+# Anyone may invent a verb or a subresource, so only a typo, or another API's word, counts as a mistake.
+_VERB_TYPOS = {variant: verb for verb in _VERBS for variant in _variants(verb)}
+_SUBRESOURCE_TYPOS = {variant: name for name in _SUBRESOURCES for variant in _variants(name)}
 _FOREIGN_VERBS = {"read": "get", "describe": "get", "write": "update", "put": "update", "post": "create"}
 
 
@@ -46,7 +46,7 @@ def check_grants(context: PlanContext) -> tuple[Problem, ...]:
     made = list(filter(None, held.values()))
     context.dependencies.update(role for role in _others_roles(made) if role.cluster == LOCAL)
     faults = (*unmade, *faults_in(context.observed, made))
-    if any(fault.reason in _MAY_HEAL for fault in faults):
+    if any(fault.reason in _MAY_RESOLVE for fault in faults):
         # No watch tells of a new API, or of a role on another cluster. This doubles the wait each time.
         so_far = context.now - (context.from_status.ineffective_since or context.now)
         context.requeue_at(context.now + min(max(so_far, SHORTEST_RECHECK), LONGEST_RECHECK))
@@ -122,7 +122,7 @@ def _rule_faults(rule: Json, served: _Served) -> Iterator[tuple[Reason, str]]:
     )
     usual = {*verbs} & {*_VERBS, "*"}
     for verb in verbs:
-        if verb not in _VERBS and (meant := _FOREIGN_VERBS.get(verb) or _slip(verb, _VERB_SLIPS)):
+        if verb not in _VERBS and (meant := _FOREIGN_VERBS.get(verb) or _typo_of(verb, _VERB_TYPOS)):
             usual.add(meant)
             yield Reason.UNKNOWN_VERB, f"{verb!r} is not a verb.{_did_you_mean(meant)}"
     if "*" in names:
@@ -152,7 +152,7 @@ def _resource_faults(
     elif scopes and not any(scopes) and (useless := _useless_in_a_role(plural, verbs)):
         text = f"{plural} is cluster-scoped, so a Role cannot grant {', '.join(sorted(useless))} on it."
         yield Reason.CLUSTER_SCOPED, f"{text} Bind a ClusterRole with clusterWide: true."
-    elif subresource not in _SUBRESOURCES and (meant := _slip(subresource, _SUBRESOURCE_SLIPS)):
+    elif subresource not in _SUBRESOURCES and (meant := _typo_of(subresource, _SUBRESOURCE_TYPOS)):
         yield Reason.UNKNOWN_RESOURCE, f"there is no {resource!r}.{_did_you_mean(f'{plural}/{meant}')}"
 
 
@@ -162,8 +162,8 @@ def _useless_in_a_role(cluster_scoped: str, verbs: set[str]) -> set[str]:
     return verbs - {"*"} if cluster_scoped == "clusterroles" else verbs  # There, * includes bind.
 
 
-def _slip(word: str, slips: dict[str, str]) -> str:
-    return min((slips[variant] for variant in _variants(word) if variant in slips), default="")
+def _typo_of(word: str, typos: dict[str, str]) -> str:
+    return min((typos[variant] for variant in _variants(word) if variant in typos), default="")
 
 
 def _nearest(word: str, names: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Where an owner's objects can be.
+"""Which objects are an owner's.
 
 Anyone can write marks in a namespace of their own. So outside the owner's namespace, marks count only at an
 address that the owner asks for, or is known to have asked for. The journal is one such record. It can only
@@ -80,7 +80,7 @@ class Ownership:
         }
 
     @property
-    def is_impersonated(self) -> bool:
+    def has_forged_marks(self) -> bool:
         return len(self.marked) > len(self.owned)
 
     def _is_marked(self, seen: Snapshot, asked_for: bool = False) -> bool:
@@ -102,7 +102,9 @@ class Ownership:
     def _can_have(self, ref: Ref, created: float = 0) -> bool:
         if _is_in_owners_namespace(self.me, ref):
             return True
-        is_delivered = ref.kind == "Secret" and not self.is_anchor(ref)  # That happens only at home.
+        is_delivered = ref.kind == "Secret" and not self.is_anchor(
+            ref
+        )  # Tokens are delivered only in the owner's namespace.
         return self.reaches_out and not is_delivered and self._was_asked_for(ref, created)
 
     def _was_asked_for(self, ref: Ref, created: float = 0) -> bool:
@@ -129,22 +131,19 @@ class Ownership:
         )
         pending = sorted(ref for ref in self._current - objects if not _is_in_owners_namespace(owner, ref))
         return replace(
-            asked, addresses=(*pending, *list(former)[:MOST_FORMER_ADDRESSES]), forged=self.is_impersonated
+            asked, addresses=(*pending, *list(former)[:MOST_FORMER_ADDRESSES]), forged=self.has_forged_marks
         )
 
     @cached_property
     def _current(self) -> frozenset[Ref]:
-        desired = self.desired
-        refs = {
-            thing.ref for things in (desired.accounts, desired.rbac) for thing in things
-        } | desired.kept_as_is
-        anchors = (
-            [replace(desired.token.account, kind="Secret", name=self.anchor_prefix)] if desired.token else []
-        )
-        return frozenset((*refs, *anchors))
+        """The addresses that the owner asks for now."""
+        token = self.desired.token
+        anchors = [replace(token.account, kind="Secret", name=self.anchor_prefix)] if token else []
+        return frozenset((*self.desired.refs, *self.desired.kept_as_is, *anchors))
 
     @cached_property
     def _recorded(self) -> frozenset[Ref]:
+        """The addresses that it asked for earlier, by the journal or its status."""
         anchors = filter(None, (token.anchor_ref for token in self.from_status.live_tokens))
         known = (*self.before.objects, *self._asked.addresses, *self.desired.formerly, *anchors)
         return frozenset(map(self._address, known))

@@ -1,4 +1,4 @@
-"""Roles and bindings: how they are spelled, and how they are kept in step."""
+"""Roles and bindings: building the desired ones, and planning the writes that they need."""
 
 from collections.abc import Iterator
 
@@ -45,10 +45,10 @@ def ensure_rbac(context: PlanContext) -> Iterator[Step]:
             if can_create(context, rbac.ref):
                 yield _write(context, rbac, None)
         elif seen.fields.get("roleRef") != rbac.fields.get("roleRef"):
-            # A roleRef cannot be patched. The next round makes the binding again.
+            # A roleRef cannot be patched. The next batch makes the binding again.
             if not seen.terminating:
                 yield delete_rbac(context, seen, why_write(context, rbac.ref, seen))
-        elif not _is_as_wanted(context, seen, rbac):
+        elif not _is_as_desired(context, seen, rbac):
             yield _write(context, rbac, seen)
         else:
             yield from cancel_pending_delete(context, seen, **_details(rbac.fields))
@@ -58,8 +58,8 @@ def delete_rbac(context: PlanContext, seen: Snapshot, reason: Reason) -> Step:
     return delete(context, seen, reason, **_details(seen.fields))
 
 
-def _is_as_wanted(context: PlanContext, seen: Snapshot, rbac: Rbac) -> bool:
-    """Each round asks again, of what may be thousands."""
+def _is_as_desired(context: PlanContext, seen: Snapshot, rbac: Rbac) -> bool:
+    """The answer is cached, since each batch asks again for what may be thousands of objects."""
     grounds = seen, rbac, context.desired.labels, context.desired.controlled, context.state.owner_uid
     if context.observed.found_right.get(rbac.ref) != grounds:
         if _differs(seen, rbac) or lacks(seen, metadata_for(context, rbac.ref, seen)):
@@ -80,7 +80,7 @@ def _details(fields: Json) -> Json:
 
 
 def _write(context: PlanContext, rbac: Rbac, seen: Snapshot | None) -> Step:
-    # A Role that is created in this round needs no read: if its name is taken, the binding is not made.
+    # A Role that is created in this batch needs no read: if its name is taken, the binding is not made.
     if rbac.own_role and (context.observed.get(rbac.own_role) or context.before.failures):
         context.observed.get_live(rbac.own_role)
     event = write_event(context, rbac.ref, seen, why_write(context, rbac.ref, seen), **_details(rbac.fields))

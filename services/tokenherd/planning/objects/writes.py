@@ -24,7 +24,7 @@ def delete(context: PlanContext, seen: Snapshot, reason: Reason, **details: Any)
 
 
 def cancel_pending_delete(context: PlanContext, seen: Snapshot, **details: object) -> Iterator[Step]:
-    """The worker that planned the deletion may only be paused. A new resourceVersion makes it fail."""
+    """The worker that planned a deletion may only be frozen. A new resourceVersion makes its delete fail."""
     if seen.ref in context.observed.pending_deletes:
         yield write(context, seen.ref, seen, {"metadata": {}}, Reason.DELETION_ABANDONED, **details)
 
@@ -43,7 +43,7 @@ def can_create(context: PlanContext, ref: Ref) -> bool:
     forgotten = context.from_status.account_uids and not context.before.owner_uid
     was_there = forgotten or ref in context.before.objects or ref in context.before.dependencies
     if was_there and context.before.account_uids.get(ref.key) not in context.observed.deleted_uids:
-        context.observed.get_live(ref)  # The view may only be behind, unless it has seen that very one go.
+        context.observed.get_live(ref)  # The cache may be behind, unless it saw this UID deleted.
     if not ref.namespace:
         return True
     namespace = context.observed.get(ref.its_namespace)

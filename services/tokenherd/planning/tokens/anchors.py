@@ -1,7 +1,4 @@
-"""Anchors: the empty Secret that each token is bound to. Deleting one kills its token.
-
-Tokens that should be dead and still work: a finalizer holds the anchor, or a restore brought it back.
-"""
+"""Anchors: the empty Secret that each token is bound to. Deleting one kills its token."""
 
 from collections.abc import Iterator
 
@@ -28,31 +25,31 @@ def with_record(metadata: Json, record: TokenRecord) -> Json:
     }
 
 
-def plan_anchors(context: PlanContext, token_state: TokenState) -> Iterator[Step]:
+def plan_anchors(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     replaced: list[tuple[TokenRecord, Snapshot]] = []
     undelivered: list[Snapshot] = []
-    for anchor in token_state.anchors.values():
-        record = token_state.record_for(anchor)
+    for anchor in tokens.anchors.values():
+        record = tokens.record_for(anchor)
         if anchor.terminating:
             continue
-        if record is None or not token_state.is_alive(record):
-            # A worker labels an anchor before it delivers, so this delete also fences one that is paused.
+        if record is None or not tokens.is_alive(record):
+            # A worker labels an anchor before it delivers, so this delete also stops one that is frozen.
             yield Delete(ref=anchor.ref, seen=anchor)
-        elif reason := _why_unwanted(context, token_state, record):
+        elif reason := _why_unwanted(context, tokens, record):
             yield _revoke(context, anchor, record, reason)
-        elif token_state.current and record.id == token_state.current.id:
+        elif tokens.current and record.id == tokens.current.id:
             context.requeue_at_server_time(record.ends_at)
             yield from _keep(context, anchor, record)
-        elif record.id in token_state.delivered:
+        elif record.id in tokens.delivered:
             since = int(context.server_now) if record.replaced_at is None else record.replaced_at
             replaced.append((replace(record, replaced_at=since), anchor))
         else:
             undelivered.append(anchor)
-    yield from _retire(context, replaced)
-    yield from _abandon(context, token_state, undelivered)
+    yield from _plan_replaced(context, replaced)
+    yield from _delete_undelivered(context, tokens, undelivered)
 
 
-def _why_unwanted(context: PlanContext, token_state: TokenState, record: TokenRecord) -> Reason | None:
+def _why_unwanted(context: PlanContext, tokens: TokenState, record: TokenRecord) -> Reason | None:
     token = context.desired.token
     if token is None:
         return why_remove(context)
@@ -60,12 +57,12 @@ def _why_unwanted(context: PlanContext, token_state: TokenState, record: TokenRe
         (Reason.OWNER_REPLACED, record.owner_uid != context.state.owner_uid),
         (Reason.SPEC_CHANGED, record.account != token.account),
         (Reason.DISABLED, token.disabled),
-        (Reason.REVOCATION_REQUESTED, token_state.is_revoked(record)),
+        (Reason.REVOCATION_REQUESTED, tokens.is_revoked(record)),
     )
     return next((reason for reason, found in causes if found), None)
 
 
-def _retire(context: PlanContext, replaced: list[tuple[TokenRecord, Snapshot]]) -> Iterator[Step]:
+def _plan_replaced(context: PlanContext, replaced: list[tuple[TokenRecord, Snapshot]]) -> Iterator[Step]:
     overlap = context.desired.token.overlap if context.desired.token else None
     replaced.sort(key=lambda pair: (pair[0].issued_at, pair[0].replaced_at, pair[0].repairs), reverse=True)
     for rank, (record, anchor) in enumerate(replaced, start=2):
@@ -80,10 +77,12 @@ def _retire(context: PlanContext, replaced: list[tuple[TokenRecord, Snapshot]]) 
             yield from _keep(context, anchor, record)
 
 
-def _abandon(context: PlanContext, token_state: TokenState, undelivered: list[Snapshot]) -> Iterator[Step]:
-    secret, written = token_state.secret, context.observed.written
+def _delete_undelivered(
+    context: PlanContext, tokens: TokenState, undelivered: list[Snapshot]
+) -> Iterator[Step]:
+    secret, written = tokens.secret, context.observed.written
     if secret and secret.ref not in written and any(anchor.ref not in written for anchor in undelivered):
-        # The worker that minted these may only be paused. A new resourceVersion makes its delivery fail.
+        # The worker that minted these may only be frozen. A new resourceVersion makes its delivery fail.
         yield write(context, secret.ref, secret, {"metadata": {}}, Reason.DELIVERY_ABANDONED)
         undelivered = [anchor for anchor in undelivered if anchor.ref in written]
     for anchor in undelivered:

@@ -1,4 +1,4 @@
-"""Keeping a live token in the Secret, and noticing when someone else has killed one."""
+"""Keeping a live token in the owner's Secret."""
 
 from collections.abc import Iterator
 
@@ -25,36 +25,36 @@ from tokenherd.planning.tokens.state import TokenState
 _MOST_LISTED_SECRETS = 16
 
 
-def ensure_token(context: PlanContext, token_state: TokenState) -> Iterator[Step]:
+def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     token = context.desired.token
     if token is None:
         return
     if token.disabled:
         still = (
             " Its legacy token cannot be revoked: delete that Secret."
-            if token_state.live_token and token_state.live_token.legacy
+            if tokens.live_token and tokens.live_token.legacy
             else ""
         )
         message = f"It is disabled, so it gets no token. Set spec.disabled to false.{still}"
         context.problems.insert(0, Problem(Reason.DISABLED, token.secret.key, message))
         return
-    if token_state.conflicting:
-        report_conflict(context, token_state.conflicting, "Delete it, or set secret.name to another name.")
+    if tokens.conflicting:
+        report_conflict(context, tokens.conflicting, "Delete it, or set secret.name to another name.")
         return
     account = context.observed.get(token.account)
     if account is None or account.terminating:
         return  # The account's own phase has said why.
     legacy = _legacy_secret(context, account.ref) if token.legacy else None
-    secret, cause = token_state.secret, _why_issue(context, token_state, token, account, legacy)
+    secret, cause = tokens.secret, _why_issue(context, tokens, token, account, legacy)
     if cause is None:
-        assert secret and token_state.delivery
+        assert secret and tokens.delivery
         if not legacy:
-            context.requeue_at_server_time(renewal.renew_at(token_state.delivery.token))
-        yield from _keep_shape(context, token, secret, token_state.delivery)
-    elif _is_writable(context, secret) and not _backing_off(context, token_state, token, cause):
-        issue = _issue(context, token_state, token, account, cause)
+            context.requeue_at_server_time(renewal.renew_at(tokens.delivery.token))
+        yield from _update_secret(context, token, secret, tokens.delivery)
+    elif _is_writable(context, secret) and not _backing_off(context, tokens, token, cause):
+        issue = _issue(context, tokens, token, account, cause)
         is_first = cause is Reason.OWNER_REPLACED or not (
-            token_state.current or secret or context.from_status.token_id
+            tokens.current or secret or context.from_status.token_id
         )
         if token.preflight and is_first and not gate_is_open(context, token):
             return
@@ -85,7 +85,9 @@ def _legacy_secret(context: PlanContext, account: Ref) -> Snapshot | None:
     return None
 
 
-def _keep_shape(context: PlanContext, token: Token, secret: Snapshot, delivery: Delivery) -> Iterator[Step]:
+def _update_secret(
+    context: PlanContext, token: Token, secret: Snapshot, delivery: Delivery
+) -> Iterator[Step]:
     asked, ours = asked_metadata(token.template), metadata_for(context, secret.ref)
     metadata = {part: asked[part] | ours[part] for part in asked}
     is_outdated = delivery.layout != template_digest(token.template)
@@ -100,9 +102,9 @@ def _keep_shape(context: PlanContext, token: Token, secret: Snapshot, delivery: 
 
 
 def _why_issue(
-    context: PlanContext, token_state: TokenState, token: Token, account: Snapshot, legacy: Snapshot | None
+    context: PlanContext, tokens: TokenState, token: Token, account: Snapshot, legacy: Snapshot | None
 ) -> Reason | None:
-    record, secret = token_state.current, token_state.secret
+    record, secret = tokens.current, tokens.secret
     if record is None:
         if secret:
             return Reason.SECRET_DAMAGED
@@ -113,16 +115,16 @@ def _why_issue(
         context.state.owner_uid,
         account.uid,
         secret,
-        token_state.anchor_of(record),
+        tokens.anchor_of(record),
         context.server_now,
         legacy_id(legacy) if legacy else None,
-        token_state.is_revoked(record),
-        record.key_id in token_state.retired_keys,
+        tokens.is_revoked(record),
+        record.key_id in tokens.retired_keys,
     )
     cause = renewal.why_replace(seen)
     if cause is Reason.ANCHOR_DELETED and context.from_status.disabled:
         return Reason.ENABLED
-    return Reason.SPEC_CHANGED if cause is Reason.SECRET_MISSING and token_state.old_secrets else cause
+    return Reason.SPEC_CHANGED if cause is Reason.SECRET_MISSING and tokens.old_secrets else cause
 
 
 def _is_writable(context: PlanContext, secret: Snapshot | None) -> bool:
@@ -133,10 +135,10 @@ def _is_writable(context: PlanContext, secret: Snapshot | None) -> bool:
     return True
 
 
-def _backing_off(context: PlanContext, token_state: TokenState, token: Token, cause: Reason) -> bool:
-    if cause not in renewal.DAMAGE or token_state.current is None:
+def _backing_off(context: PlanContext, tokens: TokenState, token: Token, cause: Reason) -> bool:
+    if cause not in renewal.DAMAGE or tokens.current is None:
         return False
-    not_before = renewal.next_repair_at(token_state.current, context.server_now)
+    not_before = renewal.next_repair_at(tokens.current, context.server_now)
     if context.server_now >= not_before:
         return False
     message = (
@@ -148,10 +150,8 @@ def _backing_off(context: PlanContext, token_state: TokenState, token: Token, ca
     return True
 
 
-def _issue(
-    context: PlanContext, token_state: TokenState, token: Token, account: Snapshot, cause: Reason
-) -> Issue:
-    current, secret = token_state.current, token.secret
+def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snapshot, cause: Reason) -> Issue:
+    current, secret = tokens.current, token.secret
     previous = current.id if current else context.from_status.token_id
     repairs = renewal.repairs_in_a_row(current, context.server_now) if current else 0
     anchor = Ref(
@@ -175,8 +175,8 @@ def _issue(
     )
     return Issue(
         ref=secret,
-        seen=token_state.secret,
-        events=(write_event(context, secret, token_state.secret, cause), issued),
+        seen=tokens.secret,
+        events=(write_event(context, secret, tokens.secret, cause), issued),
         token=token,
         metadata=metadata_for(context, secret),
         anchor=anchor,
@@ -184,7 +184,7 @@ def _issue(
         account_uid=account.uid,
         owner_uid=context.state.owner_uid,
         previous=previous,
-        requests=token_state.requests,
+        requests=tokens.requests,
         now=context.server_now,
         repairs=repairs + 1 if cause in renewal.DAMAGE else 0,
     )

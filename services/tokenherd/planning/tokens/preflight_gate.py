@@ -42,12 +42,12 @@ def next_check(state: JournalState, after: float) -> float:
     return (after // interval + 1) * interval
 
 
-def explained(preflight_result: PreflightResult, token: Token) -> str:
-    if preflight_result.fault:
-        return f"The manifests in {token.preflight} cannot be checked: {preflight_result.fault}."
-    if preflight_result.passed:
+def explained(result: PreflightResult, token: Token) -> str:
+    if result.fault:
+        return f"The manifests in {token.preflight} cannot be checked: {result.fault}."
+    if result.passed:
         return f"{token.account} can install the manifests in {token.preflight}."
-    count, first = len(preflight_result.missing) + preflight_result.unlisted, preflight_result.missing[:5]
+    count, first = len(result.missing) + result.unlisted, result.missing[:5]
     more = f" and {count - len(first)} more" if count > len(first) else ""
     listed = f": {', '.join(spelled(each.permission) for each in first)}{more}" if first else ""
     return (
@@ -62,26 +62,24 @@ def _spec_changed(context: PlanContext) -> bool:
 
 def _run(context: PlanContext, token: Token) -> PreflightResult | None:
     assert token.preflight
-    preflight_result = context.preflight_result = context.observed.look_up(
-        CouldInstall(token.account, token.preflight)
-    )
-    if preflight_result is None:
+    result = context.preflight_result = context.observed.look_up(CouldInstall(token.account, token.preflight))
+    if result is None:
         return None
-    if preflight_result.digest != (context.before.verdict or context.from_status.verdict):
+    if result.digest != (context.before.verdict or context.from_status.verdict):
         account = context.observed.get(token.account)
         report(
             context,
-            "preflight.passed" if preflight_result.passed else "preflight.failed",
+            "preflight.passed" if result.passed else "preflight.failed",
             token.account,
             account.uid if account else "",
-            Reason.PREFLIGHT_PASSED if preflight_result.passed else Reason.PREFLIGHT_FAILED,
-            message=explained(preflight_result, token),
-            missing=preflight_result.missing,
-            truncated=preflight_result.unlisted > 0,
+            Reason.PREFLIGHT_PASSED if result.passed else Reason.PREFLIGHT_FAILED,
+            message=explained(result, token),
+            missing=result.missing,
+            truncated=result.unlisted > 0,
         )
-    if preflight_result.passed:
+    if result.passed:
         context.state.failing_since = 0
-    elif preflight_result.digest != context.before.verdict or not context.before.failing_since:
+    elif result.digest != context.before.verdict or not context.before.failing_since:
         context.state.failing_since = context.inputs.began  # Someone is at work on it, so look often again.
-    context.state.verdict, context.state.preflight_at = preflight_result.digest, context.inputs.began
-    return preflight_result
+    context.state.verdict, context.state.preflight_at = result.digest, context.inputs.began
+    return result

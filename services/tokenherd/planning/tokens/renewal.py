@@ -15,7 +15,7 @@ MOST_CLOCK_SKEW = 3600
 DAMAGE = (Reason.SECRET_MISSING, Reason.SECRET_DAMAGED, Reason.ANCHOR_DELETED, Reason.SIGNING_KEY_RETIRED)
 FREE_REPAIRS = 8
 LONGEST_REPAIR_WAIT = 300
-QUIET_SPELL = 600  # A Secret that stays whole for this long is forgiven.
+REPAIR_COUNT_RESET = 600  # After this long with no repair, the count starts again.
 
 
 class Seen(Struct, frozen=True):
@@ -64,7 +64,7 @@ def holds(anchor: Snapshot | None, record: TokenRecord) -> bool:
 
 
 def repairs_in_a_row(record: TokenRecord, now: float) -> int:
-    return record.repairs if abs(now - record.starts_at) < QUIET_SPELL else 0
+    return record.repairs if abs(now - record.starts_at) < REPAIR_COUNT_RESET else 0
 
 
 def next_repair_at(record: TokenRecord, now: float) -> float:

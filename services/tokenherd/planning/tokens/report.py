@@ -14,17 +14,17 @@ MOST_REMEMBERED = 200
 _ADDRESS_RECHECK = 300
 
 
-def report_dead_tokens(context: PlanContext, token_state: TokenState) -> None:
-    ended = set(context.state.ended) & {*token_state.delivered, *context.state.account_uids.values()}
+def report_dead_tokens(context: PlanContext, tokens: TokenState) -> None:
+    ended = set(context.state.ended) & {*tokens.delivered, *context.state.account_uids.values()}
     token = context.desired.token
     # Then the deaths were ours, even if the journal that said so is lost.
     was_disabled = context.from_status.disabled or (token is not None and token.disabled)
-    for record in token_state.delivered.values():
-        reason = token_state.killed_by(record)
+    for record in tokens.delivered.values():
+        reason = tokens.killed_by(record)
         if (
             reason is Reason.ANCHOR_DELETED
             and not record.legacy
-            and (was_disabled or token_state.is_revoked(record))
+            and (was_disabled or tokens.is_revoked(record))
         ):
             continue
         if reason and context.server_now < record.ends_at and record.id not in ended:
@@ -38,15 +38,15 @@ def report_dead_tokens(context: PlanContext, token_state: TokenState) -> None:
                 record.id,
                 token_id=record.id,
             )
-    _report_surviving_tokens(context, token_state)
+    _report_surviving_tokens(context, tokens)
     context.state.ended = frozenset(ended)
     context.state.tokens = {
-        key: record for key, record in token_state.delivered.items() if token_state.is_alive(record)
+        key: record for key, record in tokens.delivered.items() if tokens.is_alive(record)
     }
 
 
-def _report_surviving_tokens(context: PlanContext, token_state: TokenState) -> None:
-    for record, until in token_state.dying:
+def _report_surviving_tokens(context: PlanContext, tokens: TokenState) -> None:
+    for record, until in tokens.dying:
         context.requeue_at_server_time(until)
         context.notes.append(
             f"The token {record.id} works until {rfc3339(until)}, since a finalizer holds its anchor. "
@@ -55,14 +55,13 @@ def _report_surviving_tokens(context: PlanContext, token_state: TokenState) -> N
     killed = context.before.killed | {
         record.id: int(record.ends_at)
         for record in context.before.tokens.values()
-        if not record.legacy
-        and token_state.killed_by(record) in (Reason.ANCHOR_DELETED, Reason.ACCOUNT_DELETED)
+        if not record.legacy and tokens.killed_by(record) in (Reason.ANCHOR_DELETED, Reason.ACCOUNT_DELETED)
     }
     unexpired = [(token_id, ends_at) for token_id, ends_at in killed.items() if context.server_now < ends_at]
     context.state.killed = dict(unexpired[-MOST_REMEMBERED:])
     # Only the journal knows of the death, and it may not cause a deletion. So this is for people to do.
-    for record in token_state.delivered.values():
-        if record.id in killed and record.anchor_ref in token_state.anchors and token_state.is_alive(record):
+    for record in tokens.delivered.values():
+        if record.id in killed and record.anchor_ref in tokens.anchors and tokens.is_alive(record):
             owner = context.inputs.owner
             message = (
                 f"The token {record.id} was dead and works again, as after a restore of etcd. Kill it with "
@@ -71,9 +70,9 @@ def _report_surviving_tokens(context: PlanContext, token_state: TokenState) -> N
             context.problems.append(Problem(Reason.TOKEN_REVIVED, record.id, message))
 
 
-def report_overdue(context: PlanContext, token_state: TokenState | None) -> ValidityPeriod | None:
-    """Renewal comes earlier in a pass, so a token that is still due by now could not be renewed."""
-    period = _validity_period(context, token_state)
+def report_overdue(context: PlanContext, tokens: TokenState | None) -> ValidityPeriod | None:
+    """Renewal comes earlier in a reconcile, so a token that is still due by now could not be renewed."""
+    period = _validity_period(context, tokens)
     if period is None or context.inputs.began + context.clock_offset() < period.renew_at:
         context.state.overdue = ""
         if period:
@@ -96,21 +95,21 @@ def report_overdue(context: PlanContext, token_state: TokenState | None) -> Vali
     return period
 
 
-def _validity_period(context: PlanContext, token_state: TokenState | None) -> ValidityPeriod | None:
-    if token_state is None:
+def _validity_period(context: PlanContext, tokens: TokenState | None) -> ValidityPeriod | None:
+    if tokens is None:
         return context.from_status.period  # Its cluster cannot be read, so the status is all that is known.
-    record, token = token_state.current, context.desired.token
+    record, token = tokens.current, context.desired.token
     if record is None or record.legacy or token is None or token.disabled:
         return None
-    if context.server_now < record.ends_at and not token_state.is_alive(record):
+    if context.server_now < record.ends_at and not tokens.is_alive(record):
         return None
     return ValidityPeriod(record.id, record.account, record.account_uid, renew_at(record), record.ends_at)
 
 
-def check_address(context: PlanContext, token_state: TokenState) -> None:
+def check_address(context: PlanContext, tokens: TokenState) -> None:
     """Whether the server that the Secret names is of use to its readers. No revocation waits for this."""
-    token, secret, delivery = context.desired.token, token_state.secret, token_state.delivery
-    if not (token and secret and delivery and token_state.live_token):
+    token, secret, delivery = context.desired.token, tokens.secret, tokens.delivery
+    if not (token and secret and delivery and tokens.live_token):
         return
     cluster, server = token.account.cluster, token.template.endpoint.server
     if replaces_argocds_own(token.template):
@@ -133,25 +132,25 @@ def check_address(context: PlanContext, token_state: TokenState) -> None:
         context.requeue_at(context.now + _ADDRESS_RECHECK)
 
 
-def handled_requests(context: PlanContext, token_state: TokenState) -> dict[str, str]:
+def handled_requests(context: PlanContext, tokens: TokenState) -> dict[str, str]:
     """A revocation counts only once no token that it is about is left, or may be."""
-    token, current = context.desired.token, token_state.current
+    token, current = context.desired.token, tokens.current
     if token is None:
         return {}
     records = (
-        *token_state.delivered.values(),
-        *filter(None, map(token_state.record_for, token_state.anchors.values())),
+        *tokens.delivered.values(),
+        *filter(None, map(tokens.record_for, tokens.anchors.values())),
     )
     left = {
         record.id
         for record in records
-        if not record.legacy and token_state.is_revoked(record) and token_state.is_alive(record)
+        if not record.legacy and tokens.is_revoked(record) and tokens.is_alive(record)
     }
-    left.update(record.id for record, _ in token_state.dying if token_state.is_revoked(record))
-    left.update(known.id for known in token_state.known_only_from_status if known.expires_at)
+    left.update(record.id for record, _ in tokens.dying if tokens.is_revoked(record))
+    left.update(known.id for known in tokens.known_only_from_status if known.expires_at)
     handled = {
         "rotate": current.requests.rotate if current else "",
-        "revoke": "" if left else token_state.requests.revoke,
+        "revoke": "" if left else tokens.requests.revoke,
         "revokeToken": "" if token.revoke_token in left else token.revoke_token,
     }
     return {request: value for request, value in handled.items() if value}

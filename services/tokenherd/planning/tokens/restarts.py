@@ -12,11 +12,11 @@ from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.tokens.state import TokenState
 
 
-def restart_workloads(context: PlanContext, token_state: TokenState) -> Iterator[Step]:
+def restart_workloads(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     """The pod template says which token it was rolled for. Once all are, the status says so too, and they
     are not looked at again: a rollback, or an entry added later, must not roll anything."""
-    token, delivery = context.desired.token, token_state.delivery
-    if not (token and delivery and delivery.previous and token_state.live_token):
+    token, delivery = context.desired.token, tokens.delivery
+    if not (token and delivery and delivery.previous and tokens.live_token):
         return
     record = delivery.token
     if context.from_status.restarted_for == record.id:

@@ -44,7 +44,7 @@ class TokenState:
         ]
 
         deliveries = list(filter(None, [*map(delivery_in, self.old_secrets), self.delivery]))
-        # The journal's word can spare an anchor here, and never condemn one.
+        # The journal can keep an anchor here, but never cause its deletion.
         self._known_ids = {
             context.from_status.token_id,
             *context.before.tokens,

@@ -9,6 +9,7 @@ import msgspec
 
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.planning.desired import DesiredState, SourceReader
+from tokenherd.planning.status import status_of
 
 _LARGEST_COPY = 256 * 1024
 
@@ -16,7 +17,7 @@ _LARGEST_COPY = 256 * 1024
 def spec_in_force(owner: Snapshot, reader: SourceReader) -> Json | None:
     asked, accepted = _plain(owner.fields.get("spec") or {}), last_accepted(owner)
     enabled = {name: value for name, value in asked.items() if name != "disabled"}
-    if (owner.fields.get("status") or {}).get("acceptedSpec") in (as_accepted(asked), as_accepted(enabled)):
+    if status_of(owner).get("acceptedSpec") in (as_accepted(asked), as_accepted(enabled)):
         return asked
     if accepted is not None and asked.get("disabled"):
         accepted |= {"disabled": True}  # This only takes away, so the guard would not check it either.
@@ -31,13 +32,13 @@ def as_accepted(spec: Json) -> str:
 
 def while_never_accepted(owner: Snapshot, reader: SourceReader) -> DesiredState | None:
     """Nothing is made or removed, but the tokens of an earlier owner of this name die with that owner."""
-    has_its_own_token = "tokenID" in (owner.fields.get("status") or {})
+    has_its_own_token = "tokenID" in status_of(owner)
     return None if has_its_own_token else DesiredState(kept_as_is=frozenset(reader.held))
 
 
 def last_accepted(owner: Snapshot) -> Json | None:
     try:
-        return msgspec.json.decode((owner.fields.get("status") or {}).get("acceptedSpec", ""), type=Json)
+        return msgspec.json.decode(status_of(owner).get("acceptedSpec", ""), type=Json)
     except msgspec.DecodeError:
         return None
 

@@ -1,4 +1,4 @@
-"""ManagedToken, tokenherd's own API."""
+"""From a ManagedToken's spec to its desired state."""
 
 import msgspec
 

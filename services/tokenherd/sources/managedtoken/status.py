@@ -16,7 +16,15 @@ from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.desired import Outcome, StatusState, Token, ValidityPeriod
 from tokenherd.planning.observed import PreflightResult
 from tokenherd.planning.rate_limits import is_throttling
-from tokenherd.planning.status import UNSEEN, State, StatusSummary, as_message, conditions_of, with_condition
+from tokenherd.planning.status import (
+    UNSEEN,
+    State,
+    StatusSummary,
+    as_message,
+    conditions_of,
+    status_of,
+    with_condition,
+)
 from tokenherd.planning.tokens.preflight_gate import explained
 from tokenherd.planning.tokens.renewal import renew_at
 
@@ -26,7 +34,7 @@ _RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
 
 
 def state_from_status(owner: Snapshot, account: Ref) -> StatusState:
-    status = owner.fields.get("status") or {}
+    status = status_of(owner)
     uid, token_id = status.get("serviceAccountUID", ""), status.get("tokenID")
     same_account = bool(uid) and status.get("serviceAccount") == _account_name(account)
     times = [
@@ -52,17 +60,17 @@ def state_from_status(owner: Snapshot, account: Ref) -> StatusState:
 
 def summary_of(owner: Snapshot, now: float) -> StatusSummary:
     """By the clock too, since a status stays as it is when tokenherd is down."""
-    status = msgspec.convert(owner.fields.get("status") or {}, Status)
+    status = msgspec.convert(status_of(owner), Status)
     renews, expires = (
         text and datetime.fromisoformat(text).timestamp() for text in (status.renew_at, status.expires_at)
     )
     ready = status.ready
     conditions = {found.type: found for found in status.conditions}
     overdue, grants, throttled = map(conditions.get, ("RenewalOverdue", "GrantsEffective", "Throttled"))
-    told = overdue and overdue.reason
+    overdue_reason = overdue and overdue.reason
     reason, message = (ready.reason, ready.message) if ready and ready.status != "True" else ("", "")
     request = _unhandled_request(owner)
-    if told == "Expired" or (expires and now >= expires):
+    if overdue_reason == "Expired" or (expires and now >= expires):
         state, message = State.EXPIRED, message or "Its token was not renewed. Is tokenherd running?"
     elif ready is None or status.observed_generation != owner.generation:
         state, reason, message = State.PENDING, "", UNSEEN.message
@@ -78,10 +86,10 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
         state, reason, message = State.PENDING, "", f"{request} {why}"
     elif reason:
         state = State.DISABLED
-    elif told or (renews and now > renews + _RENEWAL_SECONDS):
+    elif overdue_reason or (renews and now > renews + _RENEWAL_SECONDS):
         state, message = (
             State.OVERDUE,
-            ready.message if told else "Its renewal is late. Is tokenherd running?",
+            ready.message if overdue_reason else "Its renewal is late. Is tokenherd running?",
         )
     elif grants and grants.status != "True":
         # That tokenherd may not check is no fault of the owner's.
@@ -98,7 +106,7 @@ def request_on(owner: Snapshot, annotation: str) -> str:
 
 
 def awaits_revocation(owner: Snapshot) -> bool:
-    disabling = _is_disabled(owner) and "tokenID" in (owner.fields.get("status") or {})
+    disabling = _is_disabled(owner) and "tokenID" in status_of(owner)
     return disabling or _is_unhandled(owner, REVOKE) or _is_unhandled(owner, REVOKE_TOKEN)
 
 
@@ -107,7 +115,7 @@ def _is_disabled(owner: Snapshot) -> bool:
 
 
 def _is_unhandled(owner: Snapshot, annotation: str) -> bool:
-    handled = (owner.fields.get("status") or {}).get("handled") or {}
+    handled = status_of(owner).get("handled") or {}
     return request_on(owner, annotation) not in ("", handled.get(_HANDLED_AS[annotation]))
 
 
@@ -121,7 +129,7 @@ def _unhandled_request(owner: Snapshot) -> str:
 
 
 def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
-    before, token = owner.fields.get("status") or {}, outcome.desired.token if outcome.desired else None
+    before, token = status_of(owner), outcome.desired.token if outcome.desired else None
     fields: Json = {"observedGeneration": owner.generation}
     changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
     changed["Throttled"] = _throttled(outcome)
@@ -190,22 +198,16 @@ def _lateness(period: ValidityPeriod, now: float) -> str:
     return f"Renewal is overdue: the token {tense} at {rfc3339(period.ends_at)}."
 
 
-def _preflight(preflight_result: PreflightResult, token: Token) -> Json:
-    reason = (
-        "Passed"
-        if preflight_result.passed
-        else "CannotJudge"
-        if preflight_result.fault
-        else "PermissionsMissing"
-    )
-    return _condition(preflight_result.passed, reason, explained(preflight_result, token))
+def _preflight(result: PreflightResult, token: Token) -> Json:
+    failure = "CannotJudge" if result.fault else "PermissionsMissing"
+    return _condition(result.passed, "Passed" if result.passed else failure, explained(result, token))
 
 
-def _verdict(preflight_result: PreflightResult) -> Json:
-    missing = msgspec.json.decode(msgspec.json.encode(preflight_result.missing))
+def _verdict(result: PreflightResult) -> Json:
+    missing = msgspec.json.decode(msgspec.json.encode(result.missing))
     return {
-        "digest": preflight_result.digest,
-        "missingCount": len(missing) + preflight_result.unlisted,
+        "digest": result.digest,
+        "missingCount": len(missing) + result.unlisted,
         "missing": missing,
     }
 
