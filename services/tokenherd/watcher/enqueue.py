@@ -27,7 +27,7 @@ from tokenherd.watcher.index import Index
 
 T = TypeVar("T")
 
-BATCH_SECONDS = 0.1
+BATCH_SECONDS, LONGEST_BATCH_SECONDS = 0.1, 1  # A priority request ends the wait.
 # Past so many priority requests in so many seconds, a namespace's further ones are normal.
 PRIORITY_QUOTA, QUOTA_SECONDS = 100, 5
 BATCH_SIZE = 1000  # Priority work waits for at most one batch of the rest.
@@ -104,7 +104,7 @@ class Enqueuer:
         while True:
             await self._work.wait()
             self._work, self._hurry, began = anyio.Event(), anyio.Event(), anyio.current_time()
-            self._publishing = True
+            self._publishing, busy = True, len(self._writer.pending)
             more = await self._publish()
             self._publishing = False
             if self._found_full_since(began):
@@ -113,7 +113,8 @@ class Enqueuer:
             elif more:
                 self._work.set()
             else:
-                with anyio.move_on_after(BATCH_SECONDS):
+                # The busier the cluster, the longer the wait, so that more of one owner's changes coalesce.
+                with anyio.move_on_after(min(max(busy / 50, BATCH_SECONDS), LONGEST_BATCH_SECONDS)):
                     await self._hurry.wait()
 
     def _found_full_since(self, instant: float) -> bool:
