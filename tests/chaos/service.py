@@ -13,7 +13,7 @@ from tokenherd.reconciler.reconcile import Reconcile
 WATCH_SECONDS = (4, 8)  # So that a silent watch is given up within a short run.
 
 
-async def _settle_nothing(_self):
+async def _recover_nothing(_self):
     pass
 
 
@@ -22,7 +22,7 @@ async def _patch_any_version(self, seen, body, subresource=""):
 
 
 REMOVALS = {
-    "settling": patch.object(Reconcile, "_recover", _settle_nothing),
+    "recovery": patch.object(Reconcile, "_recover", _recover_nothing),
     "precondition": patch.object(client.Cluster, "patch", _patch_any_version),
 }
 

@@ -52,16 +52,19 @@ def violations(kube, without, *faults):
         return check(stage).violations
 
 
+@pytest.mark.slow
 def test_with_every_safeguard_it_finds_nothing(kube):
     assert violations(kube, "nothing", kill_after_the_account_is_made, pause_before_a_delivery) == []
 
 
-def test_without_the_settling_of_lapsed_plans_it_finds_a_write_untold(kube):
-    (found,) = violations(kube, "settling", kill_after_the_account_is_made)
+@pytest.mark.slow
+def test_without_recovery_it_finds_a_write_with_no_event(kube):
+    (found,) = violations(kube, "recovery", kill_after_the_account_is_made)
 
     assert found.startswith("no event tells of serviceaccount.created")
 
 
+@pytest.mark.slow
 def test_without_a_precondition_it_finds_a_dead_token_delivered(kube):
     found = violations(kube, "precondition", pause_before_a_delivery)
 

@@ -318,7 +318,7 @@ class TestStoredCredentials:
 class OldAuthority(Authority):
     """As old cluster installers made them: basic constraints that are not critical, and no key usage."""
 
-    def _draft(self, subject, key, *, is_authority):
+    def _builder(self, subject, key, *, is_authority):
         now = datetime.now(UTC)
         return x509.CertificateBuilder(
             self._name,

@@ -76,6 +76,7 @@ def api(kube, source):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_a_source_has_only_its_own_rights_and_they_are_enough(kube, ns, source, api, tokens, tmp_path):
     def bindings():
         return [item for item in kube.managed(ns) if item["kind"] == "RoleBinding"]

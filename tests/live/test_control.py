@@ -111,6 +111,7 @@ def test_a_revocation_that_is_refused_is_not_called_done(herd, kube, ns, cli):
     ("resource", "verb", "warning"),
     [("secrets", "list", "can read its own Secret"), ("serviceaccounts/token", "create", "can mint tokens")],
 )
+@pytest.mark.slow
 def test_it_warns_when_a_thief_can_take_the_next_token(
     herd, kube, ns, cli, tmp_path, resource, verb, warning
 ):
@@ -157,6 +158,7 @@ def test_disable_holds_against_gitops_and_enable_undoes_it(herd, kube, ns, cli):
     ]
 
 
+@pytest.mark.slow
 def test_bulk_commands_ask_first_and_spare_tokenherds_own_credentials(herd, kube, ns, cli):
     for name, team in (("a", "x"), ("b", "x"), ("c", "y")):
         kube.create("ManagedToken", f"{ns}/{name}", {"labels": {"team": team}})
@@ -248,6 +250,7 @@ def test_status_follows_changes(herd, kube, ns, cli):
             watching.terminate()
 
 
+@pytest.mark.slow
 def test_an_overdue_token_is_reported_then_expires_then_recovers(herd, kube, ns, cli):
     token = herd.ready(f"{ns}/app", token={"lifetime": "10m"})
     herd.stop("reconciler")

@@ -70,6 +70,7 @@ def assert_only_the_delivered_token_is_left(herd, kube, ns):
 
 
 @pytest.mark.parametrize("write", WRITES)
+@pytest.mark.slow
 def test_killed_just_after_any_write_of_a_creation(herd, wire, kube, ns, write):
     wire.arm(nth_write(ns, WRITES.index(write)), applied=True)
     herd.declare(f"{ns}/app", rules=RULES)
@@ -100,6 +101,7 @@ def test_killed_just_before_a_write_it_tells_no_lie(herd, wire, kube, ns):
 
 
 @pytest.mark.parametrize("write", REMOVAL)
+@pytest.mark.slow
 def test_killed_just_after_a_deletion_it_says_that_it_cannot_be_sure(herd, wire, kube, ns, write):
     herd.ready(f"{ns}/app", rules=RULES)
     herd.settle()

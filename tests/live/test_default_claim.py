@@ -3,11 +3,14 @@
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.faults import tripwire
 from tests.support.herd import Herd
 from tokenherd.model.events.types import instant_of
 
 
+@pytest.mark.slow
 def test_a_killed_workers_owner_is_taken_over_within_20_s(sandbox, kube, ns):
     with Herd(kube) as herd, tripwire(sandbox) as wire:
         herd.start("watcher")

@@ -19,6 +19,7 @@ def run(*command, cwd=None, **environment):
     return subprocess.run(command, cwd=cwd, env=settings, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_demo_holds_when_installed_from_a_built_package(tools, tmp_path):
     assert (ROOT / "examples/managedtoken.yaml").read_text() == EXAMPLE
     build = run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+import pytest
+
 from tests.support.faults import age_token
 from tests.support.herd import CRD
 from tests.support.kube import claims, name_of, versions
@@ -21,6 +23,7 @@ def seconds_to_renewal(owner):
     return renew_at - (expires_at - 24 * 3600)
 
 
+@pytest.mark.slow
 def test_at_rest_a_restart_of_everything_writes_nothing(own_herd, kube, ns):
     herd = own_herd
     herd.start()
@@ -59,6 +62,7 @@ def test_losing_all_nats_data_loses_only_history(own_herd, kube, ns):
     herd.told(f"{ns}/app", "token.invalidated", tokenID=claims(token)["jti"])
 
 
+@pytest.mark.slow
 def test_what_happened_while_it_was_down_is_caught_up_on(own_herd, kube, ns):
     for wiped in (False, True):
         herd, gone = own_herd, kube.namespace()
@@ -116,6 +120,7 @@ def test_an_account_is_handed_to_an_owner_that_has_not_joined_yet(own_herd, kube
     eventually(lambda: not kube.managed(ns), "the account to go with its heir")
 
 
+@pytest.mark.slow
 def test_the_renewal_timer_outlives_restarts_and_needs_no_watcher(own_herd, kube, ns):
     herd = own_herd
     herd.start()
@@ -141,6 +146,7 @@ def test_the_renewal_timer_outlives_restarts_and_needs_no_watcher(own_herd, kube
     assert kube.accepts(first)
 
 
+@pytest.mark.slow
 def test_deleting_the_crd_kills_no_token_and_nor_does_putting_it_back(own_herd, kube, ns):
     herd = own_herd
     watcher, _ = herd.start()

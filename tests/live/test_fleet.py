@@ -189,6 +189,7 @@ def test_a_file_is_read_again_and_may_use_a_plug_in(herd, kube, edge, edge_file,
     assert claims(token)["jti"] in "".join(edge.requests_logged())
 
 
+@pytest.mark.slow
 def test_it_keeps_its_own_credentials_fresh_and_falls_back_to_the_bootstrap(herd, kube, edge, ns):
     def bootstrap(name):
         anchor = edge.create("Secret", f"tokenherd/{name}")["metadata"]
@@ -233,6 +234,7 @@ def test_it_keeps_its_own_credentials_fresh_and_falls_back_to_the_bootstrap(herd
     eventually(lambda: not edge.managed("tokenherd"), "its anchors to go")
 
 
+@pytest.mark.slow
 def test_an_outage_is_never_taken_for_a_deletion_and_is_caught_up_on(herd, kube, edge, ns):
     tokens = {name: herd.ready(f"{ns}/{name}", cluster="edge") for name in ("stays", "goes", "moves")}
 
@@ -261,6 +263,7 @@ def test_an_outage_is_never_taken_for_a_deletion_and_is_caught_up_on(herd, kube,
     assert {"serviceaccount.replaced", "token.invalidated"}.isdisjoint(dict(herd.story(ns)))
 
 
+@pytest.mark.slow
 def test_a_hanging_cluster_with_hundreds_queued_holds_up_no_other_owner(herd, kube, edge, ns):
     apiserver, crowd = edge.sandbox.processes["kube-apiserver"], [f"{ns}/far-{index}" for index in range(200)]
     herd.stop("reconciler")
@@ -284,6 +287,7 @@ def test_a_hanging_cluster_with_hundreds_queued_holds_up_no_other_owner(herd, ku
     kube.call("DELETE", kube.path("ManagedToken", ns))
 
 
+@pytest.mark.slow
 def test_two_installations_leave_each_others_objects_alone(herd, kube, edge, ns):
     """The edge cluster runs an installation of its own, with an owner of the same name."""
     spec = {"rules": [READ_PODS], "bindings": [{"clusterRole": "view", "clusterWide": True}]}
@@ -302,6 +306,7 @@ def test_two_installations_leave_each_others_objects_alone(herd, kube, edge, ns)
         assert herd.token(f"{ns}/app") == ours and edge.accepts(ours)
 
 
+@pytest.mark.slow
 def test_legacy_copies_the_accounts_own_long_lived_token_and_else_mints(herd, kube, edge, ns):
     def long_lived(name, account):
         annotations = {"kubernetes.io/service-account.name": account}
@@ -358,6 +363,7 @@ def test_a_second_name_for_the_same_cluster_keeps_the_account(herd, kube, edge, 
     assert edge.uid("ServiceAccount", f"{ns}/app") == uid
 
 
+@pytest.mark.slow
 def test_revoke_does_not_forget_a_token_that_it_cannot_reach(herd, kube, edge, ns):
     register(kube, ns, way_in(edge))
     stranded = herd.ready(f"{ns}/app", cluster=ns)

@@ -134,6 +134,7 @@ def test_plan_foresees_just_what_the_api_server_refuses_of_a_definition(herd, ku
     assert {row["name"] for row in rows if "'view'?" in row["message"]} == {"good", "odd"}
 
 
+@pytest.mark.slow
 def test_status_has_the_cause_when_a_quota_refuses_a_definitions_binding(herd, kube, ns):
     def row():
         rows = json.loads(cli(kube, "status", "--source", "rbacdefinition", "-o", "json").stdout)
@@ -153,6 +154,7 @@ def test_status_has_the_cause_when_a_quota_refuses_a_definitions_binding(herd, k
     eventually(lambda: row()["state"] == "Ready", "the binding to be made")
 
 
+@pytest.mark.slow
 def test_workers_share_a_namespaces_limit_and_a_revocation_still_kills(herd, kube, ns):
     def rotate(value):
         kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/rotate": value}}})

@@ -44,6 +44,7 @@ def next_token(kube, secret, previous):
     return eventually(lambda: (now := kube.secret(secret).get("token")) != previous and now, "another token")
 
 
+@pytest.mark.slow
 def test_what_was_accepted_goes_on_and_takes_nothing_from_a_changed_spec(herd, kube):
     ns = tenant_namespace(kube)
     app, secret, editor = f"{ns}/app", f"{ns}/app-token", member(kube, ns, "edit")
@@ -96,6 +97,7 @@ def test_what_was_accepted_goes_on_and_takes_nothing_from_a_changed_spec(herd, k
     eventually(lambda: not kube.managed(ns), "its objects to go")
 
 
+@pytest.mark.slow
 def test_new_and_enabled_owners_wait_and_recover_when_the_guard_arrives(herd, kube, ns):
     new, paused, replaced, undone = (f"{ns}/{name}" for name in ("new", "paused", "replaced", "undone"))
     tokens = {where: herd.ready(where) for where in (paused, replaced, undone)}

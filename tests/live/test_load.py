@@ -1,5 +1,6 @@
 """What work costs, and how it gives way."""
 
+import pytest
 from aiohttp import web
 
 from tests.support import upstream
@@ -93,6 +94,7 @@ def test_a_crash_just_after_an_add_ons_status_loses_no_event(kube, ns):
     kube.remove_crd(upstream.ADDONS)
 
 
+@pytest.mark.slow
 def test_it_takes_on_less_while_the_api_server_answers_429(own_herd, kube, ns):
     crowd = [f"{ns}/app-{number}" for number in range(40)]
     with tripwire(kube.sandbox) as wire:

@@ -9,6 +9,7 @@ RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 
 
 @pytest.mark.parametrize("kind", ["ServiceAccount", "Secret"])
+@pytest.mark.slow
 def test_what_came_and_went_between_two_lists_is_missed_by_no_owner(own_herd, kube, ns, kind):
     with gateway_to(kube.sandbox) as gateway:
         own_herd.start("watcher", KUBECONFIG=own_herd.kubeconfig("watcher", gateway.url, gateway.ca_pem))

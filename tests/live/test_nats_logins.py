@@ -89,6 +89,7 @@ def serve(containers, config):
     ],
     ids=["password", "credentials", "certificate"],
 )
+@pytest.mark.slow
 def test_a_service_and_a_command_log_in(own_herd, tmp_path, monkeypatch, config, values, settings):
     for name, text in (TLS | {"user.creds": CREDENTIALS}).items():
         (tmp_path / name).write_text(text)

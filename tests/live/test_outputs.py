@@ -146,6 +146,7 @@ def test_the_gate_holds_the_first_token_and_opens_when_the_rbac_arrives(herd, ku
     ]
 
 
+@pytest.mark.slow
 def test_a_later_verdict_is_told_but_holds_no_token_back(herd, kube, ns):
     kube.create("ConfigMap", f"{ns}/bundle", data={"a.yaml": BUNDLE})
     token = herd.ready(f"{ns}/app", preflight={"configMap": "bundle"}, rules=[INSTALLER])
@@ -179,6 +180,7 @@ def test_a_later_verdict_is_told_but_holds_no_token_back(herd, kube, ns):
         ({"a.yaml": BUNDLE.replace("ConfigMap", "Gadget")}, "Gadget"),
     ],
 )
+@pytest.mark.slow
 def test_manifests_that_cannot_be_judged_keep_the_gate_shut(herd, kube, ns, data, words):
     if data:
         kube.create("ConfigMap", f"{ns}/bundle", data=data)

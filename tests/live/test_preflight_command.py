@@ -144,6 +144,7 @@ def test_the_example_is_refused_then_fixed_then_installed(cluster):
     assert cluster.preflight(*question).returncode == 0
 
 
+@pytest.mark.slow
 def test_after_the_fix_helm_installs_upgrades_and_uninstalls(cluster):
     as_installer = cluster.new_account("helm")
     chart = EXAMPLES / "chart"
@@ -164,6 +165,7 @@ def test_after_the_fix_helm_installs_upgrades_and_uninstalls(cluster):
     cluster.run(*helm, "uninstall", "hi")
 
 
+@pytest.mark.slow
 def test_after_the_fix_a_helm_upgrade_deletes_what_the_chart_drops(cluster, tmp_path):
     helm = ("helm", cluster.new_account("drops"), "-ndrops", "--timeout=20s")
     kept = thing("ServiceAccount", "kept", metadata={"annotations": {"helm.sh/resource-policy": "keep"}})
@@ -292,6 +294,7 @@ def test_another_authoriser_can_allow_escalate_but_its_grants_cannot_be_handed_o
     assert ("not currently held" in done.stderr, done.returncode) == (bool(missing), len(missing))
 
 
+@pytest.mark.slow
 def test_a_caller_who_may_not_list_rbac_gets_the_same_answer_by_reviews(cluster):
     as_installer, as_auditor = cluster.new_account("blind"), cluster.new_account("auditor")
     cluster.apply(binding("edit", "edit", account("blind", "installer"), namespace="blind"))

@@ -183,6 +183,7 @@ def own_sandbox(tools):
 
 @pytest.mark.anyio
 @pytest.mark.timeout(240 + 10 * WORLDS)
+@pytest.mark.slow
 async def test_the_api_server_agrees(own_sandbox):
     access, tally = load_config(str(own_sandbox.kubeconfig)), Counter()
     async with Transport(access) as transport:

@@ -225,6 +225,7 @@ def test_an_existing_account_is_no_error_and_gets_its_bindings(herd, kube, ns):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_entry_is_told_keeps_what_it_had_and_blocks_no_other(herd, kube, ns, fault, words):
     good = entry("bad", JANE, roles=[{"clusterRole": "edit", "namespace": ns}])
     define(kube, ns, good)

@@ -53,6 +53,7 @@ def test_run_needs_only_a_kubeconfig_and_keeps_its_nats_private(own_herd, kube, 
     assert not nats.is_running()
 
 
+@pytest.mark.slow
 def test_it_waits_for_servers_that_are_not_up_and_rides_out_their_restarts(tools):
     with Sandbox(tools, nats=False, controller_manager=False) as sandbox:
         kube = Kube(sandbox)
@@ -83,6 +84,7 @@ def test_it_waits_for_servers_that_are_not_up_and_rides_out_their_restarts(tools
             assert kube.accepts(herd.token("default/app", other_than=token))
 
 
+@pytest.mark.slow
 def test_with_a_capped_token_life_and_no_controller_manager(tools):
     flags = ["--service-account-max-token-expiration=1h"]
     with Sandbox(
@@ -151,6 +153,7 @@ def test_in_a_pod_it_follows_its_token_file_and_a_new_ca(own_herd, kube, ns, tmp
     assert claims(rotated)["jti"] in str(herd.requests()[0])
 
 
+@pytest.mark.slow
 def test_a_secret_skips_verification_only_where_tokenherd_itself_does(own_herd, kube, ns, tmp_path):
     herd = own_herd
     skipping = {"certificate-authority-data": None, "insecure-skip-tls-verify": True}

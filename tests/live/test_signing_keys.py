@@ -1,5 +1,7 @@
 """A cluster that rotates its signing key, while every UID and expiry stays as it was."""
 
+import pytest
+
 from tests.support.herd import Herd, install
 from tests.support.kube import Kube, claims
 from tests.support.waiting import eventually
@@ -9,6 +11,7 @@ from tokenherd.sandbox.certificates import new_signing_key
 KEYS = "tokenherd.changes.object.local.signingkeys._.jwks"
 
 
+@pytest.mark.slow
 def test_only_tokens_that_a_retired_key_has_really_killed_are_replaced(tools):
     with Sandbox(tools, nats=False, controller_manager=False, audit_log=True) as sandbox:
         kube = Kube(sandbox)

@@ -115,6 +115,7 @@ def test_plan_reads_as_a_diff_and_needs_no_crd_of_ours(kube, legacy, tmp_path):
     assert tokenherd("plan", KUBECONFIG=reader(kube, tmp_path)).stdout == "Nothing to change.\n"
 
 
+@pytest.mark.slow
 def test_plan_foretells_the_takeover_in_which_no_uid_changes(kube, legacy, tmp_path):
     ns, kept = legacy
     install(kube)

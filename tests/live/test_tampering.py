@@ -22,6 +22,7 @@ def annotations_of(item):
 
 
 @pytest.mark.parametrize("change", HOSTILE, ids=lambda change: next(iter(change)))
+@pytest.mark.slow
 def test_another_namespace_cannot_speak_for_an_owner_or_stop_its_revocation(herd, kube, ns, change):
     token, theirs = herd.ready(f"{ns}/app"), kube.namespace()
     before = len(herd.story(ns))

@@ -173,6 +173,7 @@ def test_a_token_that_died_with_its_account_names_that_deletion(own_herd, kube, 
     assert own_herd.told(ns, "token.issued", reason="ServiceAccountReplaced")["causedBy"] == deleted
 
 
+@pytest.mark.slow
 def test_a_revocation_is_retried_through_a_server_that_is_starting(own_herd, kube, ns):
     with gateway_to(kube.sandbox) as gateway:
         own_herd.start("watcher")
@@ -208,6 +209,7 @@ def test_the_address_of_a_reconciler_that_has_stopped_does_not_stay(own_herd, ku
     )
 
 
+@pytest.mark.slow
 def test_owners_on_a_cluster_that_is_gone_rest_and_are_served_when_it_returns(kube, ns):
     def register(token):
         kube.delete("Secret", "tokenherd/edge")

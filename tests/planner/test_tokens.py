@@ -12,6 +12,7 @@ from tokenherd.kube.errors import ApiError
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.tokens import DELIVERY, LEGACY_INVALID, LEGACY_TYPE, TOKEN
 from tokenherd.planning.observed import AddressRefusesTokens
+from tokenherd.sources.managedtoken.status import summary_of
 
 APP, SECRET = "ci/app", "ci/app-token"
 
@@ -156,6 +157,7 @@ def test_a_revocation_is_not_done_while_a_finalizer_keeps_the_token_alive(cluste
     cluster.wait(59)
     assert cluster.accepts(token) and is_listed() and "handled" not in cluster.status(APP)
     assert "a finalizer holds its anchor" in cluster.condition(APP)["message"]
+    assert "finalizer" in summary_of(cluster.get("ManagedToken", APP), cluster.store.now).message
     cluster.wait(3)
     assert not cluster.accepts(token) and not is_listed()
     assert list(cluster.status(APP).get("handled", {}).values()) == ([] if how == "disable" else [token])

@@ -29,7 +29,7 @@ MADE, UNSURE, NOT_MADE = True, False, None
         ("delete", "Role", None, UNSURE),
     ],
 )
-def test_settling(verb, kind, live, outcome):
+def test_recovery(verb, kind, live, outcome):
     ref = Ref("local", kind, "ci", "app")
     data = EventData(Owner("ManagedToken", "ci", "app", "o"), Object.at(ref), "Requested")
     event = Event(

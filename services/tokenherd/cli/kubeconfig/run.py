@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import typer
+from msgspec import to_builtins
 
 from tokenherd.cli.output import Styled, print_json, print_line
 from tokenherd.kube.auth.credentials import ConnectionConfig
@@ -13,9 +14,11 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.marks import MARKS, Marks
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.yaml import from_yaml
+from tokenherd.sources.managedtoken.status import awaits_revocation
 
 
 async def print_kubeconfig(config: ConnectionConfig, namespace: str, name: str, as_json: bool) -> bool:
@@ -43,6 +46,9 @@ async def print_kubeconfig(config: ConnectionConfig, namespace: str, name: str, 
     if _has_passed(expiry):
         _warn(f"The token of {ref} expired at {expiry}. Is tokenherd running?")
         return False
+    requests = owner.metadata.annotations or {}
+    if awaits_revocation(Snapshot(ref, "", "", annotations=requests, fields={"status": to_builtins(status)})):
+        _warn(f"A revocation of {ref} is not carried out yet, so this token may be about to die.")
     _print(content, f"the kubeconfig of {ref}", as_json)
     lasts = f"expires at {expiry}, and this copy is not renewed" if expiry else "has no expiry"
     print_line(f"Its token {lasts}.", err=True)

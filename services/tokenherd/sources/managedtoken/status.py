@@ -83,6 +83,8 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
     elif request:
         legacy = status.token_id and not expires
         why = "A legacy token cannot be rotated or revoked." if legacy else "Is tokenherd running?"
+        # Ready's own message says so if it is a finalizer that the request waits for.
+        why = ready.message if "finalizer" in ready.message else why
         state, reason, message = State.PENDING, "", f"{request} {why}"
     elif reason:
         state = State.DISABLED
