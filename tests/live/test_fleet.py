@@ -40,6 +40,7 @@ def edge_file(edge, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def herd(kube, edge_file):
+    kube.patch("Namespace", "tokenherd", {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}})
     settings = {
         "TOKENHERD_NAME": "hub",
         "TOKENHERD_NAMESPACE": "tokenherd",
@@ -204,7 +205,6 @@ def test_it_keeps_its_own_credentials_fresh_and_falls_back_to_the_bootstrap(herd
             if claims(token)["jti"] in line and "tokenherd-reconciler" in line
         ]
 
-    kube.patch("Namespace", "tokenherd", {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}})
     own, first = f"tokenherd/{ns}-own", bootstrap(f"{ns}-1")
     account = {"name": "tokenherd-hub", "create": False}
     token = herd.ready(

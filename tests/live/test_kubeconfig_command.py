@@ -16,6 +16,6 @@ def test_it_warns_of_a_revocation_until_that_is_carried_out(own_herd, kube, ns):
     kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/revoke": "1"}}})
 
     assert warns()
-    own_herd.wake("ManagedToken", f"{ns}/app")
+    own_herd.start("watcher")
     own_herd.token(f"{ns}/app", other_than=first)
     assert not warns()
