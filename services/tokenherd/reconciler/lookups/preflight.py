@@ -23,7 +23,7 @@ from tokenherd.planning.observed import CouldInstall, PreflightResult
 from tokenherd.preflight import check
 from tokenherd.preflight.rbac.objects import Rbac
 
-READ_INTERVAL = 8  # Seconds for each read of a cluster's RBAC, however many owners ask. Two may come at once.
+READ_INTERVAL = 10  # Seconds for each read of a cluster's RBAC, however many ask. Two may come at once.
 GATHER = 0.25  # Owners that are due together arrive within this, and share a read.
 LONGEST_WAIT = 12  # Seconds until an evaluation starts. This is within the owner's lease.
 SLOW = 0.2  # Seconds. After a longer evaluation, its namespace pauses for as long again.
