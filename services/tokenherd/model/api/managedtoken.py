@@ -4,46 +4,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from tokenherd.model.api.fields import DnsLabel, ObjectName, about, checked
+from tokenherd.model.api.secret import SecretSpec
 from tokenherd.model.kinds import can_exist
-from tokenherd.model.marks import ANCHOR_PREFIX, CLUSTER_LABEL, LAST_APPLIED, MANAGED_BY, PREFIX
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import DURATION_PATTERN
 
-LEGACY_PREFIX = "kubernetes.io/service-account."
-
-
-def _checked(*rules: tuple[str, str]) -> Meta:
-    """CEL rules that the API server enforces, each with the message that it then gives."""
-    validations = [{"rule": rule, "message": message} for rule, message in rules]
-    return Meta(extra_json_schema={"x-kubernetes-validations": validations})
-
-
-def _about(description: str) -> Meta:
-    return Meta(description=description)
-
-
-_DNS_PART = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _IS_DURATION = f"self.matches('{DURATION_PATTERN}')"
-_IS_OBJECT_NAME = (
-    f"self.matches('^{_DNS_PART}([.]{_DNS_PART})*$')",
-    "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end",
-)
 
-ObjectName = Annotated[str, Meta(max_length=253), _checked(_IS_OBJECT_NAME)]
-DnsLabel = Annotated[
-    str,
-    Meta(max_length=63),
-    _checked(
-        (
-            f"self.matches('^{_DNS_PART}$')",
-            "must be lower-case letters, digits and '-', with a letter or digit at each end",
-        )
-    ),
-]
 RoleName = Annotated[
     str,
     Meta(min_length=1, max_length=253),
-    _checked(("self != '.' && self != '..' && !self.matches('[/%]')", "may not be . or .., or hold / or %")),
+    checked(("self != '.' && self != '..' && !self.matches('[/%]')", "may not be . or .., or hold / or %")),
 ]
 Word = Annotated[str, Meta(min_length=1, max_length=253)]
 Words = Annotated[tuple[Word, ...], Meta(min_length=1)]
@@ -53,17 +25,17 @@ class AccountSpec(Struct, frozen=True, rename="camel"):
     """The ServiceAccount that the token is for. One that someone else made is used as it is, and is never
     changed or deleted."""
 
-    name: Annotated[ObjectName | None, _about("The account's name. Default: this object's name.")] = None
+    name: Annotated[ObjectName | None, about("The account's name. Default: this object's name.")] = None
     namespace: Annotated[
-        DnsLabel | None, _about("The account's namespace. Default: this object's namespace.")
+        DnsLabel | None, about("The account's namespace. Default: this object's namespace.")
     ] = None
     create: Annotated[
-        bool, _about("Whether to create a missing account. If false, wait for it. Default: true.")
+        bool, about("Whether to create a missing account. If false, wait for it. Default: true.")
     ] = True
     image_pull_secrets: Annotated[
         tuple[ObjectName, ...],
         Meta(max_length=64),
-        _about("Names of pull secrets to add, if tokenherd made the account. Those that others add stay."),
+        about("Names of pull secrets to add, if tokenherd made the account. Those that others add stay."),
     ] = ()
 
 
@@ -73,27 +45,27 @@ class Rule(Struct, frozen=True, omit_defaults=True, rename="camel"):
     api_groups: Annotated[
         tuple[Annotated[str, Meta(max_length=253)], ...],
         Meta(min_length=1),
-        _about('API groups, such as apps. The core group is "".'),
+        about('API groups, such as apps. The core group is "".'),
     ]
-    resources: Annotated[Words, _about("Resources, such as deployments or pods/log.")]
-    verbs: Annotated[Words, _about("Verbs, such as get or patch.")]
-    resource_names: Annotated[tuple[Word, ...], _about("Limits the rule to objects of these names.")] = ()
+    resources: Annotated[Words, about("Resources, such as deployments or pods/log.")]
+    verbs: Annotated[Words, about("Verbs, such as get or patch.")]
+    resource_names: Annotated[tuple[Word, ...], about("Limits the rule to objects of these names.")] = ()
 
 
 class Binding(Struct, frozen=True, rename="camel"):
     """Binds the account to one Role or ClusterRole."""
 
-    role: Annotated[RoleName | None, _about("A Role in the binding's namespace.")] = None
-    cluster_role: Annotated[RoleName | None, _about("A ClusterRole.")] = None
+    role: Annotated[RoleName | None, about("A Role in the binding's namespace.")] = None
+    cluster_role: Annotated[RoleName | None, about("A ClusterRole.")] = None
     namespace: Annotated[
-        DnsLabel | None, _about("Where the binding grants. Default: the account's namespace.")
+        DnsLabel | None, about("Where the binding grants. Default: the account's namespace.")
     ] = None
-    cluster_wide: Annotated[bool, _about("Grant the ClusterRole everywhere. Default: false.")] = False
+    cluster_wide: Annotated[bool, about("Grant the ClusterRole everywhere. Default: false.")] = False
 
 
 CheckedBinding = Annotated[
     Binding,
-    _checked(
+    checked(
         ("has(self.role) != has(self.clusterRole)", "set exactly one of role and clusterRole"),
         (
             "!(has(self.clusterWide) && self.clusterWide && has(self.role))",
@@ -113,11 +85,11 @@ class TokenSpec(Struct, frozen=True):
     lifetime: Annotated[
         str,
         Meta(max_length=32),
-        _about(
+        about(
             "How long a token lives, from 10m to 8760h. The API server may grant less. It is renewed when "
             "70 to 80% of the granted life has passed. Default: 24h."
         ),
-        _checked(
+        checked(
             (
                 f"{_IS_DURATION} && duration(self) >= duration('10m') && duration(self) <= duration('8760h')",
                 "must be a duration from 10m to 8760h, such as 24h or 1h30m (there is no unit for days)",
@@ -127,7 +99,7 @@ class TokenSpec(Struct, frozen=True):
     audiences: Annotated[
         tuple[Word, ...],
         Meta(max_length=32),
-        _about(
+        about(
             "Who the token is for. Default: the API server. It refuses a token that is made only for others."
         ),
     ] = ()
@@ -135,7 +107,7 @@ class TokenSpec(Struct, frozen=True):
         Annotated[
             str,
             Meta(max_length=32),
-            _checked(
+            checked(
                 (
                     f"{_IS_DURATION} && duration(self) <= duration('8760h')",
                     "must be a duration from 0s to 8760h, such as 10m",
@@ -143,132 +115,22 @@ class TokenSpec(Struct, frozen=True):
             ),
         ]
         | None,
-        _about("How long a replaced token keeps working, such as 10m. Default: until it expires."),
+        about("How long a replaced token keeps working, such as 10m. Default: until it expires."),
     ] = None
     legacy: Annotated[
         bool,
-        _about(
+        about(
             "Copy the long-lived token Secret that the account lists, if there is one. That token cannot be "
             "rotated or revoked. Default: false."
         ),
     ] = False
 
 
-SecretName = Annotated[
-    str,
-    Meta(max_length=253),
-    _checked(
-        _IS_OBJECT_NAME,
-        (f"!self.startsWith('{ANCHOR_PREFIX}')", f"the prefix {ANCHOR_PREFIX} is reserved"),
-    ),
-]
-ServerUrl = Annotated[
-    str,
-    Meta(max_length=2048),
-    _checked(
-        (
-            "self.matches('^https://[^/?#@[:space:]]+(/[^?#[:space:]]*)?$') && isURL(self)",
-            "must be an https:// URL with no user, query or fragment",
-        )
-    ),
-]
-CaBundle = Annotated[
-    str,
-    Meta(max_length=262144),
-    _checked(
-        (
-            "self.contains('-----BEGIN CERTIFICATE-----') && self.contains('-----END CERTIFICATE-----')",
-            "must be PEM certificates, as text and not base64",
-        ),
-        ("!self.contains('PRIVATE KEY-----')", "must not hold a private key"),
-    ),
-]
-MountPath = Annotated[
-    str,
-    Meta(max_length=1024),
-    _checked(("self.matches('^/[^[:cntrl:]]*$')", "must be an absolute path")),
-]
-
-OWN_KEYS = ("token", "expiration", "ca.crt", "kubeconfig", "value", "config", "server")
-_QUALIFIED_KEY = "^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
-Labels = Annotated[
-    dict[str, Annotated[str, Meta(max_length=63, pattern="^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")]],
-    Meta(max_length=32),
-    _checked(
-        (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be a label key"),
-        (
-            f"self.all(k, k == '{CLUSTER_LABEL}' || !(k.startsWith('{PREFIX}') || k == '{MANAGED_BY}'))",
-            f"{MANAGED_BY} and keys under {PREFIX} are tokenherd's own, but for {CLUSTER_LABEL}",
-        ),
-    ),
-]
-Annotations = Annotated[
-    dict[str, Annotated[str, Meta(max_length=4096)]],
-    Meta(max_length=32),
-    _checked(
-        (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be an annotation key"),
-        (
-            f"self.all(key, !key.startsWith('{PREFIX}') && !key.startsWith('{LEGACY_PREFIX}') "
-            f"&& key != '{LAST_APPLIED}')",
-            f"keys under {PREFIX} or {LEGACY_PREFIX}, and kubectl's last-applied-configuration, are reserved",
-        ),
-    ),
-]
-Data = Annotated[
-    dict[str, Annotated[str, Meta(max_length=16384)]],
-    Meta(max_length=32),
-    _checked(
-        (
-            "self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))",
-            "keys may hold only letters, digits, '-', '_' and '.'",
-        ),
-        (
-            f"self.all(key, !(key in {list(OWN_KEYS)}) && !key.startsWith('serviceaccount_'))",
-            f"tokenherd writes {', '.join(OWN_KEYS)} and serviceaccount_* itself",
-        ),
-    ),
-]
-
-
-class SecretSpec(Struct, frozen=True, rename="camel"):
-    """The Secret, in this object's namespace, that holds the token and a kubeconfig."""
-
-    name: Annotated[
-        SecretName | None,
-        _about("The Secret's name. Default: <name>-token, shortened with a hash when too long."),
-    ] = None
-    format: Annotated[
-        Literal["kubeconfig", "argocd", "flux"],
-        _about("argocd and flux add the keys and the label that those tools read. Default: kubeconfig."),
-    ] = "kubeconfig"
-    server: Annotated[
-        ServerUrl | None,
-        _about("The API server's URL in the kubeconfig. Default: the one that tokenherd itself uses."),
-    ] = None
-    ca_bundle: Annotated[
-        CaBundle | None,
-        _about("PEM certificates to trust for that server. Default: those that tokenherd itself trusts."),
-    ] = None
-    mount_path: Annotated[
-        MountPath | None,
-        _about(
-            "Where a pod mounts the Secret. If set, the kubeconfig names the file <mountPath>/token instead "
-            "of holding the token, so running clients follow renewals."
-        ),
-    ] = None
-    labels: Annotated[Labels, _about("Labels to keep on the Secret.")] = {}
-    annotations: Annotated[Annotations, _about("Annotations to keep on the Secret.")] = {}
-    data: Annotated[
-        Data,
-        _about("More keys, such as Argo CD's name or project. Not secret: anyone who reads this sees them."),
-    ] = {}
-
-
 class Workload(Struct, frozen=True):
     """A workload in this object's namespace."""
 
-    kind: Annotated[Literal["Deployment", "StatefulSet", "DaemonSet"], _about("The workload's kind.")]
-    name: Annotated[ObjectName, _about("The workload's name.")]
+    kind: Annotated[Literal["Deployment", "StatefulSet", "DaemonSet"], about("The workload's kind.")]
+    name: Annotated[ObjectName, about("The workload's name.")]
 
 
 class Preflight(Struct, frozen=True, rename="camel"):
@@ -276,7 +138,7 @@ class Preflight(Struct, frozen=True, rename="camel"):
 
     config_map: Annotated[
         ObjectName,
-        _about(
+        about(
             "A ConfigMap in this object's namespace, each key of which holds manifests. Objects that name no "
             "namespace are taken to be in the account's."
         ),
@@ -288,26 +150,26 @@ class Spec(Struct, frozen=True, rename="camel"):
 
     cluster: Annotated[
         DnsLabel | None,
-        _about("The cluster that has the account and its RBAC. The Secret stays here. Default: local."),
+        about("The cluster that has the account and its RBAC. The Secret stays here. Default: local."),
     ] = None
     service_account: AccountSpec = AccountSpec()
     rules: Annotated[
         tuple[Rule, ...],
         Meta(max_length=256),
-        _about("Permissions in the account's namespace, given through a Role and a binding of its own."),
+        about("Permissions in the account's namespace, given through a Role and a binding of its own."),
     ] = ()
     bindings: Annotated[
-        tuple[CheckedBinding, ...], Meta(max_length=12), _about("Existing roles to bind the account to.")
+        tuple[CheckedBinding, ...], Meta(max_length=12), about("Existing roles to bind the account to.")
     ] = ()
     token: TokenSpec = TokenSpec()
     secret: SecretSpec = SecretSpec()
     restart: Annotated[
-        tuple[Workload, ...], Meta(max_length=4), _about("Workloads to roll each time the token is replaced.")
+        tuple[Workload, ...], Meta(max_length=4), about("Workloads to roll each time the token is replaced.")
     ] = ()
     preflight: Preflight | None = None
     disabled: Annotated[
         bool,
-        _about("Revoke every token, and issue none. The Secret stays, with its dead token. Default: false."),
+        about("Revoke every token, and issue none. The Secret stays, with its dead token. Default: false."),
     ] = False
 
 
@@ -317,20 +179,20 @@ Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 class Condition(Struct, frozen=True, rename="camel"):
     """One aspect of the object's state."""
 
-    type: Annotated[str, _about("Ready is true when the Secret has a live token and every grant is made.")]
-    status: Annotated[Literal["True", "False", "Unknown"], _about("Whether the condition holds.")]
-    reason: Annotated[str, _about("Why, in one word.")] = ""
-    message: Annotated[str, _about("Why, and what to do about it.")] = ""
-    last_transition_time: Annotated[Instant | None, _about("When the status last flipped.")] = None
-    observed_generation: Annotated[int | None, _about("The generation that this describes.")] = None
+    type: Annotated[str, about("Ready is true when the Secret has a live token and every grant is made.")]
+    status: Annotated[Literal["True", "False", "Unknown"], about("Whether the condition holds.")]
+    reason: Annotated[str, about("Why, in one word.")] = ""
+    message: Annotated[str, about("Why, and what to do about it.")] = ""
+    last_transition_time: Annotated[Instant | None, about("When the status last flipped.")] = None
+    observed_generation: Annotated[int | None, about("The generation that this describes.")] = None
 
 
 class LiveToken(Struct, frozen=True, omit_defaults=True, rename="camel"):
     """One token."""
 
-    id: Annotated[str, _about("Its jti claim.")]
-    anchor: Annotated[str, _about("The Secret whose deletion kills it, as cluster/Secret/namespace/name.")]
-    expires_at: Annotated[Instant | None, _about("When it expires. A legacy token never does.")] = None
+    id: Annotated[str, about("Its jti claim.")]
+    anchor: Annotated[str, about("The Secret whose deletion kills it, as cluster/Secret/namespace/name.")]
+    expires_at: Annotated[Instant | None, about("When it expires. A legacy token never does.")] = None
 
     @property
     def anchor_ref(self) -> Ref | None:
@@ -341,64 +203,64 @@ class LiveToken(Struct, frozen=True, omit_defaults=True, rename="camel"):
 class Handled(Struct, frozen=True, rename="camel"):
     """The requests that have been carried out, by the values of their annotations."""
 
-    rotate: Annotated[str | None, _about("Of tokenherd.io/rotate.")] = None
-    revoke: Annotated[str | None, _about("Of tokenherd.io/revoke.")] = None
-    revoke_token: Annotated[str | None, _about("Of tokenherd.io/revoke-token.")] = None
+    rotate: Annotated[str | None, about("Of tokenherd.io/rotate.")] = None
+    revoke: Annotated[str | None, about("Of tokenherd.io/revoke.")] = None
+    revoke_token: Annotated[str | None, about("Of tokenherd.io/revoke-token.")] = None
 
 
 class Lack(Struct, frozen=True, rename="camel"):
     """One permission. An empty field is the cluster scope, the core group, or no name."""
 
-    namespace: Annotated[str, _about("Where it is needed.")] = ""
-    api_group: Annotated[str, _about("The resource's API group.")] = ""
-    resource: Annotated[str, _about("The resource, with any subresource.")] = ""
-    name: Annotated[str, _about("The object's name.")] = ""
-    verb: Annotated[str, _about("The verb.")] = ""
-    non_resource_url: Annotated[str, _about("A URL, in place of a resource.")] = field(
+    namespace: Annotated[str, about("Where it is needed.")] = ""
+    api_group: Annotated[str, about("The resource's API group.")] = ""
+    resource: Annotated[str, about("The resource, with any subresource.")] = ""
+    name: Annotated[str, about("The object's name.")] = ""
+    verb: Annotated[str, about("The verb.")] = ""
+    non_resource_url: Annotated[str, about("A URL, in place of a resource.")] = field(
         default="", name="nonResourceURL"
     )
-    because: Annotated[tuple[str, ...], _about("The objects that need it.")] = ()
+    because: Annotated[tuple[str, ...], about("The objects that need it.")] = ()
 
 
 class PreflightStatus(Struct, frozen=True, rename="camel"):
     """The last preflight's verdict."""
 
-    digest: Annotated[str, _about("Changes when the verdict does.")] = ""
-    missing_count: Annotated[int | None, _about("How many permissions the account lacks.")] = None
-    missing: Annotated[tuple[Lack, ...], _about("The first 100 of them.")] = ()
+    digest: Annotated[str, about("Changes when the verdict does.")] = ""
+    missing_count: Annotated[int | None, about("How many permissions the account lacks.")] = None
+    missing: Annotated[tuple[Lack, ...], about("The first 100 of them.")] = ()
 
 
 class Status(Struct, frozen=True, rename="camel"):
     """What tokenherd saw and did. It never holds a token."""
 
-    observed_generation: Annotated[int, _about("The generation last acted on; -1 until first seen.")] = -1
+    observed_generation: Annotated[int, about("The generation last acted on; -1 until first seen.")] = -1
     service_account: Annotated[
-        str | None, _about("The account, as namespace/name, or cluster:namespace/name.")
+        str | None, about("The account, as namespace/name, or cluster:namespace/name.")
     ] = None
-    service_account_uid: Annotated[str | None, _about("The account's UID.")] = field(
+    service_account_uid: Annotated[str | None, about("The account's UID.")] = field(
         default=None, name="serviceAccountUID"
     )
-    secret_name: Annotated[str | None, _about("The Secret that holds the token.")] = None
-    token_id: Annotated[str | None, _about("The current token's jti claim.")] = field(
+    secret_name: Annotated[str | None, about("The Secret that holds the token.")] = None
+    token_id: Annotated[str | None, about("The current token's jti claim.")] = field(
         default=None, name="tokenID"
     )
     live_tokens: Annotated[
-        tuple[LiveToken, ...], _about("Every delivered token that still works, or is not known to be dead.")
+        tuple[LiveToken, ...], about("Every delivered token that still works, or is not known to be dead.")
     ] = ()
-    expires_at: Annotated[Instant | None, _about("When the current token expires.")] = None
-    renew_at: Annotated[Instant | None, _about("When the current token will be replaced.")] = None
-    server: Annotated[str | None, _about("The API server's URL in the delivered kubeconfig.")] = None
+    expires_at: Annotated[Instant | None, about("When the current token expires.")] = None
+    renew_at: Annotated[Instant | None, about("When the current token will be replaced.")] = None
+    server: Annotated[str | None, about("The API server's URL in the delivered kubeconfig.")] = None
     accepted_spec: Annotated[
-        str | None, _about("The spec last accepted, as JSON. It stays in force while the guard is missing.")
+        str | None, about("The spec last accepted, as JSON. It stays in force while the guard is missing.")
     ] = None
     handled: Handled | None = None
     restarted_for: Annotated[
-        str | None, _about("The id of the last token that restarts were finished for.")
+        str | None, about("The id of the last token that restarts were finished for.")
     ] = None
     preflight: PreflightStatus | None = None
     conditions: Annotated[
         tuple[Condition, ...],
-        _about("Ready and GrantsEffective; RenewalOverdue, PreflightPassed and Throttled where they apply."),
+        about("Ready and GrantsEffective; RenewalOverdue, PreflightPassed and Throttled where they apply."),
         Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = ()
 

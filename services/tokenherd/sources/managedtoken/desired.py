@@ -2,7 +2,8 @@
 
 import msgspec
 
-from tokenherd.model.api.managedtoken import AccountSpec, Binding, SecretSpec, Spec
+from tokenherd.model.api.managedtoken import AccountSpec, Binding, Spec
+from tokenherd.model.api.secret import SecretSpec
 from tokenherd.model.events.types import Grant
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX

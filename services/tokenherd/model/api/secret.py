@@ -1,0 +1,93 @@
+"""A ManagedToken's `spec.secret`."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from tokenherd.model.api.fields import IS_OBJECT_NAME, Annotations, Labels, about, checked
+from tokenherd.model.marks import ANCHOR_PREFIX
+
+SecretName = Annotated[
+    str,
+    Meta(max_length=253),
+    checked(
+        IS_OBJECT_NAME,
+        (f"!self.startsWith('{ANCHOR_PREFIX}')", f"the prefix {ANCHOR_PREFIX} is reserved"),
+    ),
+]
+ServerUrl = Annotated[
+    str,
+    Meta(max_length=2048),
+    checked(
+        (
+            "self.matches('^https://[^/?#@[:space:]]+(/[^?#[:space:]]*)?$') && isURL(self)",
+            "must be an https:// URL with no user, query or fragment",
+        )
+    ),
+]
+CaBundle = Annotated[
+    str,
+    Meta(max_length=262144),
+    checked(
+        (
+            "self.contains('-----BEGIN CERTIFICATE-----') && self.contains('-----END CERTIFICATE-----')",
+            "must be PEM certificates, as text and not base64",
+        ),
+        ("!self.contains('PRIVATE KEY-----')", "must not hold a private key"),
+    ),
+]
+MountPath = Annotated[
+    str,
+    Meta(max_length=1024),
+    checked(("self.matches('^/[^[:cntrl:]]*$')", "must be an absolute path")),
+]
+
+OWN_KEYS = ("token", "expiration", "ca.crt", "kubeconfig", "value", "config", "server")
+Data = Annotated[
+    dict[str, Annotated[str, Meta(max_length=16384)]],
+    Meta(max_length=32),
+    checked(
+        (
+            "self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))",
+            "keys may hold only letters, digits, '-', '_' and '.'",
+        ),
+        (
+            f"self.all(key, !(key in {list(OWN_KEYS)}) && !key.startsWith('serviceaccount_'))",
+            f"tokenherd writes {', '.join(OWN_KEYS)} and serviceaccount_* itself",
+        ),
+    ),
+]
+
+
+class SecretSpec(Struct, frozen=True, rename="camel"):
+    """The Secret, in this object's namespace, that holds the token and a kubeconfig."""
+
+    name: Annotated[
+        SecretName | None,
+        about("The Secret's name. Default: <name>-token, shortened with a hash when too long."),
+    ] = None
+    format: Annotated[
+        Literal["kubeconfig", "argocd", "flux"],
+        about("argocd and flux add the keys and the label that those tools read. Default: kubeconfig."),
+    ] = "kubeconfig"
+    server: Annotated[
+        ServerUrl | None,
+        about("The API server's URL in the kubeconfig. Default: the one that tokenherd itself uses."),
+    ] = None
+    ca_bundle: Annotated[
+        CaBundle | None,
+        about("PEM certificates to trust for that server. Default: those that tokenherd itself trusts."),
+    ] = None
+    mount_path: Annotated[
+        MountPath | None,
+        about(
+            "Where a pod mounts the Secret. If set, the kubeconfig names the file <mountPath>/token instead "
+            "of holding the token, so running clients follow renewals."
+        ),
+    ] = None
+    labels: Annotated[Labels, about("Labels to keep on the Secret.")] = {}
+    annotations: Annotated[Annotations, about("Annotations to keep on the Secret.")] = {}
+    data: Annotated[
+        Data,
+        about("More keys, such as Argo CD's name or project. Not secret: anyone who reads this sees them."),
+    ] = {}
