@@ -6,7 +6,18 @@ from tokenherd.manifests.crd import structural
 from tokenherd.model.events.types import EVENT_TYPES, Event, event_type
 from tokenherd.model.objects import Json
 
-_IN_ANY_EVENT = ("owner", "object", "reason", "message", "confirmed", "truncated", "causedBy")
+_IN_ANY_EVENT = (
+    "owner",
+    "object",
+    "reason",
+    "message",
+    "confirmed",
+    "truncated",
+    "causedBy",
+    "author",
+    "fieldManager",
+    "requestReason",
+)
 _SUBJECT_PARTS = {
     "cluster": "The cluster of the owner's account. tokenherd's own cluster is local.",
     "namespace": "The owner's namespace, or _ if it has none.",

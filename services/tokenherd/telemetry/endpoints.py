@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import anyio
 import prometheus_client
 from aiohttp import web
 
-from tokenherd.model.errors import TokenherdError
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.heartbeat import stuck_loops
+from tokenherd.telemetry.http_server import serving
 from tokenherd.telemetry.metrics import at_each_scrape
 
 
@@ -27,18 +26,9 @@ async def listening(host: str, port: int, health: Health) -> AsyncIterator[None]
 
     app = web.Application()
     app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host or None, port).start()
-        except OSError as error:
-            raise TokenherdError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    async with serving(app, host, port):
         with at_each_scrape(health.metrics):
             yield
-    finally:
-        with anyio.CancelScope(shield=True):
-            await runner.cleanup()
 
 
 def _probe_response(problems: list[str]) -> web.Response:

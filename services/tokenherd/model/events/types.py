@@ -109,6 +109,14 @@ class Cause(Struct, frozen=True, omit_defaults=True):
         return f"{ref} was {self.change}"
 
 
+class Author(Struct, frozen=True):
+    """Who last changed the spec, or asked for this rotation or revocation, as the admission webhook saw."""
+
+    username: str
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+
+
 class SecretName(Struct, frozen=True):
     namespace: str
     name: str
@@ -161,6 +169,14 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
         tuple[Missing, ...] | None, Meta(description="The permissions that the account lacks.")
     ] = None
     caused_by: Cause | None = None
+    author: Author | None = None
+    field_manager: Annotated[
+        str | None,
+        Meta(description="Where there is no author: the client's own name for itself. A hint only."),
+    ] = None
+    request_reason: Annotated[
+        str | None, Meta(description="Why the revocation was asked for, in the words of whoever asked.")
+    ] = None
 
 
 class Event(Struct, frozen=True, kw_only=True):
