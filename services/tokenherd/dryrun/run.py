@@ -30,6 +30,7 @@ from tokenherd.planning.observed import (
     Lookup,
     ObservedState,
     OwnersOfAccount,
+    RegisteredClusters,
     RoleExists,
 )
 from tokenherd.planning.planner import plan
@@ -182,6 +183,8 @@ class _DryRunner:
     async def _answer(self, lookup: Lookup[Any]) -> object:
         if isinstance(lookup, OwnersOfAccount):
             return frozenset(self._naming[lookup.account])
+        if isinstance(lookup, RegisteredClusters):
+            return self._clusters.labels
         if isinstance(lookup, GuardFault):
             return ""  # A plan is made before installing, and shows what happens after.
         if isinstance(lookup, RoleExists) and lookup.role in self._in_memory.objects:

@@ -6,9 +6,11 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from tokenherd.model import digest
 from tokenherd.model.api import selectors
 from tokenherd.model.api.managedtoken import LiveToken
 from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.cluster_labels import EVERY_CLUSTER, ClusterLabels, ClusterSelection
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Grant
 from tokenherd.model.kinds import Kind
@@ -16,7 +18,13 @@ from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Endpoint, Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import Requests, TokenRecord
-from tokenherd.planning.observed import EVERY_NAMESPACE, GuardFault, ObservedState, PreflightResult
+from tokenherd.planning.observed import (
+    EVERY_NAMESPACE,
+    GuardFault,
+    ObservedState,
+    PreflightResult,
+    RegisteredClusters,
+)
 from tokenherd.planning.status import StatusSummary
 
 
@@ -159,6 +167,12 @@ class SourceReader:
         dependency = selectors.as_dependency(selector)
         self._observed.states[dependency] = selectors.term(dependency, matching)
         return [seen.ref.name for seen in matching]
+
+    def clusters_matching(self, selector: Selector, *, live: bool = False) -> ClusterSelection:
+        """Of the other clusters. Ask `live` before removing something for an excluded one."""
+        labels = self._observed.look_up(RegisteredClusters(live)) or ClusterLabels()
+        self._observed.states[EVERY_CLUSTER] = digest.term(EVERY_CLUSTER, labels.version)
+        return labels.select(selector)
 
 
 class Source(ABC):

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
+from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Problem
 from tokenherd.model.kinds import NAMESPACE
 from tokenherd.model.marks import Installation
@@ -99,6 +100,12 @@ class ServedKinds(Lookup[Kinds | str], frozen=True):
     """Some seconds old. Or as text, why they cannot be read."""
 
     cluster: str
+
+
+class RegisteredClusters(Lookup[ClusterLabels], frozen=True):
+    """From the reconciler's own watch, unless `live`."""
+
+    live: bool = False
 
 
 class LimitUsed(Lookup[float], frozen=True):

@@ -11,6 +11,7 @@ from tokenherd.bus.connection import Bus, StoreFull
 from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.kube.errors import KubeError
+from tokenherd.model.cluster_labels import EVERY_CLUSTER
 from tokenherd.model.kinds import CLUSTER_STATE, cluster_state, guard_state
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.reconciler.cluster_health import ClusterHealth
@@ -52,6 +53,7 @@ class StatePublisher:
                     revisions[name] = clusters.revisions[name]
                     self._published[cluster_state(name)] = "outdated"
                 await self._publish(cluster_state(name), self._health.version(name))
+            await self._publish(EVERY_CLUSTER, clusters.labels.version)
             await anyio.sleep(CHECK_SECONDS)
 
     async def _follow_guard(self) -> NoReturn:

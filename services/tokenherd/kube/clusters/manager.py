@@ -11,12 +11,13 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.clusters.registration import Registration, from_file, from_secrets
+from tokenherd.kube.clusters.registration import Registration, from_file, from_secrets, labels_of
 from tokenherd.kube.decoding import Page, RawObject
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.fallback import WithFallback
 from tokenherd.kube.http.transport import Transport
+from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.errors import TokenherdError, first_of
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.refs import LOCAL
@@ -39,6 +40,7 @@ class ClusterManager:
         self.remotes: dict[str, Cluster] = {}
         self.revisions: Counter[str] = Counter()  # How often each registration has changed.
         self.faults: dict[str, str] = {}  # Why each invalid registration cannot be used.
+        self.labels = labels_of([], settings.clusters)  # As of the last list that succeeded.
         self.loaded = anyio.Event()
         self._settings, self._user_agent = settings, user_agent
         self._from_files: dict[str, Registration | str] = {}
@@ -65,12 +67,21 @@ class ClusterManager:
         )
         return f"The cluster {name} is not known. Add it with TOKENHERD_CLUSTERS{secret}."
 
+    async def live_labels(self) -> ClusterLabels:
+        secrets = (await self._list_secrets()).items if self._reads_secrets else []
+        return labels_of(secrets or [], self._settings.clusters)
+
+    @property
+    def _reads_secrets(self) -> bool:
+        # Only ManagedTokens reach other clusters, and no other source has rights on Secrets.
+        settings = self._settings
+        return bool(settings.namespace and settings.named and "managedtoken" in settings.sources)
+
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            # Only ManagedTokens reach other clusters, and no other source has rights on Secrets.
-            if self._settings.namespace and self._settings.named and "managedtoken" in self._settings.sources:
+            if self._reads_secrets:
                 first_list = anyio.Event()
-                tasks.start_soon(self._watch_secrets, tasks, self._settings.namespace, first_list)
+                tasks.start_soon(self._watch_secrets, tasks, first_list)
                 await first_list.wait()
             while True:
                 self._from_files = {name: from_file(path) for name, path in self._settings.clusters.items()}
@@ -104,13 +115,20 @@ class ClusterManager:
                     tasks.start_soon(run, cluster, serving[cluster])
                 await self._changed.wait()
 
-    async def _watch_secrets(self, tasks: TaskGroup, namespace: str, first_list: anyio.Event) -> NoReturn:
+    async def _list_secrets(self) -> Page[RawObject]:
+        path = api.collection("v1", "secrets", self._settings.namespace or "")
+        return await api.get(
+            self.local.transport, path, Page[RawObject], params={"labelSelector": CLUSTER_LABEL}
+        )
+
+    async def _watch_secrets(self, tasks: TaskGroup, first_list: anyio.Event) -> NoReturn:
         """Lists again after any event: there are few of these Secrets, and they seldom change."""
-        path, local = api.collection("v1", "secrets", namespace), self.local.transport
+        path, local = api.collection("v1", "secrets", self._settings.namespace or ""), self.local.transport
         scope = {"labelSelector": CLUSTER_LABEL}
         while True:
             try:
-                listed = await api.get(local, path, Page[RawObject], params=scope)
+                listed = await self._list_secrets()
+                self.labels = labels_of(listed.items or [], self._settings.clusters)
                 self._from_secrets, self._secrets_fault = from_secrets(listed.items or []), ""
                 if first_list.is_set():  # `run` applies the first, once it has read the files too.
                     await self._update(tasks)

@@ -5,6 +5,7 @@ Where a registration is invalid, the result is a string that says why.
 
 import base64
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.kubeconfig import inline_config, load_config
 from tokenherd.kube.auth.schema import parse_kubeconfig
 from tokenherd.kube.decoding import RawObject
+from tokenherd.model.cluster_labels import LEAVING, ClusterLabels
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.refs import LOCAL, is_dns_label
@@ -54,10 +56,33 @@ def from_file(path: str) -> Registration | str:
 
 
 def from_secrets(secrets: list[RawObject]) -> dict[str, Registration | str]:
-    by_cluster = defaultdict(list)
+    return {name: _choose(name, found) for name, found in by_cluster(secrets).items()}
+
+
+def by_cluster(secrets: list[RawObject]) -> dict[str, list[RawObject]]:
+    grouped = defaultdict(list)
     for secret in secrets:
-        by_cluster[(secret.metadata.labels or {}).get(CLUSTER_LABEL, "")].append(secret)
-    return {name: _choose(name, found) for name, found in by_cluster.items()}
+        grouped[(secret.metadata.labels or {}).get(CLUSTER_LABEL, "")].append(secret)
+    return dict(grouped)
+
+
+def labels_of(secrets: list[RawObject], files: Iterable[str]) -> ClusterLabels:
+    """A cluster has the labels of its one bootstrap Secret, whether or not its kubeconfig works."""
+    by_name, leaving = {name: {CLUSTER_LABEL: name} for name in files}, []
+    for name, found in sorted(by_cluster(secrets).items()):
+        match bootstrap_secrets(name, found):
+            case [only] if LEAVING in (only.metadata.annotations or {}):
+                leaving.append(name)
+                by_name.pop(name, None)
+            case [only] if name != LOCAL and is_dns_label(name):
+                by_name[name] = only.metadata.labels or {}
+    return ClusterLabels(dict(sorted(by_name.items())), tuple(leaving))
+
+
+def bootstrap_secrets(name: str, secrets: list[RawObject]) -> list[RawObject]:
+    given = [secret for secret in secrets if not _holds_a_token_for(name, secret)]
+    # Prefer an administrator's Secret to one that we delivered for another cluster and that is mislabelled.
+    return [secret for secret in given if DELIVERY not in (secret.metadata.annotations or {})] or given
 
 
 def _choose(name: str, secrets: list[RawObject]) -> Registration | str:
@@ -65,11 +90,7 @@ def _choose(name: str, secrets: list[RawObject]) -> Registration | str:
     if name == LOCAL or not is_dns_label(name):
         return f"the Secret {names} is labelled with {name!r}, which cannot name another cluster"
     own = [secret for secret in secrets if _holds_a_token_for(name, secret)]
-    bootstrap = [secret for secret in secrets if not _holds_a_token_for(name, secret)]
-    # Prefer an administrator's Secret to one that we delivered for another cluster and that is mislabelled.
-    bootstrap = [
-        secret for secret in bootstrap if DELIVERY not in (secret.metadata.annotations or {})
-    ] or bootstrap
+    bootstrap = bootstrap_secrets(name, secrets)
     if len(bootstrap) > 1:
         return f"more than one Secret registers it ({names}): remove the label from all but one"
     chosen = (bootstrap or own)[0]

@@ -19,6 +19,7 @@ from tokenherd.planning.observed import (
     Lookup,
     ObservedState,
     OwnersOfAccount,
+    RegisteredClusters,
 )
 from tokenherd.reconciler.api_errors import unavailable_problem
 from tokenherd.reconciler.clients import AtConcurrencyLimit, ClusterClients
@@ -34,6 +35,7 @@ class Lookups:
     def __init__(self, runtime: Runtime, bus: Bus) -> None:
         self.guard = AdmissionCheck(runtime)
         self.event_limit = EventLimit(bus, runtime.settings.namespace_event_limit)
+        self._clusters = runtime.clusters
         self._account_users = AccountUsers(runtime, self.guard)
         self._grants, self._preflights = GrantLookups(), Preflights()
 
@@ -44,6 +46,8 @@ class Lookups:
                 return await self._account_users.owners_naming(lookup.account)
             case LimitUsed():
                 return await self.event_limit.used(lookup.namespace)
+            case RegisteredClusters():
+                return await self._clusters.live_labels() if lookup.live else self._clusters.labels
             case GuardFault():
                 if fault := await self.guard.fault(lookup.kind):
                     observed.states[guard_state(lookup.kind)] = digest.term(guard_state(lookup.kind), fault)
