@@ -24,7 +24,7 @@ test-slow: tools ## Run the slow tests, which `make test` leaves out
 chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-lint: $(INSTALLED) ## Check style, types, layers, and that schemas/ is current
+lint: $(INSTALLED) ## Check style, types, layers, and that generated files are current
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -40,7 +40,7 @@ bench-clusters: tools ## Measure what 200 other clusters cost
 bench-preflight: tools ## Time the preflight against one access review a permission
 	$(BIN)/python benchmarks/preflight.py $(ARGS)
 
-schemas: $(INSTALLED) ## Generate schemas/ and the chart's copies from the model
+schemas: $(INSTALLED) ## Generate schemas/, the chart's copies and docs/reference/
 	$(BIN)/python -m tokenherd.manifests.generate schemas deploy/chart/generated
 
 picture: $(INSTALLED) ## Draw the README's picture from real output

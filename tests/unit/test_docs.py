@@ -24,7 +24,7 @@ def test_every_relative_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
     dead = []
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
         for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -6,6 +6,7 @@ import typer
 
 from tokenherd.cli import audit, control, services
 from tokenherd.cli.check import check
+from tokenherd.cli.group import Commands
 from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
@@ -13,6 +14,7 @@ from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status
 
 app = typer.Typer(
+    cls=Commands,
     help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
     epilog="Example: tokenherd check secret/deployer-token -n ci",
     pretty_exceptions_enable=False,

@@ -1,23 +1,36 @@
-"""Connects a command to all of an installation's clusters."""
+"""Connects a command to the local cluster, or to all of an installation's clusters."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
 
-from tokenherd.kube.auth.kubeconfig import load_config
+from tokenherd.cli.options import IMPERSONATE
+from tokenherd.kube.auth.credentials import ConnectionConfig
+from tokenherd.kube.auth.kubeconfig import impersonating, load_config
+from tokenherd.kube.auth.schema import User
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.http.transport import Transport
+from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
 from tokenherd.telemetry.logs import set_up_logs
 
 
+def local_config(kubeconfig: str | None, context: str | None) -> ConnectionConfig:
+    """The cluster of `--kubeconfig` and `--context`, as the user of `--as`."""
+    config = load_config(kubeconfig, context)
+    given = {field: value for field, value in IMPERSONATE.items() if value}
+    if given and "as_user" not in given:
+        raise TokenherdError("--as-group and --as-uid need --as, the user to act as")
+    return impersonating(config, User(**given)) if given else config
+
+
 @asynccontextmanager
 async def open_clusters(settings: Settings) -> AsyncIterator[ClusterManager]:
     set_up_logs("warning")
-    async with Transport(load_config(settings.kubeconfig, settings.context)) as transport:
+    async with Transport(local_config(settings.kubeconfig, settings.context)) as transport:
         clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")
         # A service would wait for an unreachable server. A command fails at once.
         await clusters.local.ping()

@@ -16,6 +16,10 @@ def parse_owner(text: str, namespace: str | None) -> EventFilter:
     return EventFilter(kind=kind, namespace=before[0] if before else namespace, name=name)
 
 
+def is_managed_token_kind(word: str) -> bool:
+    return "/" not in word and owner_kind(word) == MANAGED_TOKEN.name
+
+
 def parse_managed_token(text: str, namespace: str | None) -> tuple[str | None, str]:
     """Its namespace, if the text or `-n` gives one, and its name."""
     owner = parse_owner(text, namespace)

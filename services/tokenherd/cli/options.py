@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,11 +17,50 @@ from tokenherd.model.text.times import parse_duration
 class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
+    YAML = "yaml"
+    WIDE = "wide"
+    NAME = "name"
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it is for `output.print_data`."""
+        return self in (Format.JSON, Format.YAML)
+
+
+def output_option(*formats: Format, help: str = "How to print the answer.") -> Any:
+    """`-o`, for a command that has these formats besides its default, `table`."""
+
+    def check(chosen: Format) -> Format:
+        if chosen not in (Format.TABLE, *formats):
+            raise typer.BadParameter(f"this command has no {chosen} format, only {', '.join(formats)}.")
+        return chosen
+
+    return typer.Option(
+        "--output",
+        "-o",
+        metavar="|".join(formats),
+        callback=check,
+        autocompletion=lambda: list(map(str, formats)),
+        show_default=False,
+        help=help,
+    )
 
 
 MANAGED_TOKEN = "The ManagedToken: NAME, NAMESPACE/NAME or mtok/NAME."
 
-Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
+ManagedTokenName = Annotated[str, typer.Argument(metavar="NAME", help=MANAGED_TOKEN)]
+Output = Annotated[Format, output_option(Format.JSON, Format.YAML)]
+WideOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE)]
+ListOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE, Format.NAME)]
+Selector = Annotated[
+    str | None,
+    typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels, as in team=payments."),
+]
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Keep running, and show changes.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before acting.")]
+Timeout = Annotated[
+    str, typer.Option("--timeout", metavar="DURATION", help="How long to wait for tokenherd.")
+]
 Namespace = Annotated[
     str | None,
     typer.Option("--namespace", "-n", metavar="NAME", help="Default: that of the kubeconfig's context."),
@@ -85,6 +124,26 @@ OwnNamespace = Annotated[
         help="Where Secrets labelled tokenherd.io/cluster add clusters. Default: the pod's own.",
     ),
 ]
+
+# What the running command was given for the options below, by the fields of a kubeconfig's user.
+IMPERSONATE: dict[str, Any] = {}
+
+
+def _impersonation_option(flag: str, metavar: str, help: str) -> Any:
+    def remember(param: typer.CallbackParam, value: Any) -> None:
+        IMPERSONATE[str(param.name)] = value
+
+    return typer.Option(flag, metavar=metavar, callback=remember, expose_value=False, help=help)
+
+
+def impersonation(
+    as_user: Annotated[str | None, _impersonation_option("--as", "USER", "Act as this user.")] = None,
+    as_groups: Annotated[
+        list[str] | None, _impersonation_option("--as-group", "GROUP", "With --as: a group. Repeatable.")
+    ] = None,
+    as_uid: Annotated[str | None, _impersonation_option("--as-uid", "UID", "With --as: the UID.")] = None,
+) -> None:
+    """Each command with `--context` gets these options, and `connect.local_config` applies them."""
 
 
 def comma_list(values: list[str] | None) -> tuple[str, ...]:

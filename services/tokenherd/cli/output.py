@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 import typer
 
+from tokenherd.cli.options import Format
+from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.phrases import printable
 
 if TYPE_CHECKING:
@@ -102,6 +104,39 @@ def print_fields(*fields: tuple[str, Cell]) -> None:
 
 def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_data(value: object, output: Format) -> None:
+    """As JSON, or with `-o yaml` the same keys as YAML."""
+    if output is Format.YAML:
+        typer.echo(_as_yaml(value), nl=False)
+    else:
+        print_json(value)
+
+
+def print_item(value: object, output: Format) -> None:
+    """One of a stream: a line of JSON, or a YAML document."""
+    typer.echo(f"---\n{_as_yaml(value).rstrip()}" if output is Format.YAML else msgspec.json.encode(value))
+
+
+def print_name(kind: str, group: str, name: str) -> None:
+    """For `-o name`, as kubectl writes it."""
+    print_line(f"{kind.lower()}{group and f'.{group}'}/{name}")
+
+
+def confirm(action: str, *, yes: bool) -> None:
+    """Returns only if the user agrees. `action` follows "This will"."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise TokenherdError(f"this would {action}: add --yes to go ahead")
+    typer.confirm(printable(f"This will {action}. Go ahead?"), abort=True, err=True)
+
+
+def _as_yaml(value: object) -> str:
+    from tokenherd.model.text.yaml import to_yaml
+
+    return to_yaml(msgspec.json.decode(msgspec.json.encode(value)))
 
 
 def _printable(cell: Cell) -> Styled:

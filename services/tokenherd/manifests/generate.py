@@ -1,4 +1,4 @@
-"""Generates schemas/ and the chart's manifests from the model, or checks that they are current."""
+"""Generates schemas/, the chart's manifests and docs/reference/, or checks that they are current."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from tokenherd.cli.reference import reference_pages
 from tokenherd.manifests.admission import GUARDS
 from tokenherd.manifests.crd import managed_token_crd, rbac_definition_crd
 from tokenherd.manifests.event_schemas import asyncapi, event_schema, schema_path
@@ -31,6 +32,7 @@ def schemas(
         **{schema_path(what): _json(event_schema(what)) for what in EVENT_TYPES},
     }
     _keep(folder, manifests | events, check=check)
+    _keep(folder.parent / "docs/reference", reference_pages(), check=check)
     if chart:
         optional = {"rbacdefinition.crd.yaml": _GENERATED + to_yaml(rbac_definition_crd())}
         _keep(chart, manifests | optional, check=check)

@@ -52,6 +52,8 @@ class StatusSummary(Struct, frozen=True):
     message: str = ""
     token_id: str | None = None
     expires_at: float | None = None
+    account: str | None = None
+    secret: str | None = None
 
     @property
     def rank(self) -> tuple[int, bool, float]:

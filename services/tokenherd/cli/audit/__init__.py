@@ -47,7 +47,9 @@ def audit(
         typer.Option(metavar="ID", help="One token's events and its status. An API audit log line will do."),
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIMES)] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new events.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", "--watch", "-w", help="Go on with new events.")
+    ] = False,
     output: options.Output = options.Format.TABLE,
     nats: options.Nats = None,
     name: options.Name = None,
@@ -81,7 +83,7 @@ def audit(
         token_id=_token_id(token_id if credential is None else credential),
         since=_instant("--since", since),
         follow=follow,
-        as_json=output is options.Format.JSON,
+        output=output,
     )
     raise typer.Exit(0 if printer.run() else 1)
 
@@ -108,9 +110,9 @@ def history(
     Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
     """
     from tokenherd.cli.audit.owner_history import print_history
+    from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import parse_owner
     from tokenherd.embedded_nats.private import default_nats_url
-    from tokenherd.kube.auth.kubeconfig import load_config
     from tokenherd.model.events.filter import EventFilter
 
     named = parse_owner(owner, None if all_namespaces else namespace)
@@ -120,18 +122,18 @@ def history(
         EventFilter(kind=named.kind, name=named.name),
         named.namespace or (None if all_namespaces else _context_namespace(kubeconfig, context)),
         _instant("--at", at),
-        partial(load_config, kubeconfig, context),
-        as_json=output is options.Format.JSON,
+        partial(local_config, kubeconfig, context),
+        output=output,
     )
     raise typer.Exit(0 if found else 1)
 
 
 def _context_namespace(kubeconfig: str | None, context: str | None) -> str:
     """`history` works without a cluster, so a missing kubeconfig is an error only if one was named."""
-    from tokenherd.kube.auth.kubeconfig import load_config
+    from tokenherd.cli.connect import local_config
 
     try:
-        return load_config(kubeconfig, context).namespace
+        return local_config(kubeconfig, context).namespace
     except TokenherdError:
         if kubeconfig or context:
             raise

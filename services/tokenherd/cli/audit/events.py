@@ -6,11 +6,20 @@ from datetime import UTC, datetime
 
 import anyio
 import msgspec
-import typer
 
 from tokenherd.bus.audit_log.subscribe import Gap, Subscriber
 from tokenherd.cli.audit.stream import read_stream, what_and_why
-from tokenherd.cli.output import Cell, Styled, print_fields, print_line, print_row, print_table, warn
+from tokenherd.cli.options import Format
+from tokenherd.cli.output import (
+    Cell,
+    Styled,
+    print_fields,
+    print_item,
+    print_line,
+    print_row,
+    print_table,
+    warn,
+)
 from tokenherd.concurrency import task_group
 from tokenherd.history.text import about, account_name, owner_name, status_words
 from tokenherd.history.token_status import TokenStatus, TokenStatuses, is_killed_by
@@ -29,7 +38,7 @@ class EventPrinter:
     token_id: str | None
     since: datetime | None
     follow: bool
-    as_json: bool
+    output: Format
     _tokens: TokenStatuses = field(default_factory=TokenStatuses)
     _rows: list[tuple[Cell, ...]] = field(default_factory=list)
     _shown: int = 0
@@ -95,9 +104,9 @@ class EventPrinter:
 
     def _show(self, event: Event, body: bytes) -> None:
         self._shown += 1
-        if self.as_json:
+        if self.output.is_data:
             # As it was published, with any field that this release does not know.
-            typer.echo(msgspec.json.format(body, indent=-1))
+            print_item(msgspec.Raw(msgspec.json.format(body, indent=-1)), self.output)
             return
         row = (Styled(event.time, "dim"), owner_name(event.data.owner), *what_and_why(event), about(event))
         if not self.follow:
@@ -109,7 +118,7 @@ class EventPrinter:
 
     def _print_summary(self) -> None:
         if token := self._token():
-            if not self.as_json:
+            if not self.output.is_data:
                 _print_status(token)
         elif self.token_id:
             print_line(

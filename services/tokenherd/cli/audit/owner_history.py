@@ -10,12 +10,13 @@ import anyio
 
 from tokenherd.cli.audit.cluster_state import read_live_state
 from tokenherd.cli.audit.stream import read_stream, what_and_why
+from tokenherd.cli.options import Format
 from tokenherd.cli.output import (
     Cell,
     Styled,
     column_widths,
+    print_data,
     print_fields,
-    print_json,
     print_line,
     print_row,
     print_table,
@@ -41,7 +42,7 @@ def print_history(
     at: datetime | None,
     load_config: Callable[[], ConnectionConfig],
     *,
-    as_json: bool,
+    output: Format,
 ) -> bool:
     """Returns False if there is none. As in kubectl, an owner without a namespace is found from any."""
     for is_retry in (False, True):
@@ -58,8 +59,8 @@ def print_history(
         time.sleep(_EVENT_LAG_SECONDS)
     assert history and latest
     history = corrected(history, latest, live, is_present=at is None)
-    if as_json:
-        print_json(history)
+    if output.is_data:
+        print_data(history, output)
     else:
         _print_timeline(history.events)
         _print_state(history, now=at is None)

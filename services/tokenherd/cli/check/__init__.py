@@ -43,10 +43,13 @@ def check(
     Example: kubectl create token default | tokenherd check
     """
     from tokenherd.cli.check.run import diagnose_input, print_diagnosis
-    from tokenherd.cli.output import print_json
+    from tokenherd.cli.output import print_data
 
     diagnosis = diagnose_input(
         what or [], audience, its_context, namespace, kubeconfig, context, present=present
     )
-    (print_json if output is options.Format.JSON else print_diagnosis)(diagnosis)
+    if output.is_data:
+        print_data(diagnosis, output)
+    else:
+        print_diagnosis(diagnosis)
     raise typer.Exit(0 if diagnosis.works else 1)

@@ -11,11 +11,11 @@ import anyio
 
 from tokenherd.cli.check.evidence import gather
 from tokenherd.cli.check.input import FoundToken, token_in_file, token_in_secret
+from tokenherd.cli.connect import local_config
 from tokenherd.cli.names import parse_managed_token
 from tokenherd.cli.output import Styled, print_fields, print_line
 from tokenherd.diagnose.causes import Diagnosis, diagnose
 from tokenherd.kube.auth.credentials import ConnectionConfig
-from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import NotServed
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_managed_token, read_secret
@@ -49,7 +49,7 @@ def diagnose_input(
         first, slash, rest = argument.partition("/")
         is_secret = bool(slash) and first.lower() in ("secret", "secrets")
         namespace, name = parse_managed_token(rest if is_secret else argument, namespace)
-        local = load_config(kubeconfig, context)
+        local = local_config(kubeconfig, context)
         only_owner = bool(slash and owner_kind(first))
         given = anyio.run(_in_secret, local, namespace or local.namespace, name, only_owner, its_context)
     else:
@@ -75,7 +75,7 @@ def _read(argument: str) -> tuple[bytes, str]:
 
 def _load_local(kubeconfig: str | None, context: str | None, *, optional: bool) -> ConnectionConfig | None:
     try:
-        return load_config(kubeconfig, context)
+        return local_config(kubeconfig, context)
     except TokenherdError:
         if optional:
             return None

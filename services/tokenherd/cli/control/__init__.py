@@ -8,6 +8,10 @@ import typer
 from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
 
+_Output = Annotated[
+    options.Format, options.output_option(options.Format.JSON, options.Format.YAML, options.Format.NAME)
+]
+
 
 def _command(verb: str, about: str) -> Callable[..., None]:
     def command(
@@ -18,25 +22,23 @@ def _command(verb: str, about: str) -> Callable[..., None]:
             str | None,
             typer.Option("--token-id", metavar="ID", help="Kill only this token.", hidden=verb != "revoke"),
         ] = None,
-        selector: Annotated[
-            str | None, typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels.")
-        ] = None,
+        selector: options.Selector = None,
         everything: Annotated[
             bool, typer.Option("--all", help="All in the namespace, or with -A in the cluster.")
         ] = False,
-        yes: Annotated[
-            bool, typer.Option("--yes", "-y", help="Do not ask before acting on several.")
-        ] = False,
-        timeout: Annotated[
-            str, typer.Option(metavar="DURATION", help="How long to wait for tokenherd.")
-        ] = "30s",
+        yes: options.Yes = False,
+        timeout: options.Timeout = "30s",
         namespace: options.Namespace = None,
         all_namespaces: options.AllNamespaces = False,
-        output: options.Output = options.Format.TABLE,
+        output: _Output = options.Format.TABLE,
         kubeconfig: options.Kubeconfig = None,
         context: options.Context = None,
         own_namespace: options.OwnNamespace = None,
     ) -> None:
+        from tokenherd.cli.names import is_managed_token_kind, parse_managed_token
+
+        if name and (selector or everything) and is_managed_token_kind(name):
+            name = None  # As in `rotate mtok --all`.
         if [bool(name), bool(selector), everything].count(True) != 1:
             raise TokenherdError(f"say what to {verb}: one of NAME, -l LABELS and --all")
         if name and all_namespaces:
@@ -44,18 +46,17 @@ def _command(verb: str, about: str) -> Callable[..., None]:
         if token_id is not None and not (verb == "revoke" and name and token_id):
             raise TokenherdError("--token-id takes an id, and goes with `revoke NAME`")
         seconds = options.seconds("--timeout", timeout)
+        from tokenherd.cli.connect import local_config
         from tokenherd.cli.control.actions import Action
         from tokenherd.cli.control.run import Targets, run_action
-        from tokenherd.cli.names import parse_managed_token
-        from tokenherd.kube.auth.kubeconfig import load_config
 
         if name:
             namespace, name = parse_managed_token(name, namespace)
-        config = load_config(kubeconfig, context)
+        config = local_config(kubeconfig, context)
         targets = Targets(
             "" if all_namespaces else namespace or config.namespace, name, selector or "", yes, own_namespace
         )
-        done = run_action(config, Action(verb, token_id), targets, seconds, output is options.Format.JSON)
+        done = run_action(config, Action(verb, token_id), targets, seconds, output)
         raise typer.Exit(0 if done else 1)
 
     command.__doc__ = about

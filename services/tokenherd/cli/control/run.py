@@ -1,14 +1,12 @@
 """Patches the chosen ManagedTokens, waits for tokenherd, and prints what happened."""
 
-import sys
-
 import anyio
-import typer
 from msgspec import Struct, field
 
 from tokenherd.cli.control.actions import Action
 from tokenherd.cli.control.warnings import reissue_risks, remaining_tokens
-from tokenherd.cli.output import Styled, print_json, print_line, warn
+from tokenherd.cli.options import Format
+from tokenherd.cli.output import Styled, confirm, print_data, print_line, print_name, warn
 from tokenherd.concurrency import for_each
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
@@ -47,17 +45,29 @@ class _Result(Struct, kw_only=True, rename="camel"):
 
 
 def run_action(
-    config: ConnectionConfig, action: Action, targets: Targets, timeout: float, as_json: bool
+    config: ConnectionConfig, action: Action, targets: Targets, timeout: float, output: Format
 ) -> bool:
     owners = anyio.run(_find, config, targets)
     if not targets.name:
         owners = _confirm(action, owners, targets)
     results = anyio.run(_apply, config, action, owners, targets, timeout)
-    if as_json:
-        print_json(results)
+    if output.is_data:
+        print_data(results, output)
+    elif output is Format.NAME:
+        _print_names(results)
     else:
         _print(results)
     return all(result.done for result in results)
+
+
+def _print_names(results: list[_Result]) -> None:
+    for result in results:
+        if result.done:
+            print_name(MANAGED_TOKEN.name, MANAGED_TOKEN.group, result.name)
+        else:
+            warn(f"{result.namespace}/{result.name}: {result.message}")
+        for warning in result.warnings:
+            warn(warning)
 
 
 def _print(results: list[_Result]) -> None:
@@ -103,12 +113,9 @@ def _confirm(action: Action, owners: list[Snapshot], targets: Targets) -> list[S
             print_line(f"Skipping {owner.ref.short}: {why}", err=True)
         else:
             chosen.append(owner)
-    if chosen and not targets.confirmed:
+    if chosen:
         names = some_of([owner.ref.short for owner in chosen], 10)
-        question = f"{action.verb} {counted(len(chosen), 'ManagedToken')} ({names})"
-        if not sys.stdin.isatty():
-            raise TokenherdError(f"this would {question}: add --yes to go ahead")
-        typer.confirm(f"This will {question}. Go ahead?", abort=True, err=True)
+        confirm(f"{action.verb} {counted(len(chosen), 'ManagedToken')} ({names})", yes=targets.confirmed)
     return chosen
 
 

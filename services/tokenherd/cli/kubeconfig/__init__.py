@@ -8,11 +8,11 @@ from tokenherd.cli import options
 
 
 def kubeconfig(
-    name: Annotated[str, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN)],
+    name: options.ManagedTokenName,
     namespace: options.Namespace = None,
     output: Annotated[
         options.Format,
-        typer.Option("--output", "-o", metavar="json", show_default=False, help="Not as YAML."),
+        options.output_option(options.Format.JSON, options.Format.YAML, help="Default: yaml."),
     ] = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -25,12 +25,12 @@ def kubeconfig(
     """
     import anyio
 
+    from tokenherd.cli.connect import local_config
     from tokenherd.cli.kubeconfig.run import print_kubeconfig
     from tokenherd.cli.names import parse_managed_token
-    from tokenherd.kube.auth.kubeconfig import load_config
 
     namespace, name = parse_managed_token(name, namespace)
-    config = load_config(kubeconfig, context)
+    config = local_config(kubeconfig, context)
     as_json = output is options.Format.JSON
     ready = anyio.run(print_kubeconfig, config, namespace or config.namespace, name, as_json)
     raise typer.Exit(0 if ready else 1)

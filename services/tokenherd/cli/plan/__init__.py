@@ -25,4 +25,4 @@ def plan(
 
     from tokenherd.cli.plan.run import print_plan
 
-    raise typer.Exit(0 if anyio.run(print_plan, settings, output is options.Format.JSON) else 1)
+    raise typer.Exit(0 if anyio.run(print_plan, settings, output) else 1)

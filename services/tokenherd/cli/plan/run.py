@@ -8,7 +8,8 @@ import typer
 from msgspec.structs import asdict
 
 from tokenherd.cli.connect import open_clusters
-from tokenherd.cli.output import print_json
+from tokenherd.cli.options import Format
+from tokenherd.cli.output import print_data
 from tokenherd.dryrun.in_memory_cluster import as_manifest
 from tokenherd.dryrun.run import DryRun, PlannedChange, dry_run
 from tokenherd.model.marks import PREFIX
@@ -20,14 +21,14 @@ from tokenherd.model.tokens import delivery_in
 from tokenherd.sources import enabled
 
 
-async def print_plan(settings: Settings, as_json: bool) -> bool:
+async def print_plan(settings: Settings, output: Format) -> bool:
     """Returns whether there are no changes and no problems."""
     async with open_clusters(settings) as clusters:
         result = await dry_run(settings.name, enabled(settings.sources), clusters)
     for absent in result.not_served:
         typer.echo(f"note: the source {absent} has no CRD on this cluster, so it would do nothing", err=True)
-    if as_json:
-        print_json(_as_json(result))
+    if output.is_data:
+        print_data(_as_json(result), output)
     else:
         typer.echo(_as_diff(result))
     return not (result.changes or result.problems)

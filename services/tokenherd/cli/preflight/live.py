@@ -6,13 +6,13 @@ from typing import Literal, TypeVar
 import anyio
 from msgspec.structs import replace
 
+from tokenherd.cli.connect import local_config
 from tokenherd.cli.preflight.files import read_files
 from tokenherd.cli.preflight.install import Install, Result
 from tokenherd.cli.preflight.options import Options
 from tokenherd.concurrency import for_each
 from tokenherd.kube.access_reviews import read_caller, review
 from tokenherd.kube.auth.credentials import ConnectionConfig
-from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.discovery import read_kinds, read_version
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -42,7 +42,7 @@ async def _unless_forbidden(call: Awaitable[T]) -> T | Literal["forbidden"]:
 
 def check_live(options: Options) -> Result:
     files = read_files(options.files, options.recursive)
-    return anyio.run(_check, options, files, load_config(options.kubeconfig, options.context))
+    return anyio.run(_check, options, files, local_config(options.kubeconfig, options.context))
 
 
 async def _check(options: Options, files: list[tuple[str, bytes]], config: ConnectionConfig) -> Result:

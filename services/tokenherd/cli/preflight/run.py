@@ -5,8 +5,7 @@ import sys
 
 import typer
 
-from tokenherd.cli.options import Format
-from tokenherd.cli.output import print_json
+from tokenherd.cli.output import print_data
 from tokenherd.cli.preflight.install import Result
 from tokenherd.cli.preflight.options import Options
 from tokenherd.model.permissions import Subject
@@ -24,8 +23,8 @@ def run(options: Options) -> bool:
     gc.freeze()  # Python would look once more as it exits.
     if options.fix:
         _print_fix(result, subject)
-    elif options.output is Format.JSON:
-        print_json(result.verdict)
+    elif options.output.is_data:
+        print_data(result.verdict, options.output)
     else:
         typer.echo(table(result.verdict, subject, result.objects))
     return result.verdict.allowed

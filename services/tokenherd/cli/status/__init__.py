@@ -8,11 +8,15 @@ from tokenherd.cli import options
 
 
 def status(
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep running, and show changes.")] = False,
+    owner: Annotated[
+        str | None, typer.Argument(metavar="[KIND/]NAME", help="Only this owner.", show_default=False)
+    ] = None,
+    selector: options.Selector = None,
+    watch: options.Watch = False,
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     source: options.Sources = None,
-    output: options.Output = options.Format.TABLE,
+    output: options.ListOutput = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     name: options.Name = None,
@@ -22,13 +26,21 @@ def status(
     Exit status: 0 all are ready, 1 some are not, 2 could not answer.
 
     Example: tokenherd status -A
+
+    Example: tokenherd status -l team=payments -o wide --watch
     """
     settings = options.installation_settings(kubeconfig, context, name, source, None, None)
     import anyio
 
-    from tokenherd.cli.status.run import print_status
-    from tokenherd.kube.auth.kubeconfig import load_config
+    from tokenherd.cli.connect import local_config
+    from tokenherd.cli.names import is_managed_token_kind, parse_owner
+    from tokenherd.cli.status.run import Query, print_status
+    from tokenherd.model.events.filter import EventFilter
 
-    where = "" if all_namespaces else namespace or load_config(kubeconfig, context).namespace
-    ready = anyio.run(print_status, settings, where, watch, output is options.Format.JSON)
+    within = None if all_namespaces else namespace or local_config(kubeconfig, context).namespace
+    if owner is None or is_managed_token_kind(owner):
+        named = EventFilter(kind=owner, namespace=within)
+    else:
+        named = parse_owner(owner, within)
+    ready = anyio.run(print_status, settings, Query(named, selector or ""), watch, output)
     raise typer.Exit(0 if ready else 1)

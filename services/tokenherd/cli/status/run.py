@@ -5,19 +5,21 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import anyio
-import msgspec
 import typer
 
 from tokenherd.cli.connect import open_clusters
+from tokenherd.cli.options import Format
 from tokenherd.cli.output import (
     Cell,
     Styled,
     plain_table,
-    print_json,
+    print_data,
+    print_item,
     print_line,
+    print_name,
     print_table,
     rich_table,
     warn,
@@ -28,8 +30,9 @@ from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.events import last_failures
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.events.filter import EventFilter, owner_kind
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.kinds import MANAGED_TOKEN, Kind
+from tokenherd.model.kinds import KINDS, MANAGED_TOKEN, Kind
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
@@ -39,7 +42,8 @@ from tokenherd.planning.status import State, StatusSummary, as_message
 from tokenherd.sources import enabled
 
 WATCH_SECONDS = 2
-_HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN", "DETAIL")
+_HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN")
+_WIDE_HEADERS = ("ACCOUNT", "SECRET", "EXPIRES", "TOKEN-ID")
 _STYLES = {State.READY: "green", State.DISABLED: "dim"} | dict.fromkeys(
     (State.PENDING, State.DEGRADED, State.OVERDUE), "yellow"
 )
@@ -47,31 +51,41 @@ _STYLES = {State.READY: "green", State.DISABLED: "dim"} | dict.fromkeys(
 Rows = list[tuple[Ref, StatusSummary]]
 
 
-async def print_status(settings: Settings, namespace: str, watch: bool, as_json: bool) -> bool:
+class Query(NamedTuple):
+    named: EventFilter
+    selector: str
+
+
+async def print_status(settings: Settings, query: Query, watch: bool, output: Format) -> bool:
     async with open_clusters(settings) as clusters:
-        rows = await _read_rows(clusters, settings, namespace)
+        rows = await _read_rows(clusters, settings, query)
         if watch:
-            await _watch(clusters, settings, namespace, rows, as_json)
-    if as_json:
-        print_json(list(map(_as_json, rows)))
+            await _watch(clusters, settings, query, rows, output)
+    where = f" in {query.named.namespace}" if query.named.namespace else ""
+    if query.named.name and not rows:
+        raise TokenherdError(f"there is no owner named {query.named.name}{where}")
+    if output.is_data:
+        print_data(list(map(_as_json, rows)), output)
+    elif output is Format.NAME:
+        _print_names(rows)
     elif rows:
-        print_table(_HEADERS, map(_cells, rows))
+        print_table(*_table(rows, output))
     else:
-        print_line(
-            f"No owners in {namespace}. -A looks in every namespace." if namespace else "No owners.", err=True
-        )
+        labelled = f" with the labels {query.selector}" if query.selector else ""
+        print_line(f"No owners{labelled}{where}.{where and ' -A looks in every namespace.'}", err=True)
     return all(summary.state in (State.READY, State.DISABLED) for _, summary in rows)
 
 
-async def _read_rows(clusters: ClusterManager, settings: Settings, namespace: str) -> Rows:
+async def _read_rows(clusters: ClusterManager, settings: Settings, query: Query) -> Rows:
     sources, now, absent = enabled(settings.sources), time.time(), []
+    named, namespace = query.named, query.named.namespace or ""
     summaries: dict[Ref, StatusSummary | None] = {}
     failures: dict[Ref, Problem] = {}
     for source in sources.values():
         events = await _failure_events(clusters, source.kind, namespace)
         try:
             async for page, _ in clusters.local.pages(
-                source.kind, namespace if source.kind.namespaced else ""
+                source.kind, namespace if source.kind.namespaced else "", query.selector
             ):
                 summaries |= {
                     owner.ref: source.summary(owner, now) for owner in page if source.is_active(owner)
@@ -85,7 +99,9 @@ async def _read_rows(clusters: ClusterManager, settings: Settings, namespace: st
     without_status = {ref.kind for ref, summary in summaries.items() if summary is None}
     planned = await _by_dry_run(clusters, settings, without_status) if without_status else {}
     rows = [
-        (ref, summary or planned.get(ref, StatusSummary(State.READY))) for ref, summary in summaries.items()
+        (ref, summary or planned.get(ref, StatusSummary(State.READY)))
+        for ref, summary in summaries.items()
+        if named.name in (None, ref.name) and (named.kind is None or owner_kind(named.kind) == ref.kind)
     ]
     rows = [(ref, _with_failure(summary, failures.get(ref))) for ref, summary in rows]
     return sorted(rows, key=lambda row: (row[1].rank, row[0]))
@@ -132,44 +148,61 @@ def _summaries(state: State, problems: Iterable[tuple[Ref, Problem]]) -> dict[Re
 
 
 async def _watch(
-    clusters: ClusterManager, settings: Settings, namespace: str, rows: Rows, as_json: bool
+    clusters: ClusterManager, settings: Settings, query: Query, rows: Rows, output: Format
 ) -> NoReturn:
     """A terminal is redrawn. A pipe gets a line for each change."""
     shown: dict[Ref, StatusSummary] = {}
     with ExitStack() as stack:
         live = None
-        if sys.stdout.isatty() and not as_json:
+        if sys.stdout.isatty() and output in (Format.TABLE, Format.WIDE):
             from rich.live import Live
 
             live = stack.enter_context(Live(auto_refresh=False))
-        headers = _HEADERS
+        has_headers = False
         while True:
             gone = [(ref, StatusSummary(State.DELETED)) for ref in sorted(shown.keys() - dict(rows).keys())]
             changed, shown = [row for row in rows if shown.get(row[0]) != row[1]] + gone, dict(rows)
             if live:
-                live.update(rich_table(_HEADERS, map(_cells, rows)), refresh=True)
-            elif changed and as_json:
-                typer.echo(b"\n".join(msgspec.json.encode(_as_json(row)) for row in changed))
+                live.update(rich_table(*_table(rows, output)), refresh=True)
+            elif output.is_data:
+                for row in changed:
+                    print_item(_as_json(row), output)
+            elif output is Format.NAME:
+                _print_names(changed)
             elif changed:
-                typer.echo(plain_table(headers, map(_cells, changed)))
-                headers = ("",) * 6
+                headers, cells = _table(changed, output)
+                typer.echo(plain_table(() if has_headers else headers, cells))
+                has_headers = True
             await anyio.sleep(WATCH_SECONDS)
             try:
-                rows = await _read_rows(clusters, settings, namespace)
+                rows = await _read_rows(clusters, settings, query)
             except KubeError as error:
                 warn(error)
 
 
-def _cells(row: tuple[Ref, StatusSummary]) -> tuple[Cell, ...]:
+def _print_names(rows: Rows) -> None:
+    for ref, _ in rows:
+        print_name(ref.kind, KINDS[ref.kind].group, ref.name)
+
+
+def _table(rows: Rows, output: Format) -> tuple[tuple[str, ...], list[tuple[Cell, ...]]]:
+    wide = output is Format.WIDE
+    return (*_HEADERS, *(_WIDE_HEADERS if wide else ()), "DETAIL"), [_cells(row, wide) for row in rows]
+
+
+def _cells(row: tuple[Ref, StatusSummary], wide: bool) -> tuple[Cell, ...]:
     ref, summary = row
     left = "" if summary.expires_at is None else _time_left(summary.expires_at - time.time())
     detail = ": ".join(filter(None, (summary.reason, summary.message)))
+    expiry = summary.expires_at and rfc3339(summary.expires_at)
+    more = (summary.account, summary.secret, expiry, summary.token_id) if wide else ()
     return (
         ref.namespace,
         ref.kind,
         ref.name,
         Styled(summary.state, _STYLES.get(summary.state, "red")),
         left,
+        *(each or "" for each in more),
         detail,
     )
 
@@ -192,6 +225,8 @@ def _as_json(row: tuple[Ref, StatusSummary]) -> Json:
         "state": summary.state,
         "reason": summary.reason,
         "message": summary.message,
+        "serviceAccount": summary.account,
+        "secretName": summary.secret,
         "tokenID": summary.token_id,
         "expiresAt": summary.expires_at and rfc3339(summary.expires_at),
     }

@@ -74,6 +74,12 @@ def config_in(config: Kubeconfig, path: Path, context: str | None = None) -> Con
     return _from_files({path: config}, context)
 
 
+def impersonating(config: ConnectionConfig, user: User) -> ConnectionConfig:
+    """As that user's `as` fields say, in place of any in the kubeconfig."""
+    kept = tuple(header for header in config.headers if not header[0].startswith("Impersonate-"))
+    return replace(config, headers=kept + _impersonation(user))
+
+
 def _from_pod(folder: Path) -> ConnectionConfig:
     # kubernetes_asyncio takes a third of a second to import, so only those who need it pay.
     from kubernetes_asyncio.client import Configuration

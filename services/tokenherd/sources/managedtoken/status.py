@@ -99,7 +99,9 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
         reason, message = grants.reason, grants.message
     else:
         state = State.READY
-    return StatusSummary(state, reason, message, status.token_id, expires or None)
+    return StatusSummary(
+        state, reason, message, status.token_id, expires or None, status.service_account, status.secret_name
+    )
 
 
 def request_on(owner: Snapshot, annotation: str) -> str:
