@@ -169,7 +169,7 @@ def installation_settings(
 ) -> Settings:
     if own_namespace and not is_dns_label(own_namespace):
         raise TokenherdError(f"TOKENHERD_NAMESPACE must be a namespace's name, not {own_namespace!r}")
-    paths = _cluster_paths(clusters)
+    paths = cluster_paths(clusters)
     if paths and not name:
         raise TokenherdError(
             "other clusters need --name or TOKENHERD_NAME, to tell this installation from others"
@@ -185,7 +185,7 @@ def installation_settings(
     )
 
 
-def _cluster_paths(values: list[str] | None) -> dict[str, str]:
+def cluster_paths(values: list[str] | None) -> dict[str, str]:
     paths: dict[str, str] = {}
     # The environment's value arrives split at spaces, which a path may hold.
     for entry in comma_list([re.sub(r" (?=[^\s/=]+=)", ",", " ".join(values or ()))]):

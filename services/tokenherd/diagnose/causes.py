@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from tokenherd.diagnose.jwt import Claims, Named
-from tokenherd.diagnose.validity import Dependencies, Failure, expired, lost_object, why_dead
+from tokenherd.diagnose.validity import BAD_SIGNATURE, Dependencies, Failure, expired, lost_object, why_dead
 from tokenherd.model.text.times import rfc3339
 
 
@@ -116,5 +116,5 @@ def _damaged(evidence: Evidence) -> Failure | None:
             "Unrecognised", "It is no JWT, or only a part of one, and the API server does not know it."
         )
     if evidence.found.has_signing_key and "cryptographic" in evidence.refusal:
-        return Failure("BadSignature", "Its signature does not fit: it was cut short or changed.")
+        return BAD_SIGNATURE
     return None

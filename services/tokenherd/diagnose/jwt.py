@@ -33,6 +33,17 @@ class Claims(Struct, frozen=True):
     legacy: bool = False
 
 
+class PublicKey(Struct, frozen=True):
+    """A JSON Web Key: `n` and `e` for RSA, the others for an elliptic curve."""
+
+    kid: str = ""
+    n: str = ""
+    e: str = ""
+    crv: str = ""
+    x: str = ""
+    y: str = ""
+
+
 class _Header(Struct):
     kid: str = ""
 

@@ -1,11 +1,14 @@
 """Whether a token is valid, from its claims and the objects that it depends on, without using it."""
 
+import base64
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokenherd.diagnose.jwt import Claims, Named
 from tokenherd.model.marks import ANCHOR_PREFIX
 from tokenherd.model.text.times import rfc3339
-from tokenherd.model.tokens import LEGACY_INVALID
+from tokenherd.model.tokens import LEGACY_INVALID, digest_of
 
 LAST_USED = "kubernetes.io/legacy-token-last-used"
 
@@ -17,6 +20,10 @@ class LiveObject(Struct, frozen=True):
     holds_token: bool = True
     invalid_since: str = ""
     last_used: str = ""
+    held: str | None = None  # The digest of the token in it.
+
+    def for_token(self, token: str) -> "LiveObject":
+        return self if self.held is None else replace(self, holds_token=self.held == digest(token.encode()))
 
 
 class Dependencies(Struct, frozen=True):
@@ -30,6 +37,14 @@ class Dependencies(Struct, frozen=True):
 class Failure(Struct, frozen=True):
     reason: str
     message: str
+
+
+BAD_SIGNATURE = Failure("BadSignature", "Its signature does not fit: it was cut short or changed.")
+
+
+def digest(token: bytes) -> str:
+    """As the reconciler computes it from a legacy token's Secret, so that both give the token one id."""
+    return digest_of({"token": base64.b64encode(token).decode()}, ["token"])
 
 
 def why_dead(claims: Claims, found: Dependencies, now: float) -> Failure | None:

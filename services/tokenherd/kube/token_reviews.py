@@ -10,6 +10,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokenherd.diagnose.jwt import PublicKey
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError, KubeError, redact
 from tokenherd.kube.http import api
@@ -20,12 +21,8 @@ from tokenherd.model.objects import Snapshot
 _TRY_AGAIN_AFTER = 240  # Seconds. An acceptance is kept for as long as the cluster is registered.
 
 
-class _Key(Struct):
-    kid: str = ""
-
-
 class _KeySet(Struct):
-    keys: list[_Key] | None = None
+    keys: list[PublicKey] | None = None
 
 
 class TokenUser(Struct, frozen=True):
@@ -42,11 +39,14 @@ class _Review(Struct):
     status: TokenVerdict
 
 
-async def read_key_ids(transport: Transport, timeout: float = 10) -> list[str]:
-    """Of the keys that sign the cluster's tokens, sorted."""
+async def read_keys(transport: Transport, timeout: float = 10) -> list[PublicKey]:
+    """Those that sign the cluster's tokens."""
     accept = "application/jwk-set+json"  # It answers 406 to application/json.
-    published = await api.get(transport, "/openid/v1/jwks", _KeySet, accept=accept, timeout=timeout)
-    return sorted({key.kid for key in published.keys or () if key.kid})
+    return (await api.get(transport, "/openid/v1/jwks", _KeySet, accept=accept, timeout=timeout)).keys or []
+
+
+async def read_key_ids(transport: Transport, timeout: float = 10) -> list[str]:
+    return sorted({key.kid for key in await read_keys(transport, timeout) if key.kid})
 
 
 async def signing_keys(cluster: Cluster) -> Snapshot | None:

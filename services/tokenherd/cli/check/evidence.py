@@ -10,17 +10,17 @@ from msgspec.structs import replace
 from tokenherd.cli.check.input import FoundToken
 from tokenherd.diagnose.causes import Evidence
 from tokenherd.diagnose.jwt import Claims, Named, read_claims
-from tokenherd.diagnose.validity import LAST_USED, Dependencies, LiveObject, expired, is_fully_read, why_dead
+from tokenherd.diagnose.validity import Dependencies, LiveObject, expired, is_fully_read, why_dead
 from tokenherd.kube.access_reviews import read_caller
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable, Untrusted
 from tokenherd.kube.http.transport import IN_CLUSTER_SERVER, Transport
-from tokenherd.kube.objects import config_map, read_metadata, read_secret
+from tokenherd.kube.objects import config_map
+from tokenherd.kube.token_dependencies import read_dependency
 from tokenherd.kube.token_reviews import TokenUser, TokenVerdict, read_key_ids, review_token
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.model.tokens import LEGACY_INVALID
 
 T = TypeVar("T")
 
@@ -163,17 +163,10 @@ class _ClusterCheck:
         return await review_token(self._transport, self._given.token, audiences)
 
     async def _look_up(self, named: Named | None) -> LiveObject | None:
-        return await self._if_allowed(f"read {named}", self._read(named)) if named else None
-
-    async def _read(self, named: Named) -> LiveObject:
-        if not (self._claims.legacy and named.kind == "Secret"):
-            meta = await read_metadata(self._transport, named.kind, named.namespace, named.name)
-            return LiveObject(meta.uid, meta.deletion_timestamp is not None) if meta else LiveObject("")
-        if not (secret := await read_secret(self._transport, named.namespace, named.name)):
-            return LiveObject("")
-        meta, holds = secret.metadata, secret.data.get("token") == self._given.token.encode()
-        since, used = ((meta.labels or {}).get(key, "") for key in (LEGACY_INVALID, LAST_USED))
-        return LiveObject(meta.uid, meta.deletion_timestamp is not None, holds, since, used)
+        if named is None:
+            return None
+        live = await self._if_allowed(f"read {named}", read_dependency(self._transport, self._claims, named))
+        return live.for_token(self._given.token) if live else None
 
     async def _if_allowed(self, what: str, attempt: Awaitable[T]) -> T | None:
         try:

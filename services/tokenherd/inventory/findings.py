@@ -1,0 +1,87 @@
+"""What a search has found, before it is judged."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from tokenherd.diagnose.jwt import Claims
+from tokenherd.diagnose.validity import digest
+from tokenherd.inventory.decoder import MAX_TOKENS, Decoder
+
+_PLAIN_ID = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}")
+
+
+class Location(Struct, frozen=True, order=True, omit_defaults=True):
+    kind: str  # Secret, ConfigMap or File.
+    namespace: str
+    name: str  # Of a file, its path.
+    key: str
+    cluster: str = ""
+    annotation: bool = False  # The key is an annotation's.
+    holder: str = ""  # What the object is to its users, such as "Argo CD cluster prod".
+
+    def __str__(self) -> str:
+        whole = f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+        return f"{whole}, {'annotation' if self.annotation else 'key'} {self.key}" if self.key else whole
+
+
+class Gap(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Something that could not be read, or was skipped."""
+
+    what: str
+    why: str
+    cluster: str = ""
+    only_risks: bool = False  # It can hide no token, and no token's death.
+
+
+class Found:
+    """One token with its copies. It has no `repr` of its fields, since one is the token."""
+
+    __slots__ = ("claims", "delivered", "digest", "locations", "token")
+
+    def __init__(self, token: str, claims: Claims) -> None:
+        self.token, self.claims, self.digest = token, claims, digest(token.encode())
+        self.locations: list[Location] = []
+        self.delivered = False  # By tokenherd.
+
+    @property
+    def id(self) -> str:
+        if not self.claims.legacy and _PLAIN_ID.fullmatch(self.claims.token_id):
+            return self.claims.token_id
+        # Before Kubernetes 1.29, a bound token had no jti either.
+        return f"{'legacy' if self.claims.legacy else 'sha256'}-{self.digest[:16]}"
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.tokens: dict[str, Found] = {}
+        self.gaps: list[Gap] = []
+        self.searched = {"Secret": 0, "ConfigMap": 0, "File": 0}
+
+    def search(
+        self,
+        within: Location,
+        values: Iterable[tuple[str, bytes]],
+        annotations: Mapping[str, str] | None = None,
+        max_tokens: int = MAX_TOKENS,
+    ) -> list[Found]:
+        """Searches one object or file, and returns the tokens in it."""
+        decoder, held = Decoder(max_tokens), dict[str, Found]()
+        entries = [(key, value, False) for key, value in values]
+        entries += ((key, text.encode(), True) for key, text in (annotations or {}).items())
+        for key, value, is_annotation in entries:
+            tokens, skipped = decoder.search(value)
+            if not (tokens or skipped):
+                continue
+            location = Location(
+                within.kind, within.namespace, within.name, key, within.cluster, is_annotation, within.holder
+            )
+            self.gaps += (Gap(str(location), why, within.cluster) for why in skipped)
+            for token, claims in tokens.items():
+                if token not in self.tokens:
+                    self.tokens[token] = Found(token, claims)
+                held[token] = self.tokens[token]
+                held[token].locations.append(location)
+        self.searched[within.kind] += 1
+        return list(held.values())

@@ -1,0 +1,63 @@
+"""The result of a scan, as `-o json` prints it."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from tokenherd.diagnose.jwt import Named
+from tokenherd.inventory.findings import Gap, Location
+from tokenherd.preflight.report.dangerous import Risk
+
+State = Literal["alive", "dead", "foreign", "unknown"]
+
+CANNOT_SEE = (
+    "tokens outside what was searched, such as in CI settings, vaults, git history and on laptops",
+    "tokens in pods' volumes, in workloads' environment variables and in custom resources",
+    "tokens that are encrypted, or packed in another way than base64 and gzip",
+    "tokens that were minted and never stored, since Kubernetes keeps no list of them",
+)
+
+
+class Token(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A judged token. It does not hold the token."""
+
+    token_id: str = field(name="tokenID")
+    state: State
+    reason: str | None  # One of `check`'s. None while the state is unknown.
+    message: str
+    account: Named
+    cluster: str | None  # The one that it was judged on.
+    issuer: str
+    audiences: tuple[str, ...]
+    legacy: bool
+    bound_to: Named | None  # For a legacy token, its own Secret.
+    expires_at: str | None
+    last_used: str | None  # The day that the API server noted. Only legacy tokens have one.
+    risks: tuple[Risk, ...] = ()
+    risks_known: bool = False
+    managed: bool  # tokenherd issued or delivered it.
+    found_in: tuple[Location, ...]
+    advice: str = ""
+
+    def is_own_secret(self, location: Location) -> bool:
+        """Whether it is the Secret that keeps a legacy token alive, and so no copy."""
+        own = self.bound_to if self.legacy else None
+        return own is not None and (self.cluster, own.kind, own.namespace, own.name) == (
+            location.cluster,
+            location.kind,
+            location.namespace,
+            location.name,
+        )
+
+    @property
+    def copies(self) -> list[Location]:
+        return [each for each in self.found_in if not self.is_own_secret(each)]
+
+
+class Report(Struct, frozen=True, kw_only=True, rename="camel"):
+    tokens: list[Token]  # The worst first.
+    complete: bool  # Nothing was skipped.
+    skipped: list[Gap]
+    searched: dict[str, int]  # How many objects of each kind.
+    scanned_at: str
+    cannot_see: tuple[str, ...] = CANNOT_SEE

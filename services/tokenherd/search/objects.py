@@ -1,0 +1,155 @@
+"""Searches a cluster's Secrets and ConfigMaps."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+
+from tokenherd.concurrency import task_group
+from tokenherd.diagnose.validity import LiveObject
+from tokenherd.inventory.findings import Findings, Found, Gap, Location
+from tokenherd.inventory.holders import holder_of
+from tokenherd.kube.auth.schema import Opaque
+from tokenherd.kube.client import LIST_TIMEOUT, PAGE_SIZE
+from tokenherd.kube.decoding import Metadata, Page, decode
+from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.http import api
+from tokenherd.kube.http.transport import Transport
+from tokenherd.kube.rbac import namespace_exists
+from tokenherd.kube.token_dependencies import list_metadata, live_legacy_secret, live_object
+from tokenherd.model.marks import ANCHOR_PREFIX
+from tokenherd.model.text import versioned_json
+from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery
+
+_PAGE_BYTES = 8 * 2**20
+_SMALLEST_PAGE = 20
+
+
+class Secret(Opaque, frozen=True):
+    metadata: Metadata
+    type: str = ""
+    data: dict[str, bytes | None] | None = None
+
+
+class ConfigMap(Opaque, frozen=True, rename="camel"):
+    metadata: Metadata
+    data: dict[str, str | None] | None = None
+    binary_data: dict[str, bytes | None] | None = None
+
+
+Holder = Secret | ConfigMap
+HOLDERS: dict[str, type[Holder]] = {"Secret": Secret, "ConfigMap": ConfigMap}
+
+
+@dataclass
+class Target:
+    """A cluster that tokens are judged on, and that is searched too unless `namespace` is None."""
+
+    name: str
+    transport: Transport
+    namespace: str | None = ""  # Empty: all of them.
+    own_namespace: str = ""  # Searched if no list of namespaces may be read.
+    # The search passes the Secrets that tokens depend on, which saves reading them again.
+    secrets: dict[tuple[str, str], LiveObject] = field(default_factory=dict)
+
+
+def search_object(findings: Findings, cluster: str, holder: Holder) -> list[Found]:
+    meta = holder.metadata
+    if isinstance(holder, Secret):
+        data, type_ = holder.data or {}, holder.type
+    else:
+        texts = {key: (text or "").encode() for key, text in (holder.data or {}).items()}
+        data, type_ = texts | (holder.binary_data or {}), ""
+    words = holder_of(type_, meta.labels or {}, data)
+    within = Location(type(holder).__name__, meta.namespace, meta.name, "", cluster, holder=words)
+    held = findings.search(within, ((key, value) for key, value in data.items() if value), meta.annotations)
+    if held and (delivery := versioned_json.load((meta.annotations or {}).get(DELIVERY), Delivery)):
+        for each in held:
+            each.delivered |= each.id == delivery.token.id
+    return held
+
+
+async def search_cluster(findings: Findings, target: Target) -> None:
+    """What may not be read becomes a gap."""
+    assert target.namespace is not None
+    before = sum(findings.searched.values())
+    for kind in HOLDERS:
+        refusal = await _search_kind(findings, target, kind, target.namespace)
+        if refusal is None:
+            continue
+        if target.namespace or not (isinstance(refusal, ApiError) and refusal.status == 403):
+            findings.gaps.append(_gap(target, kind, target.namespace, refusal))
+            continue
+        try:
+            namespaces = [each.name async for each in list_metadata(target.transport, "Namespace")]
+        except KubeError:
+            findings.gaps.append(_gap(target, kind, "", refusal))
+            namespaces = [target.own_namespace] if target.own_namespace else []
+        for namespace in namespaces:
+            if failure := await _search_kind(findings, target, kind, namespace):
+                findings.gaps.append(_gap(target, kind, namespace, failure))
+    if target.namespace and sum(findings.searched.values()) == before and await _is_absent(target):
+        findings.gaps.append(Gap(f"namespace {target.namespace}", "it does not exist", target.name))
+
+
+async def _is_absent(target: Target) -> bool:
+    try:
+        return not await namespace_exists(target.transport, target.namespace or "")
+    except KubeError:
+        return False
+
+
+def why_unread(error: KubeError) -> str:
+    return "you may not read that" if isinstance(error, ApiError) and error.status == 403 else str(error)
+
+
+def _gap(target: Target, kind: str, namespace: str, error: KubeError) -> Gap:
+    where = f"namespace {namespace}" if namespace else "all namespaces"
+    return Gap(f"{kind}s in {where}", why_unread(error), target.name)
+
+
+async def _search_kind(findings: Findings, target: Target, kind: str, namespace: str) -> KubeError | None:
+    def search(page: list[Holder]) -> None:
+        for holder in page:
+            search_object(findings, target.name, holder)
+            meta = holder.metadata
+            if isinstance(holder, Secret) and holder.type == LEGACY_TYPE:
+                token = (holder.data or {}).get("token") or b""
+                target.secrets[meta.namespace, meta.name] = live_legacy_secret(meta, token)
+            elif isinstance(holder, Secret) and meta.name.startswith(ANCHOR_PREFIX):
+                target.secrets[meta.namespace, meta.name] = live_object(meta)
+
+    try:
+        await read_holders(
+            target.transport, kind, namespace, lambda page: anyio.to_thread.run_sync(search, page)
+        )
+    except KubeError as error:
+        return error
+    return None
+
+
+async def read_holders(
+    transport: Transport, kind: str, namespace: str, take: Callable[[list[Holder]], Coroutine[Any, Any, None]]
+) -> str:
+    """Passes on each page while the next is fetched, and returns the version from which to watch.
+
+    A Secret can have a megabyte, so a page has fewer of them when they are large.
+    """
+    path, params = api.collection("v1", f"{kind.lower()}s", namespace), {"limit": str(_SMALLEST_PAGE)}
+    into: type[Page[Holder]] = Page[HOLDERS[kind]]  # type: ignore[valid-type]
+    items: list[Holder] = []
+    while True:
+        async with task_group() as tasks:
+            tasks.start_soon(take, items)
+            answer = await transport.request("GET", path, params=params, timeout=LIST_TIMEOUT)
+        page = decode(answer, into)
+        items = page.items or []
+        if not page.metadata.next_page:
+            await take(items)
+            return page.metadata.resource_version
+        fitting = _PAGE_BYTES * len(items) // len(answer)
+        params = {
+            "limit": str(min(max(fitting, _SMALLEST_PAGE), PAGE_SIZE)),
+            "continue": page.metadata.next_page,
+        }
