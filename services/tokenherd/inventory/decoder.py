@@ -34,7 +34,7 @@ _ONE_LINE = re.compile(rb"[\w+/-]++={0,2}")
 _AFTER_HEADER = re.compile(rb"\.eyJ(?=([\w-]{100,16384}+\.[\w-]{1,2048}+))")
 _CONTINUED_LINE = re.compile(rb"\\\r?\n[ \t]*")
 _CHARACTER = re.compile(rb"\\(?:u00|x)([0-7][0-9A-Fa-f])")
-_ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b"\\/", b"/"))
+_ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b"\\/", b"/"), (b"\\ ", b" "))
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
 
