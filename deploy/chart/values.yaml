@@ -13,6 +13,11 @@ name: ""
 # The APIs to serve: managedtoken, addon, rbacdefinition, kubesphere. The services' rights follow this list.
 sources: [managedtoken]
 
+# This cluster's API server as outsiders reach it, such as https://k8s.example.com:6443. It goes into every
+# delivered kubeconfig that sets no secret.server. Empty means https://kubernetes.default.svc.
+externalServer: ""
+externalCaBundle: ""  # PEM text, if the cluster's own CA did not sign that address's certificate.
+
 # Other clusters, as NAME: {kubeconfig: TEXT}. Each becomes a Secret labelled tokenherd.io/cluster.
 clusters: {}
 

@@ -27,7 +27,7 @@ class Runtime:
 
     @cached_property
     def installation(self) -> Installation:
-        return installation_of(self.settings.name, self.sources)
+        return installation_of(self.settings.name, self.sources, self.settings.external)
 
     @cached_property
     def sources(self) -> dict[str, Source]:

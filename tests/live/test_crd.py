@@ -61,6 +61,19 @@ REFUSED = [
     ),
     ({"secret": {"data": {"kubeconfig": "x"}}}, "spec.secret.data", "tokenherd writes"),
     ({"secret": {"data": {"a/b": "x"}}}, "spec.secret.data", "only letters"),
+    ({"secret": {"type": "kubernetes.io/service-account-token"}}, "spec.secret.type", "legacy token"),
+    ({"secret": {"keys": {"a": "json"}}}, "spec.secret.keys.a", "kubeconfig"),
+    ({"secret": {"keys": {"a/b": "token"}}}, "spec.secret.keys", "only letters"),
+    ({"secret": {"keys": {"ca.crt": "ca"}}}, "spec.secret.keys", "one key must be"),
+    ({"secret": {"keys": {"a": "token"}, "format": "flux"}}, "spec.secret", "exclude each other"),
+    ({"secret": {"keys": {"a": "token"}, "mountPath": "/m"}}, "spec.secret", "mountPath needs"),
+    ({"secret": {"adopt": True, "keys": {"a": "token"}}}, "spec.secret", "needs name and keys"),
+    ({"secret": {"adopt": True, "name": "s", "keys": {"a": "token", "b": "ca"}}}, "spec.secret", "each key"),
+    (
+        {"secret": {"adopt": True, "name": "s", "keys": {"a": "token"}, "type": "t"}},
+        "spec.secret",
+        "excludes",
+    ),
     ({"lifetime": "1h"}, "spec.lifetime", "unknown field"),
 ]
 

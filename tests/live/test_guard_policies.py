@@ -75,6 +75,16 @@ def needs(ns, other):
             own,
             [(ns, "patch", f"{kind.lower()}s.apps", name) for kind, name in workloads],
         ),
+        "push secret": (
+            {"restart": [{"kind": "Deployment", "name": "a"}, {"kind": "PushSecret", "name": "b"}]},
+            [*own, (ns, "patch", "deployments.apps", "a"), (ns, "patch", "pushsecrets.apps", "b")],
+            [(ns, "patch", "pushsecrets.external-secrets.io", "b")],
+        ),
+        "adopt": (
+            {"secret": {"name": "theirs", "adopt": True, "keys": {"token": "token"}}},
+            [*own, (ns, "get", "secrets"), (ns, "patch", "secrets", "another")],
+            [(ns, "patch", "secrets", "theirs")],
+        ),
         "preflight": ({"preflight": {"configMap": "bundle"}}, own, [(ns, "get", "configmaps", "bundle")]),
         "cluster": (
             there | {"cluster": "edge", "rules": RULES, "bindings": [{"clusterRole": "admin"}]},

@@ -24,12 +24,19 @@ from tokenherd.model.kinds import KINDS
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.secret_keys import tokens_at, with_token
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
-from tokenherd.model.tokens import token_in
+from tokenherd.model.tokens import delivery_in, token_in
 from tokenherd.planning import retries, write_ahead
 from tokenherd.planning.context import Inputs
-from tokenherd.planning.observed import EVERY_NAMESPACE, GuardFault, ObservedState, OwnersOfAccount
+from tokenherd.planning.observed import (
+    EVERY_NAMESPACE,
+    GuardFault,
+    KeysWithoutToken,
+    ObservedState,
+    OwnersOfAccount,
+)
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler import api_errors
 from tokenherd.reconciler.writer import Writer
@@ -97,7 +104,14 @@ class Store(InMemoryCluster):
         return await super().delete(seen)
 
     async def token_in(self, secret):
-        return token_in(self.data[secret.uid])
+        return token_in(self.data[secret.uid], delivery_in(secret))
+
+    async def with_token(self, secret, keys, token):
+        return with_token(self.data[secret.uid], keys, token)
+
+    def keys_without_token(self, lookup):
+        found = tokens_at(self.data[self.objects[lookup.secret].uid], dict(lookup.keys))
+        return tuple(key for key, token in found.items() if not token)
 
     async def mint(self, account, account_uid, anchor, lifetime, audiences):
         granted = min(lifetime, self.longest_lifetime or lifetime)
@@ -132,6 +146,7 @@ class Simulation:
         self.refused = {}  # An ApiError for each address that cannot be written.
         # By the type of a question: a function that answers it. Any other question gets None.
         self.answers = {OwnersOfAccount: self._who_names, GuardFault: lambda _: ""}
+        self.answers[KeysWithoutToken] = self.store.keys_without_token
         self.skew = 0  # How far the worker's clock is ahead of the API server's.
         self.stop_after = None  # The worker dies after this many more requests to the API server or to NATS.
         self.steps, self.events = [], []  # Each step that was tried, and each event once.

@@ -13,7 +13,18 @@ SPEC = managed_token_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["
 # Whoever may mint the token and create the Secret may choose these.
 NEED_NOTHING_MORE = {
     "token": {"lifetime", "audiences", "overlap"},
-    "secret": {"name", "format", "server", "caBundle", "mountPath", "labels", "annotations", "data"},
+    "secret": {
+        "name",
+        "format",
+        "server",
+        "caBundle",
+        "mountPath",
+        "labels",
+        "annotations",
+        "data",
+        "type",
+        "keys",
+    },
     "rules": {"apiGroups", "resources", "verbs", "resourceNames"},  # `escalate` allows any rule.
 }
 

@@ -65,6 +65,10 @@ spec:
     messageExpression: '''spec.secret needs a permission that you lack: create secrets'' + (request.namespace ==
       '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
+  - expression: '!(variables.spec.?secret.?adopt.orValue(false)) || authorizer.group('''').resource(''secrets'').namespace(request.namespace).name(variables.spec.secret.name).check(''patch'').allowed()'
+    messageExpression: '''spec.secret.adopt needs a permission that you lack: patch secrets named '' + variables.spec.secret.name
+      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+    reason: Forbidden
   - expression: '!(has(variables.spec.preflight)) || authorizer.group('''').resource(''configmaps'').namespace(request.namespace).name(variables.spec.preflight.configMap).check(''get'').allowed()'
     messageExpression: '''spec.preflight needs a permission that you lack: get configmaps named '' + variables.spec.preflight.configMap
       + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
@@ -72,29 +76,53 @@ spec:
   - expression: size(variables.restart) <= 4
     messageExpression: '''spec.restart may have at most 4 entries'''
     reason: Forbidden
-  - expression: '!(size(variables.restart) > 0) || authorizer.group(''apps'').resource(variables.restart[0].kind.lowerAscii()
+  - expression: '!(size(variables.restart) > 0 && variables.restart[0].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[0].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[0].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[0] needs a permission that you lack: patch '' + variables.restart[0].kind.lowerAscii()
       + ''s.apps named '' + variables.restart[0].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
       namespace '' + request.namespace)'
     reason: Forbidden
-  - expression: '!(size(variables.restart) > 1) || authorizer.group(''apps'').resource(variables.restart[1].kind.lowerAscii()
+  - expression: '!(size(variables.restart) > 0 && variables.restart[0].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[0].kind.lowerAscii()
+      + ''s'').namespace(request.namespace).name(variables.restart[0].name).check(''patch'').allowed()'
+    messageExpression: '''spec.restart[0] needs a permission that you lack: patch '' + variables.restart[0].kind.lowerAscii()
+      + ''s.external-secrets.io named '' + variables.restart[0].name + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
+    reason: Forbidden
+  - expression: '!(size(variables.restart) > 1 && variables.restart[1].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[1].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[1].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[1] needs a permission that you lack: patch '' + variables.restart[1].kind.lowerAscii()
       + ''s.apps named '' + variables.restart[1].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
       namespace '' + request.namespace)'
     reason: Forbidden
-  - expression: '!(size(variables.restart) > 2) || authorizer.group(''apps'').resource(variables.restart[2].kind.lowerAscii()
+  - expression: '!(size(variables.restart) > 1 && variables.restart[1].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[1].kind.lowerAscii()
+      + ''s'').namespace(request.namespace).name(variables.restart[1].name).check(''patch'').allowed()'
+    messageExpression: '''spec.restart[1] needs a permission that you lack: patch '' + variables.restart[1].kind.lowerAscii()
+      + ''s.external-secrets.io named '' + variables.restart[1].name + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
+    reason: Forbidden
+  - expression: '!(size(variables.restart) > 2 && variables.restart[2].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[2].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[2].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[2] needs a permission that you lack: patch '' + variables.restart[2].kind.lowerAscii()
       + ''s.apps named '' + variables.restart[2].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
       namespace '' + request.namespace)'
     reason: Forbidden
-  - expression: '!(size(variables.restart) > 3) || authorizer.group(''apps'').resource(variables.restart[3].kind.lowerAscii()
+  - expression: '!(size(variables.restart) > 2 && variables.restart[2].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[2].kind.lowerAscii()
+      + ''s'').namespace(request.namespace).name(variables.restart[2].name).check(''patch'').allowed()'
+    messageExpression: '''spec.restart[2] needs a permission that you lack: patch '' + variables.restart[2].kind.lowerAscii()
+      + ''s.external-secrets.io named '' + variables.restart[2].name + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
+    reason: Forbidden
+  - expression: '!(size(variables.restart) > 3 && variables.restart[3].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[3].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[3].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[3] needs a permission that you lack: patch '' + variables.restart[3].kind.lowerAscii()
       + ''s.apps named '' + variables.restart[3].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
       namespace '' + request.namespace)'
+    reason: Forbidden
+  - expression: '!(size(variables.restart) > 3 && variables.restart[3].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[3].kind.lowerAscii()
+      + ''s'').namespace(request.namespace).name(variables.restart[3].name).check(''patch'').allowed()'
+    messageExpression: '''spec.restart[3] needs a permission that you lack: patch '' + variables.restart[3].kind.lowerAscii()
+      + ''s.external-secrets.io named '' + variables.restart[3].name + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(variables.local) || authorizer.group('''').resource(''serviceaccounts'').subresource(''token'').namespace(variables.accountNamespace).name(variables.account).check(''create'').allowed()'
     messageExpression: '''spec.serviceAccount needs a permission that you lack: create serviceaccounts/token named

@@ -250,8 +250,8 @@ spec:
                     - flux
                     - kubeconfig
                   server:
-                    description: 'The API server''s URL in the kubeconfig. Default: the one that tokenherd itself
-                      uses.'
+                    description: 'The API server''s URL in the kubeconfig. Default: the installation''s external
+                      one, else the one that tokenherd itself uses.'
                     type: string
                     maxLength: 2048
                     x-kubernetes-validations:
@@ -318,11 +318,59 @@ spec:
                         'server']) && !key.startsWith('serviceaccount_'))
                       message: tokenherd writes token, expiration, ca.crt, kubeconfig, value, config, server and
                         serviceaccount_* itself
+                  type:
+                    description: 'The Secret''s type. To change it later, delete the Secret too. Default: Opaque.'
+                    type: string
+                    maxLength: 253
+                    minLength: 1
+                    x-kubernetes-validations:
+                    - rule: self != 'kubernetes.io/service-account-token'
+                      message: may not be that of a legacy token, which Kubernetes itself fills
+                  keys:
+                    description: 'The keys to write in place of the usual ones, each with its form: token (bare),
+                      kubeconfig, argocd (Argo CD''s config), ca, server or expiration. With adopt, the keys that
+                      hold the token.'
+                    type: object
+                    additionalProperties:
+                      type: string
+                      enum:
+                      - argocd
+                      - ca
+                      - expiration
+                      - kubeconfig
+                      - server
+                      - token
+                    maxProperties: 8
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))
+                      message: keys may hold only letters, digits, '-', '_' and '.'
+                    - rule: self.exists(key, self[key] in ['token', 'kubeconfig', 'argocd'])
+                      message: one key must be a token, kubeconfig or argocd
+                  adopt:
+                    description: 'Take over the existing Secret of that name: replace only the token inside its
+                      keys, and never create or delete it. `tokenherd adopt` prints such an object. Default: false.'
+                    type: boolean
+                x-kubernetes-validations:
+                - rule: '!has(self.keys) || self.format == ''kubeconfig'''
+                  message: keys and format exclude each other
+                - rule: '!(has(self.keys) && has(self.mountPath)) || (''token'' in self.keys && self.keys[''token'']
+                    == ''token'')'
+                  message: 'mountPath needs `token: token` among keys'
+                - rule: '!(has(self.adopt) && self.adopt) || (has(self.name) && has(self.keys))'
+                  message: adopt needs name and keys
+                - rule: '!(has(self.adopt) && self.adopt && has(self.keys)) || self.keys.all(key, self.keys[key]
+                    in [''token'', ''kubeconfig'', ''argocd''])'
+                  message: with adopt, each key must be a token, kubeconfig or argocd
+                - rule: '!(has(self.adopt) && self.adopt) || !(has(self.type) || has(self.server) || has(self.caBundle)
+                    || has(self.mountPath) || has(self.labels) || has(self.annotations) || has(self.data))'
+                  message: adopt replaces only the token, so it excludes type, server, caBundle, mountPath, labels,
+                    annotations, data
               restart:
                 description: Workloads to roll each time the token is replaced.
                 type: array
                 items:
-                  description: A workload in this object's namespace.
+                  description: A workload in this object's namespace, or an External Secrets PushSecret, which then
+                    pushes again.
                   type: object
                   properties:
                     kind:
@@ -331,6 +379,7 @@ spec:
                       enum:
                       - DaemonSet
                       - Deployment
+                      - PushSecret
                       - StatefulSet
                     name:
                       description: The workload's name.

@@ -111,6 +111,9 @@
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
   verbs: [get, patch]
+- apiGroups: [external-secrets.io]
+  resources: [pushsecrets]
+  verbs: [get, patch]
 {{- end }}
 
 {{- define "tokenherd.rights.addon" -}}

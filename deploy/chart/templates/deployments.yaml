@@ -41,6 +41,14 @@ spec:
             {{- end }}
             - name: TOKENHERD_SOURCES
               value: {{ join "," $.Values.sources }}
+            {{- with $.Values.externalServer }}
+            - name: TOKENHERD_EXTERNAL_SERVER
+              value: {{ quote . }}
+            {{- end }}
+            {{- with $.Values.externalCaBundle }}
+            - name: TOKENHERD_EXTERNAL_CA_BUNDLE
+              value: {{ quote . }}
+            {{- end }}
             - name: TOKENHERD_LISTEN
               value: ":8080"
             - name: TOKENHERD_LOG_LEVEL

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.objects import Endpoint
 from tokenherd.model.refs import LOCAL, is_dns_label
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.times import parse_duration
@@ -124,6 +125,24 @@ OwnNamespace = Annotated[
         help="Where Secrets labelled tokenherd.io/cluster add clusters. Default: the pod's own.",
     ),
 ]
+ExternalServer = Annotated[
+    str | None,
+    typer.Option(
+        "--external-server",
+        envvar="TOKENHERD_EXTERNAL_SERVER",
+        metavar="URL",
+        help="The local API server's address for outsiders: the default of secret.server.",
+    ),
+]
+ExternalCaBundle = Annotated[
+    str | None,
+    typer.Option(
+        "--external-ca-bundle",
+        envvar="TOKENHERD_EXTERNAL_CA_BUNDLE",
+        metavar="PEM",
+        help="The certificates to trust at that address, as text. Default: those that tokenherd trusts.",
+    ),
+]
 
 # What the running command was given for the options below, by the fields of a kubeconfig's user.
 IMPERSONATE: dict[str, Any] = {}
@@ -183,6 +202,17 @@ def installation_settings(
         kubeconfig=kubeconfig,
         context=context,
     )
+
+
+def external_endpoint(server: str | None, ca_bundle: str | None) -> Endpoint | None:
+    """Held to the same rules as secret.server and secret.caBundle."""
+    if ca_bundle and not server:
+        raise TokenherdError("--external-ca-bundle needs --external-server")
+    if ca_bundle and ("-----BEGIN CERTIFICATE-----" not in ca_bundle or "PRIVATE KEY-----" in ca_bundle):
+        raise TokenherdError("--external-ca-bundle must be PEM certificates as text: no path, base64 or key")
+    if server and not re.fullmatch(r"https://[^/?#@\s]+(/[^?#\s]*)?", server.strip()):
+        raise TokenherdError("--external-server must be an https:// URL with no user, query or fragment")
+    return Endpoint(server.strip(), ca_bundle or "") if server else None
 
 
 def cluster_paths(values: list[str] | None) -> dict[str, str]:

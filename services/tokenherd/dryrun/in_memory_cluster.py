@@ -1,5 +1,6 @@
 """Clusters that are read for real, and written only in memory."""
 
+import base64
 import time
 import uuid
 from itertools import count
@@ -13,6 +14,7 @@ from tokenherd.kube.token_requests import Minted
 from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist, lists_only_ours
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.model.secret_keys import Keys
 from tokenherd.model.text.times import rfc3339
 from tokenherd.reconciler.writer import merged
 
@@ -84,6 +86,9 @@ class InMemoryCluster:
 
     async def token_in(self, secret: Snapshot) -> str | None:
         return UNKNOWN
+
+    async def with_token(self, secret: Snapshot, keys: Keys, token: str) -> dict[str, str] | None:
+        return dict.fromkeys(keys, base64.b64encode(token.encode()).decode())
 
     async def mint(
         self, account: Ref, account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]

@@ -20,6 +20,7 @@ from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.model.settings import Settings
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.desired import Source
 from tokenherd.planning.objects.grants import faults_in
@@ -27,6 +28,7 @@ from tokenherd.planning.observed import (
     EVERY_NAMESPACE,
     CouldInstall,
     GuardFault,
+    KeysWithoutToken,
     Lookup,
     ObservedState,
     OwnersOfAccount,
@@ -60,8 +62,8 @@ class DryRun(Struct, frozen=True):
     not_served: list[str]  # Sources whose CRD is absent.
 
 
-async def dry_run(name: str, sources: dict[str, Source], clusters: ClusterManager) -> DryRun:
-    runner = _DryRunner(name, sources, clusters)
+async def dry_run(settings: Settings, sources: dict[str, Source], clusters: ClusterManager) -> DryRun:
+    runner = _DryRunner(settings, sources, clusters)
     await runner.load()
     # One owner's write can affect another, as when they share an account.
     while await runner.reconcile_all():
@@ -70,9 +72,9 @@ async def dry_run(name: str, sources: dict[str, Source], clusters: ClusterManage
 
 
 class _DryRunner:
-    def __init__(self, name: str, sources: dict[str, Source], clusters: ClusterManager) -> None:
+    def __init__(self, settings: Settings, sources: dict[str, Source], clusters: ClusterManager) -> None:
         self._sources, self._clusters = dict(sources), clusters
-        self._installation = installation_of(name, sources)
+        self._installation = installation_of(settings.name, sources, settings.external)
         self._in_memory = InMemoryCluster()
         self._grants = GrantLookups()
         self._answers: dict[GrantLookup, object] = {}
@@ -185,6 +187,10 @@ class _DryRunner:
             return frozenset(self._naming[lookup.account])
         if isinstance(lookup, RegisteredClusters):
             return self._clusters.labels
+        if isinstance(lookup, KeysWithoutToken):
+            return await self._clusters.local.keys_without_token(
+                lookup.secret, lookup.version, dict(lookup.keys)
+            )
         if isinstance(lookup, GuardFault):
             return ""  # A plan is made before installing, and shows what happens after.
         if isinstance(lookup, RoleExists) and lookup.role in self._in_memory.objects:

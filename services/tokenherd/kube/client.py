@@ -12,11 +12,13 @@ from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.token_requests import Minted, read_minted, token_request
-from tokenherd.model.kinds import KINDS, Kind, lists_only_ours
+from tokenherd.model.kinds import KINDS, PUSH_SECRET, Kind, lists_only_ours
 from tokenherd.model.marks import MANAGED_SELECTOR
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.tokens import token_in
+from tokenherd.model.secret_keys import Keys, tokens_at, with_token
+from tokenherd.model.text import versioned_json
+from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery, token_in
 
 T = TypeVar("T")
 
@@ -45,15 +47,32 @@ class Cluster:
         await self.transport.request("GET", "/version", timeout=4)
 
     async def get(self, ref: Ref) -> Snapshot | None:
-        raw = await self._get(ref)
+        try:
+            raw = await self._get(ref)
+        except NotServed:
+            if ref.kind != PUSH_SECRET.name:
+                raise
+            return None  # External Secrets is not installed. That must hold up no token.
         return self._snapshot(raw, KINDS[ref.kind]) if raw else None
 
     async def token_in(self, secret: Snapshot) -> str | None:
         """None if the Secret is no longer at that version."""
-        raw = await self._get(secret.ref)
-        if raw is None or raw.metadata.resource_version != secret.version:
+        if (raw := await self._unchanged(secret.ref, secret.version)) is None:
             return None
-        return token_in(raw.data or {})
+        delivery = versioned_json.load((raw.metadata.annotations or {}).get(DELIVERY), Delivery)
+        return token_in(raw.data or {}, None if raw.type == LEGACY_TYPE else delivery)
+
+    async def with_token(self, secret: Snapshot, keys: Keys, token: str) -> dict[str, str] | None:
+        """Those keys of the Secret, with this token in them. None if it is no longer at that version."""
+        raw = await self._unchanged(secret.ref, secret.version)
+        return with_token(raw.data or {}, keys, token) if raw else None
+
+    async def keys_without_token(self, secret: Ref, version: str, keys: Keys) -> tuple[str, ...] | None:
+        """None if the Secret is no longer at that version."""
+        raw = await self._unchanged(secret, version)
+        return (
+            tuple(key for key, token in tokens_at(raw.data or {}, keys).items() if not token) if raw else None
+        )
 
     async def create(self, ref: Ref, body: Json) -> Snapshot:
         kind = KINDS[ref.kind]
@@ -147,6 +166,10 @@ class Cluster:
 
     def _scope(self, kind: Kind) -> dict[str, str]:
         return {"labelSelector": MANAGED_SELECTOR} if lists_only_ours(self.name, kind) else {}
+
+    async def _unchanged(self, ref: Ref, version: str) -> RawObject | None:
+        raw = await self._get(ref)
+        return raw if raw and raw.metadata.resource_version == version else None
 
     async def _get(self, ref: Ref) -> RawObject | None:
         return await self._read(

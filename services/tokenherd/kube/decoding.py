@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.kube.errors import Unreachable
-from tokenherd.model.kinds import KINDS, SECRET, Kind
-from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN
+from tokenherd.model.kinds import KINDS, PUSH_SECRET, SECRET, Kind
+from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN, RESTARTED_FOR
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
@@ -100,6 +100,8 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
     delivery = versioned_json.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
     kept = _KEPT[kind.name].union(delivery.annotations) - {LAST_APPLIED} if delivery else _KEPT[kind.name]
     annotations = {key: text for key, text in written.items() if key in kept}
+    if kind is PUSH_SECRET:
+        annotations |= {key: text for key, text in written.items() if key.startswith(RESTARTED_FOR)}
     fields = {name: value for name in kind.fields if (value := _plain(getattr(raw, name))) is not None}
     return Snapshot(
         ref=Ref(cluster, kind.name, meta.namespace, meta.name),

@@ -87,6 +87,7 @@ WORKLOADS = tuple(
     Kind(name, "apps", ("v1",), f"{name.lower()}s", ("spec",))
     for name in ("Deployment", "StatefulSet", "DaemonSet")
 )
+PUSH_SECRET = Kind("PushSecret", "external-secrets.io", ("v1alpha1",), "pushsecrets")
 # Not an object, but followed like one: the ids of the keys that a cluster publishes.
 SIGNING_KEYS = Kind("SigningKeys", "", ("v1",), "signingkeys", namespaced=False)
 # Nor are these objects. An owner can depend on them, and a reconciler publishes when they change.
@@ -106,6 +107,7 @@ KINDS = {
         ADDON,
         RBAC_DEFINITION,
         *WORKLOADS,
+        PUSH_SECRET,
         SIGNING_KEYS,
     )
 }

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from tokenherd.model.kinds import can_exist
-from tokenherd.model.objects import Snapshot
+from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
@@ -22,6 +22,7 @@ PRIVILEGED = PREFIX + "privileged"  # On a namespace: its owners may reach outsi
 ANCHOR_PREFIX = "tokenherd-anchor-"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 MARKS = PREFIX + "marks"
+RESTARTED_FOR = PREFIX + "token-"  # With a hash of the owner: the token that a workload was rolled for.
 PLAN = PREFIX + "plan"  # Which plan wrote the object last: this is read after a crash.
 
 
@@ -32,6 +33,7 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     owners: tuple[str, ...]
     pull_secrets: dict[str, tuple[str, ...]] = {}  # By owner: those that tokenherd added.
     automount: dict[str, bool] = {}  # By owner.
+    adopted: bool = False  # A Secret that someone else made, and so is never deleted.
 
 
 class Adoption(Struct, frozen=True):
@@ -44,6 +46,7 @@ class Adoption(Struct, frozen=True):
 class Installation(Struct, frozen=True):
     name: str
     claims: tuple[Callable[[Snapshot], Adoption | None], ...] = ()  # Of the sources that are on.
+    external: Endpoint | None = None  # The local cluster, as outsiders reach it. With no CA, it has ours.
 
     def labels(self, ref: Ref) -> dict[str, str]:
         return {MANAGED_BY: "tokenherd", SEAL: fingerprint(self.name, ref.key)}
@@ -61,6 +64,10 @@ class Installation(Struct, frozen=True):
         marks = self.marks_on(seen)
         named = map(Ref.from_key, marks.owners if marks else ())
         return frozenset(ref for ref in named if ref and ref.cluster == LOCAL and can_exist(ref))
+
+    def has_adopted(self, seen: Snapshot) -> bool:
+        marks = self.marks_on(seen)
+        return marks is not None and marks.adopted
 
     def other_on(self, seen: Snapshot) -> str:
         """The name of the other installation that made the object, if one did."""

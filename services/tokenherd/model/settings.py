@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from tokenherd.model.objects import Endpoint
+
 DEFAULT_NATS_URL = "nats://127.0.0.1:4222"
 DEFAULT_EVENT_LIMIT = 50_000
 
@@ -14,6 +16,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     sources: tuple[str, ...] = ("managedtoken",)
     kubeconfig: str | None = None
     context: str | None = None
+    external: Endpoint | None = None  # The local cluster, as outsiders reach it.
     nats_url: str = DEFAULT_NATS_URL
     log_level: str = "info"
     listen: tuple[str, int] | None = None

@@ -15,6 +15,7 @@ from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.model.secret_keys import Form, tokens_at
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import MAX_NAME
 
@@ -94,6 +95,7 @@ class Delivery(Struct, frozen=True, omit_defaults=True, rename="camel"):
     labels: tuple[str, ...] = ()  # The keys that the spec asked for, to take them out when it no longer does.
     annotations: tuple[str, ...] = ()
     token_digest: str = ""  # For Argo CD, which drops our other keys: of the token alone.
+    forms: Annotated[dict[str, Form], Meta(max_length=8)] = {}  # Of the keys, if the spec chose them.
 
 
 class _ArgoConfig(Struct, rename="camel"):
@@ -113,8 +115,10 @@ def legacy_id(secret: Snapshot) -> str:
     return f"legacy-{secret.digest[:16]}"
 
 
-def token_in(encoded_data: Mapping[str, str | None]) -> str:
+def token_in(encoded_data: Mapping[str, str | None], delivery: Delivery | None = None) -> str:
     """Argo CD writes a cluster's whole `data` anew, and keeps the token only in `config`."""
+    if delivery and delivery.forms:
+        return next(filter(None, tokens_at(encoded_data, delivery.forms).values()), "")
     try:
         if "token" in encoded_data:
             return base64.b64decode(encoded_data["token"] or "").decode()

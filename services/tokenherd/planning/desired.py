@@ -17,6 +17,7 @@ from tokenherd.model.kinds import Kind
 from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Endpoint, Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.secret_keys import Form
 from tokenherd.model.tokens import Requests, TokenRecord
 from tokenherd.planning.observed import (
     EVERY_NAMESPACE,
@@ -53,6 +54,9 @@ class SecretTemplate(Struct, frozen=True, omit_defaults=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     data: dict[str, str] = {}
+    type: str = "Opaque"
+    keys: dict[str, Form] = {}  # In place of the usual ones.
+    adopt: bool = False  # Someone else made it, and only the token in `keys` is replaced.
 
 
 class Token(Struct, frozen=True):
@@ -143,6 +147,7 @@ class SourceReader:
         self._observed = observed
         self.held = held  # What bears the owner's marks now.
         self.installation = observed.installation.name
+        self.external = observed.installation.external
         self.endpoint_of = observed.endpoint_of
         self.used: set[Ref] = set()
         self.unguarded: Problem | None = None

@@ -17,6 +17,7 @@ from tokenherd.model.marks import Installation
 from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.permissions import Kinds, Missing
 from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.secret_keys import Form
 from tokenherd.model.text.names import fingerprint
 
 Answer = TypeVar("Answer")
@@ -49,6 +50,14 @@ class AddressRefusesTokens(Lookup[bool], frozen=True):
     secret: Ref
     version: str
     audiences: tuple[str, ...]
+
+
+class KeysWithoutToken(Lookup[tuple[str, ...]], frozen=True):
+    """Those of these keys in which this version of the Secret has no token that could be replaced."""
+
+    secret: Ref
+    version: str
+    keys: tuple[tuple[str, Form], ...]
 
 
 class GuardFault(Lookup[str], frozen=True):

@@ -8,6 +8,7 @@ import anyio
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.events.reasons import Problem
+from tokenherd.model.refs import LOCAL
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.reconciler.api_errors import unreachable
@@ -27,7 +28,11 @@ class ClusterHealth:
     def version(self, name: str) -> str:
         """It changes with the cluster's address, CA and health. Empty if nobody has registered it."""
         if cluster := self.clusters.get(name):
-            return fingerprint(versioned_json.dump(cluster.transport.endpoint()), str(name in self.down))
+            addresses = (
+                cluster.transport.endpoint(),
+                self._runtime.settings.external if name == LOCAL else None,
+            )
+            return fingerprint(*map(versioned_json.dump, filter(None, addresses)), str(name in self.down))
         return fingerprint(fault) if (fault := self.clusters.faults.get(name)) else ""
 
     def probe_now(self, name: str) -> None:

@@ -9,6 +9,7 @@ from tokenherd.kube.token_requests import Minted
 from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.model.secret_keys import Keys
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id
 from tokenherd.planning.observed import ObservedState
@@ -24,6 +25,7 @@ class Writable(Protocol):
     async def patch(self, seen: Snapshot, body: Json, subresource: str = "") -> Snapshot: ...
     async def delete(self, seen: Snapshot) -> Snapshot | None: ...
     async def token_in(self, secret: Snapshot) -> str | None: ...
+    async def with_token(self, secret: Snapshot, keys: Keys, token: str) -> dict[str, str] | None: ...
     async def mint(
         self, account: Ref, account_uid: str, anchor: Snapshot, lifetime: int, audiences: tuple[str, ...]
     ) -> Minted: ...
@@ -76,8 +78,9 @@ class Writer:
             record = _record(step, minted, step.legacy)
         else:
             minted, record = await self._mint(step)
+        adopted = await self._adopted_keys(step, minted.token)
         body = secret_body(
-            step.token.template, step.seen, minted.token, record, minted.audiences, step.previous
+            step.token.template, step.seen, minted.token, record, minted.audiences, step.previous, adopted
         )
         return await self._write(step.ref, step.seen, {"metadata": step.metadata}, body)
 
@@ -96,17 +99,37 @@ class Writer:
     async def _rewrite(self, step: Rewrite) -> Snapshot:
         token, delivery = await self._token_in(step.seen), delivery_in(step.seen)
         assert delivery
+        adopted = await self._adopted_keys(step, token)
         body = secret_body(
-            step.token.template, step.seen, token, delivery.token, delivery.audiences, delivery.previous
+            step.token.template,
+            step.seen,
+            token,
+            delivery.token,
+            delivery.audiences,
+            delivery.previous,
+            adopted,
         )
         return await self._write(step.ref, step.seen, body)
+
+    async def _adopted_keys(self, step: Issue | Rewrite, token: str) -> dict[str, str] | None:
+        if not (step.token.template.adopt and step.seen):
+            return None
+        with self._at(step.ref.cluster) as cluster:
+            keys = await cluster.with_token(step.seen, step.token.template.keys, token)
+        if keys is None:
+            raise _changed(step.seen)
+        return keys
 
     async def _token_in(self, secret: Snapshot) -> str:
         with self._at(secret.ref.cluster) as cluster:
             token = await cluster.token_in(secret)
         if token is None:
-            raise ApiError(409, "Conflict", f"{secret.ref} changed while it was being read")
+            raise _changed(secret)
         return token
+
+
+def _changed(secret: Snapshot) -> ApiError:
+    return ApiError(409, "Conflict", f"{secret.ref} changed while it was being read")
 
 
 def _record(step: Issue, minted: Minted, anchor: Snapshot) -> TokenRecord:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import could_own
 from tokenherd.model.marks import Installation
-from tokenherd.model.objects import Snapshot
+from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.desired import Source
 from tokenherd.sources.addon import AddonSource
@@ -29,8 +29,8 @@ def enabled(names: Iterable[str]) -> dict[str, Source]:
         raise TokenherdError(f"unknown source {error}: choose from {', '.join(SOURCES)}") from None
 
 
-def installation_of(name: str, sources: dict[str, Source]) -> Installation:
-    return Installation(name, tuple(source.adoption for source in sources.values()))
+def installation_of(name: str, sources: dict[str, Source], external: Endpoint | None = None) -> Installation:
+    return Installation(name, tuple(source.adoption for source in sources.values()), external)
 
 
 def indexed_owners(seen: Snapshot, installation: Installation, sources: dict[str, Source]) -> tuple[Ref, ...]:

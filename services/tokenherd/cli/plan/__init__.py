@@ -1,6 +1,7 @@
 """`tokenherd plan`"""
 
 import typer
+from msgspec.structs import replace
 
 from tokenherd.cli import options
 
@@ -13,6 +14,8 @@ def plan(
     name: options.Name = None,
     cluster: options.Clusters = None,
     own_namespace: options.OwnNamespace = None,
+    external_server: options.ExternalServer = None,
+    external_ca_bundle: options.ExternalCaBundle = None,
 ) -> None:
     """Show what tokenherd would adopt, create, patch and delete. It only reads, and needs no NATS.
 
@@ -21,6 +24,7 @@ def plan(
     Example: tokenherd plan --source rbacdefinition,addon
     """
     settings = options.installation_settings(kubeconfig, context, name, source, cluster, own_namespace)
+    settings = replace(settings, external=options.external_endpoint(external_server, external_ca_bundle))
     import anyio
 
     from tokenherd.cli.plan.run import print_plan

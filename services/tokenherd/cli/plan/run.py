@@ -24,7 +24,7 @@ from tokenherd.sources import enabled
 async def print_plan(settings: Settings, output: Format) -> bool:
     """Returns whether there are no changes and no problems."""
     async with open_clusters(settings) as clusters:
-        result = await dry_run(settings.name, enabled(settings.sources), clusters)
+        result = await dry_run(settings, enabled(settings.sources), clusters)
     for absent in result.not_served:
         typer.echo(f"note: the source {absent} has no CRD on this cluster, so it would do nothing", err=True)
     if output.is_data:

@@ -37,6 +37,8 @@ def serve(
     name: options.Name = None,
     cluster: options.Clusters = None,
     own_namespace: options.OwnNamespace = None,
+    external_server: options.ExternalServer = None,
+    external_ca_bundle: options.ExternalCaBundle = None,
     listen: Annotated[
         str | None,
         typer.Option(
@@ -125,6 +127,7 @@ def serve(
         signal.signal(request, lambda *_: sys.exit(0))
     settings = replace(
         options.installation_settings(kubeconfig, context, name, source, cluster, own_namespace),
+        external=options.external_endpoint(external_server, external_ca_bundle),
         nats_url=nats or "",
         listen=_listen_address(listen),
         log_level=_log_level(log_level),

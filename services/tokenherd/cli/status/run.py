@@ -125,7 +125,7 @@ async def _by_dry_run(
     clusters: ClusterManager, settings: Settings, kinds: set[str]
 ) -> dict[Ref, StatusSummary]:
     sources = {kind: source for kind, source in enabled(settings.sources).items() if kind in kinds}
-    result = await dry_run(settings.name, sources, clusters)
+    result = await dry_run(settings, sources, clusters)
     pending = StatusSummary(State.PENDING, "", "Changes are waiting: see `tokenherd plan`.")
     return (
         _summaries(State.READY, result.warnings)

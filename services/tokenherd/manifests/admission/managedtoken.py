@@ -1,9 +1,10 @@
 """What the author of a ManagedToken must be allowed, field by field."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from tokenherd.manifests.admission.policy import permission, policy_with_binding, rule
-from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE, RBAC_GROUP
+from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE, PUSH_SECRET, RBAC_GROUP
 from tokenherd.model.marks import PRIVILEGED
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL
@@ -97,6 +98,15 @@ def _in_own_namespace() -> Iterator[Json]:
     )
     yield permission("spec.secret", "create", "", "'secrets'", namespace=_OWN_NAMESPACE)
     yield permission(
+        "spec.secret.adopt",
+        "patch",
+        "",
+        "'secrets'",
+        namespace=_OWN_NAMESPACE,
+        name="variables.spec.secret.name",
+        when="variables.spec.?secret.?adopt.orValue(false)",
+    )
+    yield permission(
         "spec.preflight",
         "get",
         "",
@@ -106,15 +116,17 @@ def _in_own_namespace() -> Iterator[Json]:
         when="has(variables.spec.preflight)",
     )
     yield _at_most(MAX_RESTARTS, "restart")
-    for index in range(MAX_RESTARTS):
+    # Of the two questions for each entry, only one is asked, and so paid for.
+    for index, (group, compared) in product(range(MAX_RESTARTS), (("apps", "!="), (PUSH_SECRET.group, "=="))):
         yield permission(
             f"spec.restart[{index}]",
             "patch",
-            "apps",
+            group,
             f"variables.restart[{index}].kind.lowerAscii() + 's'",
             namespace=_OWN_NAMESPACE,
             name=f"variables.restart[{index}].name",
-            when=f"size(variables.restart) > {index}",
+            when=f"size(variables.restart) > {index}"
+            f" && variables.restart[{index}].kind {compared} '{PUSH_SECRET.name}'",
         )
 
 

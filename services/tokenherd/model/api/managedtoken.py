@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from tokenherd.model.api.fields import DnsLabel, ObjectName, about, checked
-from tokenherd.model.api.secret import SecretSpec
+from tokenherd.model.api.secret import CheckedSecretSpec, SecretSpec
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import DURATION_PATTERN
@@ -127,9 +127,11 @@ class TokenSpec(Struct, frozen=True):
 
 
 class Workload(Struct, frozen=True):
-    """A workload in this object's namespace."""
+    """A workload in this object's namespace, or an External Secrets PushSecret, which then pushes again."""
 
-    kind: Annotated[Literal["Deployment", "StatefulSet", "DaemonSet"], about("The workload's kind.")]
+    kind: Annotated[
+        Literal["Deployment", "StatefulSet", "DaemonSet", "PushSecret"], about("The workload's kind.")
+    ]
     name: Annotated[ObjectName, about("The workload's name.")]
 
 
@@ -162,7 +164,7 @@ class Spec(Struct, frozen=True, rename="camel"):
         tuple[CheckedBinding, ...], Meta(max_length=12), about("Existing roles to bind the account to.")
     ] = ()
     token: TokenSpec = TokenSpec()
-    secret: SecretSpec = SecretSpec()
+    secret: CheckedSecretSpec = SecretSpec()
     restart: Annotated[
         tuple[Workload, ...], Meta(max_length=4), about("Workloads to roll each time the token is replaced.")
     ] = ()

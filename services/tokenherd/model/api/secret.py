@@ -6,6 +6,8 @@ from msgspec import Meta, Struct
 
 from tokenherd.model.api.fields import IS_OBJECT_NAME, Annotations, Labels, about, checked
 from tokenherd.model.marks import ANCHOR_PREFIX
+from tokenherd.model.secret_keys import TOKEN_FORMS, Form
+from tokenherd.model.tokens import LEGACY_TYPE
 
 SecretName = Annotated[
     str,
@@ -43,19 +45,37 @@ MountPath = Annotated[
 ]
 
 OWN_KEYS = ("token", "expiration", "ca.crt", "kubeconfig", "value", "config", "server")
+_ARE_KEYS = (
+    "self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))",
+    "keys may hold only letters, digits, '-', '_' and '.'",
+)
 Data = Annotated[
     dict[str, Annotated[str, Meta(max_length=16384)]],
     Meta(max_length=32),
     checked(
-        (
-            "self.all(key, key.matches('^[-._a-zA-Z0-9]+$'))",
-            "keys may hold only letters, digits, '-', '_' and '.'",
-        ),
+        _ARE_KEYS,
         (
             f"self.all(key, !(key in {list(OWN_KEYS)}) && !key.startsWith('serviceaccount_'))",
             f"tokenherd writes {', '.join(OWN_KEYS)} and serviceaccount_* itself",
         ),
     ),
+]
+MAX_KEYS = 8
+Keys = Annotated[
+    dict[str, Form],
+    Meta(max_length=MAX_KEYS),
+    checked(
+        _ARE_KEYS,
+        (
+            f"self.exists(key, self[key] in {list(TOKEN_FORMS)})",
+            "one key must be a token, kubeconfig or argocd",
+        ),
+    ),
+]
+SecretType = Annotated[
+    str,
+    Meta(min_length=1, max_length=253),
+    checked((f"self != '{LEGACY_TYPE}'", "may not be that of a legacy token, which Kubernetes itself fills")),
 ]
 
 
@@ -72,7 +92,10 @@ class SecretSpec(Struct, frozen=True, rename="camel"):
     ] = "kubeconfig"
     server: Annotated[
         ServerUrl | None,
-        about("The API server's URL in the kubeconfig. Default: the one that tokenherd itself uses."),
+        about(
+            "The API server's URL in the kubeconfig. Default: the installation's external one, "
+            "else the one that tokenherd itself uses."
+        ),
     ] = None
     ca_bundle: Annotated[
         CaBundle | None,
@@ -91,3 +114,45 @@ class SecretSpec(Struct, frozen=True, rename="camel"):
         Data,
         about("More keys, such as Argo CD's name or project. Not secret: anyone who reads this sees them."),
     ] = {}
+    type: Annotated[
+        SecretType | None,
+        about("The Secret's type. To change it later, delete the Secret too. Default: Opaque."),
+    ] = None
+    keys: Annotated[
+        Keys,
+        about(
+            "The keys to write in place of the usual ones, each with its form: token (bare), kubeconfig, "
+            "argocd (Argo CD's config), ca, server or expiration. With adopt, the keys that hold the token."
+        ),
+    ] = {}
+    adopt: Annotated[
+        bool,
+        about(
+            "Take over the existing Secret of that name: replace only the token inside its keys, and never "
+            "create or delete it. `tokenherd adopt` prints such an object. Default: false."
+        ),
+    ] = False
+
+
+_ADOPTS = "has(self.adopt) && self.adopt"
+_NOT_WITH_ADOPT = ("type", "server", "caBundle", "mountPath", "labels", "annotations", "data")
+CheckedSecretSpec = Annotated[
+    SecretSpec,
+    checked(
+        ("!has(self.keys) || self.format == 'kubeconfig'", "keys and format exclude each other"),
+        (
+            "!(has(self.keys) && has(self.mountPath))"
+            " || ('token' in self.keys && self.keys['token'] == 'token')",
+            "mountPath needs `token: token` among keys",
+        ),
+        (f"!({_ADOPTS}) || (has(self.name) && has(self.keys))", "adopt needs name and keys"),
+        (
+            f"!({_ADOPTS} && has(self.keys)) || self.keys.all(key, self.keys[key] in {list(TOKEN_FORMS)})",
+            "with adopt, each key must be a token, kubeconfig or argocd",
+        ),
+        (
+            f"!({_ADOPTS}) || !({' || '.join(f'has(self.{name})' for name in _NOT_WITH_ADOPT)})",
+            f"adopt replaces only the token, so it excludes {', '.join(_NOT_WITH_ADOPT)}",
+        ),
+    ),
+]

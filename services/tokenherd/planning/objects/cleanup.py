@@ -16,6 +16,7 @@ from tokenherd.planning.objects.accounts import leave_account
 from tokenherd.planning.objects.rbac import delete_rbac
 from tokenherd.planning.objects.writes import delete
 from tokenherd.planning.steps import Step
+from tokenherd.planning.tokens.adoption import give_back
 from tokenherd.planning.tokens.state import TokenState
 
 _LISTING_SECONDS = 120
@@ -120,6 +121,8 @@ def remove_unwanted(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
             continue
         if ref.kind == "ServiceAccount":
             yield from leave_account(context, seen)
+        elif ref.kind == "Secret" and context.observed.installation.has_adopted(seen):
+            yield give_back(context, seen, why_remove(context))
         elif ref.kind == "Secret":
             yield delete(context, seen, why_remove(context))
         else:

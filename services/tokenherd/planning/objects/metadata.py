@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from tokenherd.model.marks import MARKS, Marks
+from msgspec.structs import replace
+
+from tokenherd.model.marks import MARKS, SEAL, Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
@@ -16,6 +18,10 @@ def metadata_for(
     installation, me = context.observed.installation, context.inputs.owner
     marks = marks or installation.mark(ref, me)
     labels = installation.labels(ref) | (context.desired.labels if me.key in marks.owners else {})
+    if (token := context.desired.token) and token.template.adopt and ref == token.secret:
+        # With a seal, it would pass for one that we made if its annotations were wiped.
+        del labels[SEAL]
+        marks = replace(marks, adopted=True)
     metadata: Json = {"labels": labels, "annotations": {MARKS: versioned_json.dump(marks)}}
     before = list(seen.owner_references) if seen else []
     if (references := _owner_references(context, before, marks)) != before:

@@ -18,6 +18,7 @@ from tokenherd.planning.objects.metadata import lacks, metadata_for
 from tokenherd.planning.objects.writes import can_create, report_conflict, write
 from tokenherd.planning.steps import Issue, Rewrite, Step
 from tokenherd.planning.tokens import renewal
+from tokenherd.planning.tokens.adoption import has_tokens_to_replace, may_adopt
 from tokenherd.planning.tokens.preflight_gate import gate_is_open
 from tokenherd.planning.tokens.secret import asked_metadata, template_digest
 from tokenherd.planning.tokens.state import TokenState
@@ -39,8 +40,12 @@ def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
         context.problems.insert(0, Problem(Reason.DISABLED, token.secret.key, message))
         return
     if tokens.conflicting:
-        report_conflict(context, tokens.conflicting, "Delete it, or set secret.name to another name.")
+        _report_conflict(context, token, tokens.conflicting)
         return
+    if token.template.adopt and not may_adopt(context, token):
+        return
+    if tokens.secret and not token.template.adopt:
+        _check_type(context, token, tokens.secret)
     account = context.observed.get(token.account)
     if account is None or account.terminating:
         return  # The account's own phase has said why.
@@ -51,7 +56,9 @@ def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
         if not legacy:
             context.requeue_at_server_time(renewal.renew_at(tokens.delivery.token))
         yield from _update_secret(context, token, secret, tokens.delivery)
-    elif _is_writable(context, secret) and not _backing_off(context, tokens, token, cause):
+    elif _is_writable(context, token, secret or tokens.to_adopt) and not _backing_off(
+        context, tokens, token, cause
+    ):
         issue = _issue(context, tokens, token, account, cause)
         is_first = cause is Reason.OWNER_REPLACED or not (
             tokens.current or secret or context.from_status.token_id
@@ -60,6 +67,25 @@ def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
             return
         if can_create(context, issue.anchor):
             yield replace(issue, anchor=legacy.ref, legacy=legacy) if legacy else issue
+
+
+def _report_conflict(context: PlanContext, token: Token, secret: Snapshot) -> None:
+    adopted = context.observed.installation.has_adopted(secret)
+    if adopted == token.template.adopt or not context.ownership.owns(secret):
+        return report_conflict(context, secret, "Delete it, or set secret.name to another name.")
+    fact, value = ("was adopted", "true") if adopted else ("was made by tokenherd", "false")
+    message = f"{secret.ref} {fact}. Set secret.adopt to {value} again, or secret.name to another name."
+    return context.blocked(Reason.CONFLICT, secret.ref, message)
+
+
+def _check_type(context: PlanContext, token: Token, secret: Snapshot) -> None:
+    """Its readers act on a deletion, so that is for people to do. Renewals go on until then."""
+    if (found := secret.fields.get("type")) != token.template.type:
+        message = (
+            f"{secret.ref} is of the type {found}, which cannot be changed. "
+            f"Delete it, and tokenherd makes it again as {token.template.type}."
+        )
+        context.problems.append(Problem(Reason.CONFLICT, secret.ref.key, message))
 
 
 def _legacy_secret(context: PlanContext, account: Ref) -> Snapshot | None:
@@ -92,7 +118,7 @@ def _update_secret(
     metadata = {part: asked[part] | ours[part] for part in asked}
     is_outdated = delivery.layout != template_digest(token.template)
     if is_outdated or delivery.digest != secret.digest:
-        if _is_writable(context, secret):
+        if _is_writable(context, token, secret):
             event = write_event(
                 context, secret.ref, secret, Reason.KUBECONFIG_CHANGED if is_outdated else Reason.DRIFTED
             )
@@ -106,6 +132,8 @@ def _why_issue(
 ) -> Reason | None:
     record, secret = tokens.current, tokens.secret
     if record is None:
+        if tokens.to_adopt:
+            return Reason.ADOPTED
         if secret:
             return Reason.SECRET_DAMAGED
         return Reason.SECRET_MISSING if token.secret in context.before.objects else Reason.REQUESTED
@@ -124,15 +152,17 @@ def _why_issue(
     cause = renewal.why_replace(seen)
     if cause is Reason.ANCHOR_DELETED and context.from_status.disabled:
         return Reason.ENABLED
-    return Reason.SPEC_CHANGED if cause is Reason.SECRET_MISSING and tokens.old_secrets else cause
+    if cause is Reason.SECRET_MISSING and tokens.old_secrets:
+        return Reason.SPEC_CHANGED
+    return Reason.SECRET_DAMAGED if cause is Reason.SECRET_MISSING and tokens.to_adopt else cause
 
 
-def _is_writable(context: PlanContext, secret: Snapshot | None) -> bool:
+def _is_writable(context: PlanContext, token: Token, secret: Snapshot | None) -> bool:
     if secret and secret.fields.get("immutable"):
         message = f"{secret.ref} was made immutable. Delete it, and tokenherd makes it again."
         context.blocked(Reason.CONFLICT, secret.ref, message)
         return False
-    return True
+    return not (secret and token.template.adopt) or has_tokens_to_replace(context, token, secret)
 
 
 def _backing_off(context: PlanContext, tokens: TokenState, token: Token, cause: Reason) -> bool:
@@ -151,7 +181,7 @@ def _backing_off(context: PlanContext, tokens: TokenState, token: Token, cause: 
 
 
 def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snapshot, cause: Reason) -> Issue:
-    current, secret = tokens.current, token.secret
+    current, secret, seen = tokens.current, token.secret, tokens.secret or tokens.to_adopt
     previous = current.id if current else context.from_status.token_id
     repairs = renewal.repairs_in_a_row(current, context.server_now) if current else 0
     anchor = Ref(
@@ -161,7 +191,7 @@ def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snap
         context.ownership.anchor_prefix + context.inputs.plan_id[:12],
     )
     made = {
-        ref for ref in token.grants if (seen := context.observed.get(ref)) and context.ownership.owns(seen)
+        ref for ref in token.grants if (bound := context.observed.get(ref)) and context.ownership.owns(bound)
     }
     issued = new_event(
         context,
@@ -175,8 +205,8 @@ def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snap
     )
     return Issue(
         ref=secret,
-        seen=tokens.secret,
-        events=(write_event(context, secret, tokens.secret, cause), issued),
+        seen=seen,
+        events=(write_event(context, secret, seen, cause), issued),
         token=token,
         metadata=metadata_for(context, secret),
         anchor=anchor,

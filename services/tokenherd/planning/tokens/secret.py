@@ -5,6 +5,7 @@ import base64
 import msgspec
 
 from tokenherd.model.objects import Json, Snapshot
+from tokenherd.model.secret_keys import Form
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.model.text.yaml import to_yaml
@@ -43,9 +44,13 @@ def secret_body(
     record: TokenRecord,
     audiences: tuple[str, ...],
     previous: str | None,
+    adopted: dict[str, str] | None = None,
 ) -> Json:
-    """The data and the annotation that describes it, to be stored in one write."""
-    data = {key: _base64(value) for key, value in _values(template, token, record).items()}
+    """The data and the annotation that describes it, to be stored in one write.
+
+    `adopted` has the keys of a Secret that someone else made, with the token in them already.
+    """
+    data = adopted or {key: _base64(value) for key, value in _values(template, token, record).items()}
     labels, annotations = asked_metadata(template).values()
     delivery = Delivery(
         v=versioned_json.FORMAT,
@@ -58,10 +63,17 @@ def secret_body(
         labels=tuple(labels),
         annotations=tuple(annotations),
         token_digest=token_digest(token) if template.format == "argocd" else "",
+        forms=template.keys,
     )
     annotations = annotations | {DELIVERY: versioned_json.dump(delivery)}
     if seen is None:
-        return {"metadata": {"labels": labels, "annotations": annotations}, "data": data}
+        return {
+            "metadata": {"labels": labels, "annotations": annotations},
+            "type": template.type,
+            "data": data,
+        }
+    if adopted:
+        return {"metadata": {"annotations": annotations}, "data": data}
     # In a patch, null takes out what we put there before and no longer want.
     before = delivery_in(seen) or delivery
     metadata = {
@@ -72,6 +84,10 @@ def secret_body(
 
 
 def _values(template: SecretTemplate, token: str, record: TokenRecord) -> dict[str, str]:
+    if template.keys:
+        return template.data | {
+            key: _value(form, template, token, record) for key, form in template.keys.items()
+        }
     values = {
         "token": token,
         **({} if record.legacy else {"expiration": record.expires_at}),
@@ -89,6 +105,22 @@ def _values(template: SecretTemplate, token: str, record: TokenRecord) -> dict[s
         name = "in-cluster" if replaces_argocds_own(template) else template.account.cluster
         return {"name": name} | template.data | values
     return template.data | values
+
+
+def _value(form: Form, template: SecretTemplate, token: str, record: TokenRecord) -> str:
+    match form:
+        case "token":
+            return token
+        case "kubeconfig":
+            return _kubeconfig(template, token, template.mount_path)
+        case "argocd":
+            return _argocd_config(template, token)
+        case "ca":
+            return template.endpoint.ca_pem
+        case "server":
+            return template.endpoint.server.rstrip("/")
+        case "expiration":
+            return record.expires_at
 
 
 def _argocd_config(template: SecretTemplate, token: str) -> str:

@@ -8,7 +8,15 @@ from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.tokens import LEGACY_INVALID, Requests, TokenRecord, delivery_in, legacy_id, record_on
+from tokenherd.model.tokens import (
+    LEGACY_INVALID,
+    LEGACY_TYPE,
+    Requests,
+    TokenRecord,
+    delivery_in,
+    legacy_id,
+    record_on,
+)
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.observed import IsRefused
 from tokenherd.planning.tokens.renewal import holds
@@ -24,13 +32,20 @@ class TokenState:
         if token and token.account.cluster not in context.observed.clock_offsets:
             context.observed.get_live(token.account)  # Any answer tells the server's time.
         at_name = context.observed.get(token.secret) if token else None
+        adopts = token is not None and token.template.adopt
+        is_marked = at_name and context.ownership.owns(at_name, asked_for=not adopts)
         is_ours = (
             at_name
-            and context.ownership.owns(at_name, asked_for=True)
-            and at_name.fields.get("type") == "Opaque"
+            and is_marked
+            and at_name.fields.get("type") != LEGACY_TYPE
+            and context.observed.installation.has_adopted(at_name) == adopts
         )
         self.secret = at_name if is_ours else None
-        self.conflicting = None if is_ours else at_name
+        # Other people's Secrets are not in the cache.
+        self.to_adopt = (
+            context.observed.get_live(token.secret) if token and adopts and not is_marked else None
+        )
+        self.conflicting = None if is_ours or self.to_adopt else at_name
         self.delivery = delivery_in(self.secret) if self.secret else None
 
         secrets = [seen for ref, seen in context.ownership.owned.items() if ref.kind == "Secret"]

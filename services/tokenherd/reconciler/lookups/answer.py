@@ -15,6 +15,7 @@ from tokenherd.planning.observed import (
     CouldInstall,
     GuardFault,
     IsRefused,
+    KeysWithoutToken,
     LimitUsed,
     Lookup,
     ObservedState,
@@ -48,6 +49,12 @@ class Lookups:
                 return await self.event_limit.used(lookup.namespace)
             case RegisteredClusters():
                 return await self._clusters.live_labels() if lookup.live else self._clusters.labels
+            case KeysWithoutToken():
+                with clients.at(LOCAL) as local:
+                    lacking = await local.keys_without_token(lookup.secret, lookup.version, dict(lookup.keys))
+                if lacking is None:
+                    observed.invalidate([lookup.secret])
+                return lacking
             case GuardFault():
                 if fault := await self.guard.fault(lookup.kind):
                     observed.states[guard_state(lookup.kind)] = digest.term(guard_state(lookup.kind), fault)

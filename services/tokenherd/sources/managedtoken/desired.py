@@ -3,11 +3,9 @@
 import msgspec
 
 from tokenherd.model.api.managedtoken import AccountSpec, Binding, Spec
-from tokenherd.model.api.secret import SecretSpec
 from tokenherd.model.events.types import Grant
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
-from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX
-from tokenherd.model.objects import Endpoint, Json, Snapshot
+from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import fit
 from tokenherd.model.text.times import parse_duration
@@ -18,7 +16,6 @@ from tokenherd.planning.desired import (
     InvalidOwner,
     Outcome,
     Rbac,
-    SecretTemplate,
     Source,
     SourceReader,
     StatusState,
@@ -32,6 +29,7 @@ from tokenherd.sources.managedtoken.accepted_spec import (
     spec_in_force,
     while_never_accepted,
 )
+from tokenherd.sources.managedtoken.secret import secret_template
 from tokenherd.sources.managedtoken.status import request_on, state_from_status, status_patch, summary_of
 
 
@@ -56,7 +54,7 @@ class ManagedTokenSource(Source):
         rbac, grants = _rbac(_rbac_stem(reader.installation, owner.ref), account, spec)
         token = Token(
             Ref(LOCAL, "Secret", here, spec.secret.name or fit(owner.ref.name, "-token")),
-            _template(account, reader.endpoint_of(account.cluster), spec.secret),
+            secret_template(account, spec.secret, reader),
             lifetime,
             tuple(sorted(set(spec.token.audiences))),
             overlap,
@@ -151,23 +149,3 @@ def _role_of(item: Binding) -> tuple[str, str]:
     if item.role and not (item.cluster_role or item.cluster_wide):
         return "Role", item.role
     raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")
-
-
-def _template(account: Ref, own: Endpoint, spec: SecretSpec) -> SecretTemplate:
-    forged = [
-        key for key in (*spec.labels, *spec.annotations) if key.startswith(PREFIX) and key != CLUSTER_LABEL
-    ]
-    if forged or MANAGED_BY in spec.labels:
-        raise InvalidOwner(
-            f"spec.secret may not set {', '.join(forged) or MANAGED_BY}: that is tokenherd's own."
-        )
-    return SecretTemplate(
-        account, _endpoint(own, spec), spec.mount_path, spec.format, spec.labels, spec.annotations, spec.data
-    )
-
-
-def _endpoint(own: Endpoint, spec: SecretSpec) -> Endpoint:
-    if spec.server and spec.server != own.server:
-        # Our server name, proxy and lack of verification belong to our way in, not to this one.
-        own = Endpoint(spec.server, own.ca_pem)
-    return msgspec.structs.replace(own, ca_pem=spec.ca_bundle, insecure=False) if spec.ca_bundle else own

@@ -227,7 +227,7 @@ def _token_fields(token: Token | None, outcome: Outcome) -> Json:
         "serviceAccount": token and _account_name(token.account),
         "serviceAccountUID": token and outcome.account_uids.get(token.account),
         "secretName": token and token.secret.name,
-        "server": token and token.template.endpoint.server,
+        "server": (token and token.template.endpoint.server) or None,
         "tokenID": record and record.id,
         "liveTokens": msgspec.json.decode(msgspec.json.encode(outcome.live_tokens)) or None,
         "expiresAt": expiring and expiring.expires_at,
