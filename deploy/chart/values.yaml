@@ -40,6 +40,7 @@ audit:
   maxSize: 1Gi  # Keep it well under nats.storage.size.
   # Events a day that one namespace's edits, rotations and repairs may cause before they wait. 0 is no limit.
   namespaceEventLimit: 50000
+  ownerLabels: []  # The keys of an owner's labels to copy to its events, such as team.
 
 # More environment for both services, such as OTEL_EXPORTER_OTLP_ENDPOINT, as in a container's `env`.
 env: []

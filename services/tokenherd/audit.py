@@ -10,7 +10,7 @@ import inspect
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, NoReturn, TypeVar
 
@@ -72,6 +72,7 @@ async def subscribe(
     namespace: str | None = None,
     kind: str | None = None,
     name: str | None = None,
+    labels: Mapping[str, str] | None = None,
     since: Literal["now", "start"] | datetime = "now",
     durable: str | None = None,
     on_gap: Callable[[Gap], object] = _log_gap,
@@ -86,6 +87,7 @@ async def subscribe(
         types: Such as "token.invalidated", "token.*" or "*.deleted". Default: all, unknown ones too.
             A type of a later release is given whole, as "io.tokenherd.NOUN.VERB.v1".
         namespace: The owner's, as are `kind` and `name`.
+        labels: The owner must have all of them. Events carry only those in TOKENHERD_OWNER_LABELS.
         since: Where to begin. A durable name that NATS knows goes on where it stopped instead.
         durable: Replicas with one name share the events, so give them the same filters.
         on_gap: Called when events were dropped unseen. What it raises ends the subscription.
@@ -98,7 +100,9 @@ async def subscribe(
     if durable is not None and not _DURABLE.fullmatch(durable):
         raise TokenherdError(f"durable must be 1 to 64 letters, digits, '-' and '_', not {durable!r}")
     start, patterns = _start(since), (types,) if isinstance(types, str) else tuple(types)
-    selection = EventFilter(types=patterns, namespace=namespace, kind=kind, name=name)
+    selection = EventFilter(
+        types=patterns, namespace=namespace, kind=kind, name=name, labels=dict(labels or {})
+    )
     installation = os.environ.get("TOKENHERD_NAME") or "default"
     url = nats_url or os.environ.get("NATS_URL") or default_nats_url(installation)
     public_url, starting = without_credentials(url), True

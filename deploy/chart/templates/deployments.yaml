@@ -57,6 +57,10 @@ spec:
               value: {{ quote $.Values.audit.retention }}
             - name: TOKENHERD_AUDIT_MAX_SIZE
               value: {{ quote $.Values.audit.maxSize }}
+            {{- with $.Values.audit.ownerLabels }}
+            - name: TOKENHERD_OWNER_LABELS
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- if hasKey $.Values.audit "namespaceEventLimit" }}
             - name: TOKENHERD_NAMESPACE_EVENT_LIMIT
               value: {{ int $.Values.audit.namespaceEventLimit | quote }}

@@ -19,11 +19,11 @@ _MAX_EVENTS = 5000
 
 
 def is_worth_showing(event: Event) -> bool:
-    """Failures and repairs. The write that delivers a token is left to `token.issued`."""
+    """Token events, failures and repairs. The write that delivers a token is left to `token.issued`."""
     what, reason = event.what, event.data.reason
     if what.startswith("secret."):
         return reason == Reason.DRIFTED
-    return what.startswith(("reconcile.", "workload.", "preflight.", "token.expiring")) or reason in REPAIRS
+    return what.startswith(("reconcile.", "workload.", "preflight.", "token.")) or reason in REPAIRS
 
 
 async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:

@@ -14,6 +14,7 @@ _IN_ANY_EVENT = (
     "confirmed",
     "truncated",
     "causedBy",
+    "ownerLabels",
     "author",
     "fieldManager",
     "requestReason",

@@ -46,6 +46,7 @@ class JournalState(Struct, omit_defaults=True, rename=_STORED_AS):
     """What was true after the last reconcile."""
 
     owner_uid: str = ""
+    owner_labels: dict[str, str] = {}  # For its events, which go on after it is deleted.
     generation: int = 0  # The last one that was applied in full.
     cluster: str = LOCAL  # Where the owner's account lives.
     objects: frozenset[Ref] = frozenset()

@@ -27,6 +27,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     audit_retention: float | None = None  # Seconds. 0: no limit. None: as the stream has it.
     audit_max_bytes: int | None = None  # Likewise.
     namespace_event_limit: int = DEFAULT_EVENT_LIMIT  # Audit events a day. 0: no limit.
+    owner_labels: tuple[str, ...] = ()  # The keys of those that are copied to audit events.
     stream_replicas: int | None = None  # None: as the streams have it, at first 1.
 
     def __repr__(self) -> str:

@@ -30,6 +30,7 @@ class Inputs:
     plan_id: str
     restore_grace: float
     cause: Cause | None = None  # Copied to the events, and never read for a decision.
+    label_keys: tuple[str, ...] = ()  # Of the owner's labels that are copied to the events.
 
 
 @dataclass

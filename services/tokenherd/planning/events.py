@@ -26,7 +26,9 @@ def new_event(
 ) -> PendingEvent:
     who = context.inputs.owner
     owner = Owner(who.kind, who.namespace, who.name, context.state.owner_uid)
-    data = EventData(owner, Object.at(ref, uid), reason, **details)
+    data = EventData(
+        owner, Object.at(ref, uid), reason, owner_labels=context.state.owner_labels or None, **details
+    )
     return PendingEvent(what, replace(data, caused_by=_cause_of(context, what, data)), identity)
 
 

@@ -113,6 +113,8 @@ class _Planner:
         context, owner, observed = self.context, self.context.owner, self.context.observed
         if owner:
             context.state.owner_uid = owner.uid
+            keys = context.inputs.label_keys
+            context.state.owner_labels = {key: owner.labels[key] for key in keys if key in owner.labels}
             # So that no token is overlooked when the cache lacks it.
             observed.marked.update(
                 ref

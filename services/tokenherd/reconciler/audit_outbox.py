@@ -15,7 +15,8 @@ from tokenherd.runtime import Runtime
 from tokenherd.telemetry.repairs import count_event
 from tokenherd.telemetry.traces import context_of, current_traceparent
 
-MOST_KUBERNETES_EVENTS = 10  # For one reconcile. The audit stream has them all.
+# For one reconcile. That is room for the end of all of an owner's tokens. The audit stream has every event.
+MOST_KUBERNETES_EVENTS = 16
 
 log = structlog.get_logger(service="reconciler")
 
@@ -56,7 +57,8 @@ class Outbox:
 
     async def show_on(self, owner: Snapshot) -> None:
         """Best effort, and after the writes, so that a repair never waits for it."""
-        for event in self._to_show[:MOST_KUBERNETES_EVENTS]:
+        tokens_first = sorted(self._to_show, key=lambda event: not event.what.startswith("token."))
+        for event in sorted(tokens_first[:MOST_KUBERNETES_EVENTS], key=self._to_show.index):
             try:
                 await kube_events.show(self._runtime.local, owner, event)
             except KubeError as error:

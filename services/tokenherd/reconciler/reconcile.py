@@ -160,7 +160,15 @@ class Reconcile:
         while True:
             await self._reader.complete()
             inputs = Inputs(
-                self._owner, observed, self._state, time.time(), self._began, plan_id, grace, self._cause
+                self._owner,
+                observed,
+                self._state,
+                time.time(),
+                self._began,
+                plan_id,
+                grace,
+                self._cause,
+                self._runtime.settings.owner_labels,
             )
             try:
                 planned = plan(source, inputs)

@@ -111,6 +111,14 @@ def serve(
             max=10**9,
         ),
     ] = DEFAULT_EVENT_LIMIT,
+    owner_label: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="TOKENHERD_OWNER_LABELS",
+            metavar="KEY",
+            help="Copy this label of each owner to its audit events: repeat it, or use commas.",
+        ),
+    ] = None,
     stream_replicas: Annotated[
         int | None,
         typer.Option(
@@ -138,6 +146,7 @@ def serve(
         audit_retention=parse_retention(audit_retention),
         audit_max_bytes=parse_max_size(audit_max_size),
         namespace_event_limit=namespace_event_limit,
+        owner_labels=_label_keys(owner_label),
         stream_replicas=stream_replicas,
     )
     command = str(invocation.info_name)
@@ -157,6 +166,16 @@ def _log_level(text: str) -> str:
     if text.lower() not in ("debug", "info", "warning", "error"):
         raise TokenherdError(f"--log-level must be debug, info, warning or error, not {text!r}")
     return text.lower()
+
+
+def _label_keys(values: list[str] | None) -> tuple[str, ...]:
+    from tokenherd.model.api.selectors import is_label
+
+    keys = options.comma_list(values)
+    for key in keys:
+        if not is_label(key):
+            raise TokenherdError(f"--owner-label must be a label's key, such as team, not {key!r}")
+    return keys
 
 
 def parse_retention(text: str | None) -> float | None:

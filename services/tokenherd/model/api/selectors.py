@@ -18,6 +18,10 @@ _VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_VALUE}")
 
 
+def is_label(key: str, value: str = "") -> bool:
+    return bool(_KEY.fullmatch(key) and (not value or re.fullmatch(_VALUE, value)))
+
+
 def fault_in(selector: Selector) -> str | None:
     for term in _terms(selector):
         if not _KEY.fullmatch(term.key):

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from tokenherd.model.api.selectors import is_label
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.subjects import escape
 from tokenherd.model.events.types import EVENT_TYPES, Event, short_type
@@ -32,6 +33,7 @@ class EventFilter(Struct, frozen=True, kw_only=True):
     namespace: str | None = None  # This and the next two are the owner's.
     kind: str | None = None
     name: str | None = None
+    labels: dict[str, str] = {}  # The owner's too, of those that are copied to events.
 
     def __post_init__(self) -> None:
         for pattern in self.types:
@@ -44,6 +46,9 @@ class EventFilter(Struct, frozen=True, kw_only=True):
         if self.name is not None and not _NAME.fullmatch(self.name):
             # It is not quoted, since it may be a token.
             raise TokenherdError("an owner's name has only lower-case letters, digits, '-' and '.'")
+        for key, value in self.labels.items():
+            if not is_label(key, value):
+                raise TokenherdError(f"no owner can have the label {f'{key}={value}'!r}")
 
     def matches(self, event: Event) -> bool:
         owner = event.data.owner
@@ -52,6 +57,7 @@ class EventFilter(Struct, frozen=True, kw_only=True):
             and self.namespace in (None, owner.namespace)
             and (self.kind is None or owner_kind(self.kind) == owner.kind)
             and self.name in (None, owner.name)
+            and self.labels.items() <= (event.data.owner_labels or {}).items()
         )
 
     @property

@@ -169,6 +169,9 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
         tuple[Missing, ...] | None, Meta(description="The permissions that the account lacks.")
     ] = None
     caused_by: Cause | None = None
+    owner_labels: Annotated[
+        dict[str, str] | None, Meta(description="Those of the owner's labels that the administrator chose.")
+    ] = None
     author: Author | None = None
     field_manager: Annotated[
         str | None,
