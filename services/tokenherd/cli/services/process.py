@@ -90,6 +90,8 @@ async def _serve(
                 tasks.start_soon(_entry_point(service), runtime)
             # What is loaded by now is never freed, so the garbage collector can skip it.
             gc.freeze()
+            # Reconciles that overlap keep thousands of objects alive, which each collection would visit.
+            gc.set_threshold(50_000)
             await anext(signals)
             tasks.cancel_scope.cancel()
 
