@@ -118,7 +118,7 @@ class RegisteredClusters(Lookup[ClusterLabels], frozen=True):
 
 
 class LimitUsed(Lookup[float], frozen=True):
-    """The share of its limit on audit events that a namespace has used."""
+    """The share of its limit on audit events that a namespace has used, or 0 while it is within it."""
 
     namespace: Ref
 
@@ -142,6 +142,7 @@ class ObservedState:
         self.to_read_cached: set[Ref] = set()
         self.to_read_live: set[Ref] = set()
         self.to_look_up: set[Lookup[Any]] = set()
+        self.assumed: dict[Lookup[Any], object] = {}  # Not answered yet, with what the planner went on with.
         self.invalidated: set[Ref] = set()
         self._seen: dict[Ref, Snapshot | None] = {}
         self._live: set[Ref] = set()
@@ -188,6 +189,12 @@ class ObservedState:
             self.to_look_up.add(lookup)
         return cast(Answer | None, self._answers.get(lookup))
 
+    def assume(self, lookup: Lookup[Answer], likely: Answer) -> Answer:
+        """Like the cache, the likely answer is checked before any write. If it holds, the plan does."""
+        if lookup not in self._answers and LOCAL not in self.unavailable:
+            self.assumed[lookup] = likely
+        return cast(Answer, self._answers.get(lookup) or likely)
+
     def peek(self, ref: Ref) -> Snapshot | None:
         """What was read of it, if anything."""
         return self._seen.get(ref)
@@ -206,6 +213,7 @@ class ObservedState:
 
     def answered(self, lookup: Lookup[Any], answer: object) -> None:
         self.to_look_up.discard(lookup)
+        self.cache_mismatches += self.assumed.pop(lookup, answer) != answer
         self._answers[lookup] = answer
 
     def wrote(self, ref: Ref, result: Snapshot | None) -> None:
@@ -239,3 +247,4 @@ class ObservedState:
         for asked in (self.to_read_cached, self.to_read_live, self.invalidated):
             asked.difference_update([ref for ref in asked if ref.cluster == cluster])
         self.to_look_up.clear()
+        self.assumed.clear()

@@ -71,6 +71,7 @@ class _Planner:
         context, observed = self.context, self.context.observed
         rate_limits.defer_observed_events(context, steps)
         was_complete = not observed.incomplete
+        observed.to_look_up.update(observed.assumed)
         if steps or context.observed_events or context.state != context.before:
             self._read_inputs_live(steps)
         observed_events, problems = tuple(context.observed_events), tuple(context.problems)

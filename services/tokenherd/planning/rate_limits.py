@@ -112,7 +112,7 @@ def _over_limit(context: PlanContext, ref: Ref, share: int, *, harmless: bool = 
 
 def _wait_for_limit(context: PlanContext, ref: Ref, share: int) -> bool:
     """By the object's namespace and not the owner's: anyone can write marks that name another's owner."""
-    excess = (context.observed.look_up(LimitUsed(ref.its_namespace)) or 0) - share
+    excess = context.observed.assume(LimitUsed(ref.its_namespace), 0) - share
     if excess > 0:
         jitter = 1 + int(fingerprint(context.inputs.owner.key, length=2), 16) / 256
         context.requeue_at(

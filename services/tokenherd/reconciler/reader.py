@@ -48,7 +48,7 @@ class Reader:
             observed.to_look_up.clear()
             await self._read_cached()
         if to_read := observed.to_read_live | observed.invalidated:
-            observed.to_look_up.clear()
+            observed.to_look_up.intersection_update(observed.assumed)
             await for_each(to_read, self.live, at_once=8)
         if observed.to_look_up:
             await for_each(observed.to_look_up, self._answer)

@@ -2,6 +2,7 @@
 
 import time
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 
 
 class ServerClock:
@@ -19,6 +20,7 @@ class ServerClock:
         self.offset = offset
 
 
+@lru_cache(maxsize=4)  # All answers within a second have the same date.
 def _parse(date: str) -> int | None:
     try:
         return mktime_tz(parts) if (parts := parsedate_tz(date)) else None

@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal
 
 _NUMBER = r"[0-9]+(?:[.][0-9]*)?|[.][0-9]+"
@@ -18,6 +19,7 @@ _UNIT_SECONDS = {
 }
 _TERM = f"({_NUMBER})({'|'.join(_UNIT_SECONDS)})"
 DURATION_PATTERN = f"^(0|({_TERM})+)$"
+_FRACTION_LENGTH = {"seconds": 0, "milliseconds": 4, "microseconds": 7}
 _DAYS = re.compile(r"([0-9]+(?:[.][0-9]+)?)d(.*)")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SIZE = re.compile(r"([0-9]+(?:[.][0-9]+)?) ?(?:([KMGT])(I?))?B?")
@@ -31,8 +33,13 @@ def parse_duration(text: str) -> float:
 
 def rfc3339(instant: float, timespec: Literal["seconds", "milliseconds", "microseconds"] = "seconds") -> str:
     whole = math.floor(instant)  # The fraction is cut off. `fromtimestamp` would round it.
-    exact = datetime.fromtimestamp(whole, UTC) + timedelta(microseconds=int((instant - whole) * 1_000_000))
-    return exact.isoformat(timespec=timespec).replace("+00:00", "Z")
+    fraction = f".{int((instant - whole) * 1_000_000):06}"
+    return f"{_to_the_second(whole)}{fraction[: _FRACTION_LENGTH[timespec]]}Z"
+
+
+@lru_cache(maxsize=16)
+def _to_the_second(instant: int) -> str:
+    return datetime.fromtimestamp(instant, UTC).isoformat().removesuffix("+00:00")
 
 
 def parse_span(text: str) -> float:

@@ -57,8 +57,9 @@ class EventLimit:
         if not self._limit:
             return 0
         _, events = await self._read(namespace)
-        if events > self._limit:
-            metrics.RATE_LIMITED.inc()
+        if events <= self._limit:
+            return 0
+        metrics.RATE_LIMITED.inc()
         return events / self._limit
 
     async def count(self, event: Event) -> None:
