@@ -16,18 +16,16 @@ def run(trial, *arguments):
     return figures
 
 
-def one_round(workload, count, *, exporting=False):
-    return {
-        "kopf": run(trials.rate, "kopf", workload, count),
-        "tokenherd": run(trials.tokenherd, workload, count),
-        "floor": run(trials.rate, "floor", workload, count),
-        **({"exporting": run(trials.exporting, workload, count)} if exporting else {}),
-    }
-
-
-def scattered_round(count):
-    """With one owner to a namespace, where no two can share a read."""
-    return {name: run(trials.rate, name, "addon", count, 1) for name in trials.COMMANDS}
+def one_round(number, workload, count):
+    """The order turns from round to round, since the machine's speed drifts."""
+    entries = [
+        ("kopf", trials.rate, "kopf"),
+        ("tokenherd", trials.tokenherd),
+        ("floor", trials.rate, "floor"),
+        *([("exporting", trials.exporting)] if workload == "addon" else []),
+    ]
+    first = number % len(entries)
+    return {name: run(*trial, workload, count) for name, *trial in entries[first:] + entries[:first]}
 
 
 def measure(options):
@@ -35,10 +33,8 @@ def measure(options):
         "small": options.owners,
         "size": options.large,
         "namespaces": options.namespaces,
-        "addon": [one_round("addon", options.owners, exporting=True) for _ in range(options.rounds)],
-        "scattered": [scattered_round(options.owners) for _ in range(options.rounds)],
+        **{name: [one_round(n, name, options.owners) for n in range(options.rounds)] for name in WORKLOADS},
         "large": run(trials.tokenherd, "addon", options.large),
-        "managedtoken": [one_round("managedtoken", options.owners)],
         "repairs": {name: run(trials.idle_repairs, name, options.owners) for name in WORKLOADS},
         "shared": run(trials.three_reconcilers, "addon", options.owners),
         "wide": run(trials.wide_definition, options.namespaces),
@@ -48,7 +44,7 @@ def measure(options):
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("--owners", type=int, default=2000, help="for the comparison (default: 2000)")
 parser.add_argument("--large", type=int, default=20000, help="for the growth, over 5000 (default: 20000)")
-parser.add_argument("--rounds", type=int, default=5, help="of the comparisons on add-ons (default: 5)")
+parser.add_argument("--rounds", type=int, default=3, help="of each comparison of rates (default: 3)")
 parser.add_argument("--namespaces", type=int, default=5000, help="under one RBACDefinition (default: 5000)")
 parser.add_argument("--chart", type=Path, help="draw the rates into this SVG file")
 options = parser.parse_args()

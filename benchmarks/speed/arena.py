@@ -27,8 +27,7 @@ _NAME = re.compile(rb'"name":"(owner-[0-9]+)"')
 
 
 class Arena:
-    def __init__(self, sandbox, workload, stack, per_namespace):
-        self._per_namespace = per_namespace
+    def __init__(self, sandbox, workload, stack):
         self.sandbox, self.workload, self._stack = sandbox, workload, stack
         self.api = WORKLOADS[workload][0] if workload in WORKLOADS else DEFINITIONS
         self.environment = clean_environment() | {
@@ -54,7 +53,7 @@ class Arena:
         return child
 
     def namespace(self, number):
-        return f"cluster-{number // self._per_namespace}"
+        return f"cluster-{number // OWNERS_IN_A_NAMESPACE}"
 
     async def until(self, reached):
         """Returns when the watch showed it."""
@@ -139,14 +138,14 @@ def peak_megabytes(child):
 
 
 @asynccontextmanager
-async def arena(workload, count, per_namespace=OWNERS_IN_A_NAMESPACE):
+async def arena(workload, count):
     with Sandbox(controller_manager=False) as sandbox, ExitStack() as stack:
         kube = Kube(sandbox)
         install(kube)
         kube.install_crd(addon_crd("v1beta1"))
         if workload not in WORKLOADS:
             kube.install_crd(DEFINITION_CRD)
-        place = Arena(sandbox, workload, stack, per_namespace)
+        place = Arena(sandbox, workload, stack)
         async with place.client.session, asyncio.TaskGroup() as tasks:
             await place.fill(count)
             following = tasks.create_task(place.follow())

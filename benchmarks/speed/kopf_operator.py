@@ -6,6 +6,7 @@ import logging
 import os
 
 import kopf
+import uvloop
 
 from benchmarks.speed.writes import LABEL, WORKLOADS, Client
 
@@ -42,4 +43,4 @@ async def on_deleted_account(namespace, labels, memo, **_):
     await serve(memo.client, namespace, labels[LABEL], account_only=True)
 
 
-kopf.run(clusterwide=True, standalone=True)
+uvloop.run(kopf.operator(clusterwide=True, standalone=True))  # As tokenherd and the `kopf` command do.

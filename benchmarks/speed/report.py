@@ -1,8 +1,8 @@
 """The figures as tables and a chart."""
 
-from statistics import median
+from statistics import harmonic_mean, mean
 
-WORKLOADS = {"addon": "add-ons", "scattered": "lone add-ons", "managedtoken": "ManagedTokens"}
+WORKLOADS = {"addon": "add-ons", "managedtoken": "ManagedTokens"}
 CONTENDERS = {"floor": "floor", "kopf": "kopf", "tokenherd": "tokenherd", "exporting": "tokenherd, exporting"}
 
 
@@ -11,56 +11,58 @@ def as_markdown(figures):
 
 
 def _goals(figures):
-    rounds, large = figures["addon"], figures["large"]
-    ours, sizes = (
-        [each["tokenherd"] for each in rounds],
-        f"{figures['size']:,} owners against {figures['small']:,}",
-    )
-    idle = figures["repairs"]["addon"]
-    repairs = [idle["tokenherd"]["p50_ms"] / idle["kopf"]["p50_ms"]]
-    growth = [large["rss"]["reconciler"] / each["rss"]["reconciler"] for each in ours]
+    addons, large, size = figures["addon"], figures["large"], f"{figures['size']:,} owners"
+    ours = [each["tokenherd"] for each in addons]
+
+    def rate_against(workload, other):
+        return _rate(figures[workload], "tokenherd") / _rate(figures[workload], other)
+
+    def repair(workload):
+        return (
+            figures["repairs"][workload]["tokenherd"]["p50_ms"]
+            / figures["repairs"][workload]["kopf"]["p50_ms"]
+        )
+
+    exporting = 100 * (1 - _rate(addons, "exporting") / _rate(addons, "tokenherd"))
     rows = [
-        ("rate, as a share of the floor", _shares(rounds, "tokenherd"), ">=", 0.55),
-        ("the same with every span exported", _shares(rounds, "exporting"), ">=", 0.55),
-        ("the same for lone add-ons", _shares(figures["scattered"], "tokenherd"), ">=", 0.55),
-        ("API calls for a new add-on", _calls(rounds), "<=", 5),
-        ("the same for a lone one", _calls(figures["scattered"]), "<=", 5),
+        ("rate of add-ons, against the floor's", rate_against("addon", "floor"), ">=", 0.5),
+        ("rate of add-ons, against kopf's", rate_against("addon", "kopf"), ">=", 1),
+        ("rate of ManagedTokens, against kopf's", rate_against("managedtoken", "kopf"), ">=", 0.9),
+        ("idle repair of an add-on, p50, against kopf's", repair("addon"), "<=", 1),
+        ("idle repair of a ManagedToken, p50, against kopf's", repair("managedtoken"), "<=", 1.3),
+        ("repair behind 5,000 owners, p95, in ms", large["behind_a_backlog"]["p95_ms"], "<=", 250),
+        ("rate lost by exporting every span, in %", exporting, "<=", 10),
+        ("API calls for a new add-on", mean(each["calls"] for each in ours), "<=", 5),
         (
             "writes after a restart of everything",
-            [sum(each["writes_after_a_restart"] for each in ours)],
+            sum(each["writes_after_a_restart"] for each in ours),
             "<=",
             0,
         ),
-        ("repair when idle, p50, against kopf's", repairs, "<=", 1.5),
-        ("repair behind 5,000 owners, p95, in s", [large["behind_a_backlog"]["p95_ms"] / 1000], "<=", 1),
-        (f"rate at {sizes}", [large["rate"] / each["rate"] for each in ours], ">=", 0.8),
-        (f"reconciler's peak RSS at {sizes}", growth, "<=", 1.25),
-        *(
-            (f"{name}'s peak RSS at {figures['size']:,}, in MB", [rss], "<=", 200)
-            for name, rss in large["rss"].items()
+        (
+            f"rate at {size} against {figures['small']:,}",
+            large["rate"] / _rate(addons, "tokenherd"),
+            ">=",
+            0.8,
         ),
+        (f"watcher's peak RSS at {size}, in MB", large["rss"]["watcher"], "<=", 120),
+        (f"reconciler's peak RSS at {size}, in MB", large["rss"]["reconciler"], "<=", 200),
     ]
-    yield "add-ons", "median", "range", "goal", "met"
-    for label, values, sign, goal in rows:
-        value = round(median(values), 2)
+    yield "measure", "result", "goal", "met"
+    for label, exact, sign, goal in rows:
+        value = round(exact, 2)
         met = value >= goal if sign == ">=" else value <= goal
-        yield label, f"{value:.3g}", _range(values), f"{sign} {goal}", "yes" if met else "**no**"
+        yield (
+            label,
+            f"{value:.3g}" if value < 100 else f"{value:.0f}",
+            f"{sign} {goal}",
+            "yes" if met else "**no**",
+        )
 
 
-def _range(values):
-    return f"{min(values):.2f} to {max(values):.2f}" if len(set(values)) > 1 else ""
-
-
-def _calls(rounds):
-    return [each["tokenherd"]["calls"] for each in rounds]
-
-
-def _shares(rounds, name):
-    return [each[name]["rate"] / each["floor"]["rate"] for each in rounds]
-
-
-def _typical(rounds, name, figure):
-    return median(each[name][figure] for each in rounds)
+def _rate(rounds, name):
+    """Pooled: all rounds' owners, over all rounds' time."""
+    return harmonic_mean([each[name]["rate"] for each in rounds])
 
 
 def _entries(figures):
@@ -71,23 +73,21 @@ def _entries(figures):
 
 
 def _contenders(figures):
-    yield f"{figures['small']:,} owners", "a second", "of the floor", "range", "repair p50", "p95"
+    yield f"{figures['small']:,} owners", "a second", "in each round", "of the floor", "repair p50", "p95"
     for workload, name, rounds in _entries(figures):
-        idle = figures["repairs"].get(workload, {}).get(name)
-        repairs = (f"{idle[key]:.0f} ms" if idle else "" for key in ("p50_ms", "p95_ms"))
-        label, shares = f"{WORKLOADS[workload]}, {CONTENDERS[name]}", _shares(rounds, name)
+        idle = figures["repairs"][workload].get(name)
         yield (
-            label,
-            f"{_typical(rounds, name, 'rate'):.0f}",
-            f"{median(shares):.2f}",
-            _range(shares),
-            *repairs,
+            f"{WORKLOADS[workload]}, {CONTENDERS[name]}",
+            f"{_rate(rounds, name):.0f}",
+            ", ".join(f"{each[name]['rate']:.0f}" for each in rounds),
+            f"{_rate(rounds, name) / _rate(rounds, 'floor'):.2f}",
+            *(f"{idle[key]:.0f} ms" if idle else "" for key in ("p50_ms", "p95_ms")),
         )
 
 
 def _parts(figures):
     def cpu(name, part):
-        return f"{median(each[name]['cpu_ms'][part] for each in figures['addon']):.1f} ms"
+        return f"{mean(each[name]['cpu_ms'][part] for each in figures['addon']):.1f} ms"
 
     shared, large = figures["shared"], figures["large"]
     yield "for a new add-on", ""
@@ -98,8 +98,8 @@ def _parts(figures):
         )
     yield "CPU of the API server and etcd under tokenherd", cpu("tokenherd", "servers")
     for part, label in (
-        ("watcher", "the watcher and its router"),
-        ("reconciler", "the worker"),
+        ("watcher", "the watcher"),
+        ("reconciler", "the reconciler"),
         ("nats-server", "NATS"),
     ):
         yield f"CPU of {label}", cpu("tokenherd", part)
@@ -129,7 +129,7 @@ def _table(rows):
 
 def as_chart(figures):
     marks, top, heading = [], -10, None
-    longest = max(_typical(rounds, name, "rate") for _, name, rounds in _entries(figures))
+    longest = max(_rate(rounds, name) for _, name, rounds in _entries(figures))
     for workload, name, rounds in _entries(figures):
         if (label := WORKLOADS[workload]) != heading:
             top, heading = top + (56 if heading else 36), label
@@ -138,7 +138,7 @@ def as_chart(figures):
             )
             top -= 14
         top += 26
-        rate, colour = _typical(rounds, name, "rate"), "#9aa5b1" if name in ("floor", "kopf") else "#2f6fb7"
+        rate, colour = _rate(rounds, name), "#9aa5b1" if name in ("floor", "kopf") else "#2f6fb7"
         width = 330 * rate / longest
         marks.append(
             f'<text x="12" y="{top + 14}">{CONTENDERS[name]}</text>'

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
 from itertools import chain
 
-from benchmarks.speed.arena import OWNERS_IN_A_NAMESPACE, arena, cpu_seconds, peak_megabytes
+from benchmarks.speed.arena import arena, cpu_seconds, peak_megabytes
 from benchmarks.speed.writes import RBAC
 from tests.chaos.collector import Collector
 from tests.support.bus import BusClient
@@ -26,8 +26,8 @@ COMMANDS = {
 QUIET_CPU = 0.02  # Of a core.
 
 
-async def rate(contender, workload, count, per_namespace=OWNERS_IN_A_NAMESPACE):
-    async with arena(workload, count, per_namespace) as place:
+async def rate(contender, workload, count):
+    async with arena(workload, count) as place:
         before = await place.requests()
         figures, children = await _make_ready(place, count, *COMMANDS[contender])
         await _until_quiet(children)
