@@ -42,7 +42,7 @@ audit:
   namespaceEventLimit: 50000
   ownerLabels: []  # The keys of an owner's labels to copy to its events, such as team.
 
-# More environment for both services, such as OTEL_EXPORTER_OTLP_ENDPOINT, as in a container's `env`.
+# More environment for every service, such as OTEL_EXPORTER_OTLP_ENDPOINT, as in a container's `env`.
 env: []
 
 priorityClassName: ""
@@ -68,6 +68,17 @@ reconciler:
   replicas: 2
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Reports on the tokens that tokenherd never issued. Its account may read every Secret.
+scanner:
+  enabled: false
+  expiringWithin: 168h  # Or in the last fifth of a token's life, if that is shorter.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []

@@ -114,3 +114,15 @@ def test_the_alerts_are_narrowed_to_the_release_and_the_dashboard_is_whole():
     assert service["labels"][monitor["spec"]["jobLabel"]] == "tokenherd"
     dashboard = pick(manifests, "ConfigMap", "dashboard")["data"]["tokenherd.json"]
     assert dashboard == (CHART / "files/dashboard.json").read_text()
+
+
+def test_the_scanner_is_off_unless_asked_for_and_has_an_account_that_only_reads():
+    assert not [item for item in render() if "scanner" in item["metadata"]["name"]]
+
+    manifests = render(scanner={"enabled": True}, nats={"tlsSecret": "tls"})
+    pod = pick(manifests, "Deployment", "scanner")["spec"]["template"]["spec"]
+    assert pod["serviceAccountName"] == pick(manifests, "ServiceAccount", "scanner")["metadata"]["name"]
+    assert (pod["containers"][0]["args"], pod["volumes"][0]["name"]) == (["scanner"], "nats")
+    rules = pick(manifests, "ClusterRole", "scanner")["rules"]
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
+    assert "scanner" in json.dumps(pick(manifests, "NetworkPolicy", "nats")["spec"]["ingress"])

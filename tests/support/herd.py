@@ -57,7 +57,9 @@ def shared_file(name):
 @cache
 def _rights():
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tokenherd"}}
-    return to_yaml(namespace, *render(only="rbac.yaml", name="tests", sources=list(SOURCES)))
+    return to_yaml(
+        namespace, *render(only="rbac.yaml", name="tests", sources=list(SOURCES), scanner={"enabled": True})
+    )
 
 
 @cache

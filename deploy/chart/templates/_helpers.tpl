@@ -67,7 +67,7 @@ nodeSelector: {{- toYaml . | nindent 2 }}
 {{- with $own.affinity }}
 affinity: {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- $tolerations := $own.tolerations }}
+{{- $tolerations := $own.tolerations | default list }}
 {{- if hasKey $own "rescheduleAfterSeconds" }}
 {{- range list "not-ready" "unreachable" }}
 {{- $taint := dict "key" (printf "node.kubernetes.io/%s" .) "operator" "Exists" "effect" "NoExecute" }}
@@ -85,10 +85,10 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
-{{- define "tokenherd.bothServices" -}}
+{{- define "tokenherd.everyService" -}}
 matchLabels:
   app.kubernetes.io/name: tokenherd
   app.kubernetes.io/instance: {{ .Release.Name | quote }}
 matchExpressions:
-  - {key: app.kubernetes.io/component, operator: In, values: [watcher, reconciler]}
+  - {key: app.kubernetes.io/component, operator: In, values: {{ include "tokenherd.services" . }}}
 {{- end }}

@@ -1,19 +1,20 @@
 {{- $image := .Values.image }}
 {{- $version := ternary (printf "@%s" $image.digest) (printf ":%s" ($image.tag | default .Chart.AppVersion)) (ne $image.digest "") }}
 {{- $natsFiles := include "tokenherd.nats.files" . | fromYaml }}
-{{- range $service := list "watcher" "reconciler" }}
+{{- range $service := include "tokenherd.services" . | fromJsonArray }}
 {{- $it := list $ $service }}
+{{- $own := include (printf "tokenherd.service.%s" $service) $ | fromYaml }}
+{{- with $own.Error }}{{ fail . }}{{ end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "tokenherd.metadata" $it | nindent 2 }}
 spec:
-  {{- if eq $service "watcher" }}
-  # Two watchers at once cause delay. Renewals go on with none.
+  {{- if $own.single }}
   replicas: 1
   strategy: {type: Recreate}
   {{- else }}
-  replicas: {{ $.Values.reconciler.replicas }}
+  replicas: {{ (get $.Values $service).replicas }}
   {{- end }}
   selector:
     matchLabels: {{- include "tokenherd.selector" $it | nindent 6 }}
@@ -24,6 +25,9 @@ spec:
     spec:
       {{- include "tokenherd.pod" $it | nindent 6 }}
       serviceAccountName: {{ include "tokenherd.name" $it }}
+      {{- if not (include (printf "tokenherd.rights.%s" $service) $) }}
+      automountServiceAccountToken: false
+      {{- end }}
       terminationGracePeriodSeconds: 10
       containers:
         - name: {{ $service }}
@@ -31,8 +35,8 @@ spec:
           imagePullPolicy: {{ $image.pullPolicy }}
           args:
             - {{ $service }}
-            {{- if and (eq $service "reconciler") (not $.Values.guard) }}
-            - --no-guard
+            {{- with $own.args }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
           env:
             {{- with $.Values.name }}
@@ -66,11 +70,14 @@ spec:
               value: {{ int $.Values.audit.namespaceEventLimit | quote }}
             {{- end }}
             {{- include "tokenherd.nats.env" $ | nindent 12 }}
-            {{- with $.Values.env }}
+            {{- with concat ($own.env | default list) ($.Values.env | default list) }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
+            {{- with $own.ports }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -85,10 +92,19 @@ spec:
             timeoutSeconds: 5
           resources: {{- toYaml (get $.Values $service).resources | nindent 12 }}
           securityContext: {{- include "tokenherd.containerSecurity" $ | nindent 12 }}
-          {{- if $natsFiles }}
+          {{- if or $natsFiles $own.volumes }}
           volumeMounts:
+            {{- with $own.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+            {{- if $natsFiles }}
             - {name: nats, mountPath: /etc/tokenherd/nats, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $own.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if $natsFiles }}
         - name: nats
           projected:
             defaultMode: 288  # 0440
@@ -98,5 +114,6 @@ spec:
                   name: {{ first . | quote }}
                   items: [{key: {{ last . }}, path: {{ last . }}}]
               {{- end }}
+        {{- end }}
           {{- end }}
 {{- end }}

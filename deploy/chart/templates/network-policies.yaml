@@ -6,7 +6,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "tokenherd.metadata" (list . "services") | nindent 2 }}
 spec:
-  podSelector: {{- include "tokenherd.bothServices" . | nindent 4 }}
+  podSelector: {{- include "tokenherd.everyService" . | nindent 4 }}
   policyTypes: [Ingress{{ if $policy.egress }}, Egress{{ end }}]
   {{- with $policy.metricsFrom }}
   ingress:
@@ -31,7 +31,7 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - from:
-        - podSelector: {{- include "tokenherd.bothServices" . | nindent 12 }}
+        - podSelector: {{- include "tokenherd.everyService" . | nindent 12 }}
         {{- with $policy.auditReadersFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,17 +1,19 @@
-{{- range $service := list "watcher" "reconciler" }}
+{{- range $service := include "tokenherd.services" . | fromJsonArray }}
 {{- $it := list $ $service }}
 {{- $name := include "tokenherd.name" $it }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "tokenherd.metadata" $it | nindent 2 }}
+{{- $rules := include (printf "tokenherd.rights.%s" $service) $ }}
+{{- if $rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ $name }}
   labels: {{- include "tokenherd.labels" $it | nindent 4 }}
-rules: {{- include (printf "tokenherd.rights.%s" $service) $ | nindent 2 }}
+rules: {{- $rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -21,6 +23,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
 {{- end }}
 {{- if and .Values.name (has "managedtoken" .Values.sources) }}
 {{- $it := list . "reconciler" }}

@@ -1,7 +1,6 @@
 """`tokenherd watcher`, `reconciler` and `run`"""
 
 import gc
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, TypeVar
@@ -10,6 +9,7 @@ import typer
 from msgspec.structs import replace
 
 from tokenherd.cli import options
+from tokenherd.cli.services.common import Listen, LogLevel, checked_log_level, exit_on_signals, listen_address
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import DEFAULT_EVENT_LIMIT, Settings
 from tokenherd.model.text.times import parse_size, parse_span
@@ -39,18 +39,8 @@ def serve(
     own_namespace: options.OwnNamespace = None,
     external_server: options.ExternalServer = None,
     external_ca_bundle: options.ExternalCaBundle = None,
-    listen: Annotated[
-        str | None,
-        typer.Option(
-            envvar="TOKENHERD_LISTEN",
-            metavar="HOST:PORT",
-            help="Serve /healthz, /readyz and /metrics. Default: no port is opened.",
-        ),
-    ] = None,
-    log_level: Annotated[
-        str,
-        typer.Option(envvar="TOKENHERD_LOG_LEVEL", metavar="LEVEL", help="debug, info, warning or error."),
-    ] = "info",
+    listen: Listen = None,
+    log_level: LogLevel = "info",
     no_guard: Annotated[
         bool,
         typer.Option(
@@ -130,15 +120,13 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    # The libraries take a second to load, and a signal in that time must also end the process cleanly.
-    for request in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(request, lambda *_: sys.exit(0))
+    exit_on_signals()
     settings = replace(
         options.installation_settings(kubeconfig, context, name, source, cluster, own_namespace),
         external=options.external_endpoint(external_server, external_ca_bundle),
         nats_url=nats or "",
-        listen=_listen_address(listen),
-        log_level=_log_level(log_level),
+        listen=listen_address(listen),
+        log_level=checked_log_level(log_level),
         no_guard=no_guard,
         claim=options.seconds("--claim", claim, at_least=1),
         resync=options.seconds("--resync", resync, at_least=1),
@@ -151,21 +139,6 @@ def serve(
     )
     command = str(invocation.info_name)
     _import_runner()(("watcher", "reconciler") if command == "run" else (command,), settings)
-
-
-def _listen_address(text: str | None) -> tuple[str, int] | None:
-    if not text:
-        return None
-    host, colon, port = text.rpartition(":")
-    if not (colon and port.isdecimal() and 0 < int(port) < 65536):
-        raise TokenherdError(f"--listen must be HOST:PORT, such as 127.0.0.1:8080, not {text!r}")
-    return host.strip("[]"), int(port)
-
-
-def _log_level(text: str) -> str:
-    if text.lower() not in ("debug", "info", "warning", "error"):
-        raise TokenherdError(f"--log-level must be debug, info, warning or error, not {text!r}")
-    return text.lower()
 
 
 def _label_keys(values: list[str] | None) -> tuple[str, ...]:

@@ -4,8 +4,9 @@ import asyncio
 import gc
 import resource
 import signal
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
@@ -55,12 +56,47 @@ def run_services(services: Sequence[str], settings: Settings) -> None:
         else:
             settings = replace(settings, nats_url=default_nats_url(settings.name))
         by_service = dict(zip(services, tracers, strict=True))
-        anyio.run(
-            _serve, by_service, settings, access, nats_exits, backend_options={"loop_factory": new_event_loop}
-        )
-        for request in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(request, signal.SIG_IGN)
+        _run(partial(_serve, by_service, settings, access, nats_exits), settings)
     log.info("stopped")
+
+
+def run_optional(
+    service: str, settings: Settings, main: Callable[[Settings, Health, Tracer], Awaitable[object]]
+) -> None:
+    """Runs `main` until it returns or a signal comes, with logs, traces, probes and metrics."""
+    set_up_logs(settings.log_level)
+    if settings.nats_url:
+        servers_in(settings.nats_url)
+    else:
+        settings = replace(settings, nats_url=default_nats_url(settings.name))
+    with tracing(f"tokenherd-{service}") as (tracer,):
+        log.info("starting", service=service, name=settings.name)
+        _run(lambda health: main(settings, health, tracer), settings)
+    log.info("stopped")
+
+
+def _run(main: Callable[[Health], Awaitable[object]], settings: Settings) -> None:
+    anyio.run(_until_signal, main, settings, backend_options={"loop_factory": new_event_loop})
+    for request in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request, signal.SIG_IGN)
+
+
+async def _until_signal(main: Callable[[Health], Awaitable[object]], settings: Settings) -> None:
+    async def stop_at_signal() -> None:
+        await anext(signals)
+        tasks.cancel_scope.cancel()
+
+    health = Health()
+    async with AsyncExitStack() as stack:
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+        if settings.listen:
+            from tokenherd.telemetry.endpoints import listening
+
+            await stack.enter_async_context(listening(*settings.listen, health))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stop_at_signal)
+            await main(health)
+            tasks.cancel_scope.cancel()
 
 
 async def _serve(
@@ -68,20 +104,15 @@ async def _serve(
     settings: Settings,
     access: ConnectionConfig,
     nats_exits: SimpleQueue[TokenherdError],
+    health: Health,
 ) -> None:
-    health = Health()
     async with AsyncExitStack() as stack:
-        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
         runtimes = {}
         for service, tracer in tracers.items():
             transport = await stack.enter_async_context(Transport(access, user_agent=f"tokenherd-{service}"))
             transport.count = api_call_counter("home")
             clusters = ClusterManager(Cluster(LOCAL, transport), settings, f"tokenherd-{service}")
             runtimes[service] = Runtime(settings, clusters, health, tracer)
-        if settings.listen:
-            from tokenherd.telemetry.endpoints import listening
-
-            await stack.enter_async_context(listening(*settings.listen, health))
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_raise_if_nats_exits, nats_exits)
             for service, runtime in runtimes.items():
@@ -92,8 +123,6 @@ async def _serve(
             gc.freeze()
             # Reconciles that overlap keep thousands of objects alive, which each collection would visit.
             gc.set_threshold(50_000)
-            await anext(signals)
-            tasks.cancel_scope.cancel()
 
 
 def _entry_point(service: str) -> Callable[[Runtime], Coroutine[None, None, None]]:
