@@ -128,6 +128,63 @@ channels:
           $ref: '#/components/schemas/headers'
         payload:
           $ref: "./events/io.tokenherd.role.deleted.v1.json"
+  clusterrole-created:
+    address: tokenherd.audit.clusterrole.created.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      clusterrole-created:
+        name: io.tokenherd.clusterrole.created.v1
+        summary: tokenherd created a ClusterRole.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.clusterrole.created.v1.json"
+  clusterrole-updated:
+    address: tokenherd.audit.clusterrole.updated.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      clusterrole-updated:
+        name: io.tokenherd.clusterrole.updated.v1
+        summary: tokenherd updated a ClusterRole.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.clusterrole.updated.v1.json"
+  clusterrole-deleted:
+    address: tokenherd.audit.clusterrole.deleted.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      clusterrole-deleted:
+        name: io.tokenherd.clusterrole.deleted.v1
+        summary: tokenherd deleted a ClusterRole.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.clusterrole.deleted.v1.json"
   rolebinding-created:
     address: tokenherd.audit.rolebinding.created.{cluster}.{namespace}.{kind}.{name}
     parameters:
@@ -514,6 +571,18 @@ operations:
     action: send
     channel:
       $ref: '#/channels/role-deleted'
+  send-clusterrole-created:
+    action: send
+    channel:
+      $ref: '#/channels/clusterrole-created'
+  send-clusterrole-updated:
+    action: send
+    channel:
+      $ref: '#/channels/clusterrole-updated'
+  send-clusterrole-deleted:
+    action: send
+    channel:
+      $ref: '#/channels/clusterrole-deleted'
   send-rolebinding-created:
     action: send
     channel:

@@ -29,14 +29,15 @@ spec:
     expression: object.metadata.?annotations[?'iam.kubesphere.io/role'].orValue('')
   validations:
   - expression: authorizer.group('rbac.authorization.k8s.io').resource('roles').namespace(request.namespace).name(variables.role).check('bind').allowed()
-    messageExpression: '''the annotation iam.kubesphere.io/role needs a permission that you lack: bind roles.rbac.authorization.k8s.io
-      named '' + variables.role + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+    messageExpression: '''the annotation iam.kubesphere.io/role needs a permission that you lack: bind roles.rbac.authorization.k8s.io''
+      + (variables.role == '''' ? '''' : '' named '' + variables.role) + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: authorizer.group('rbac.authorization.k8s.io').resource('roles').namespace(request.namespace).name('kubesphere:iam:'
       + variables.role).check('bind').allowed()
-    messageExpression: '''the annotation iam.kubesphere.io/role needs a permission that you lack: bind roles.rbac.authorization.k8s.io
-      named kubesphere:iam:'' + variables.role + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace
-      '' + request.namespace)'
+    messageExpression: '''the annotation iam.kubesphere.io/role needs a permission that you lack: bind roles.rbac.authorization.k8s.io''
+      + (''kubesphere:iam:'' + variables.role == '''' ? '''' : '' named kubesphere:iam:'' + variables.role) + (request.namespace
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

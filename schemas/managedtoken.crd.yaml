@@ -107,11 +107,43 @@ spec:
                         message: must be lower-case letters, digits, '-' and '.', with a letter or digit at each
                           end
                     maxItems: 64
+                  labels:
+                    description: Labels to keep on the account, if tokenherd made it.
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    maxProperties: 32
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$'))
+                      message: each key must be a label key
+                    - rule: self.all(k, k == 'tokenherd.io/cluster' || !(k.startsWith('tokenherd.io/') || k == 'app.kubernetes.io/managed-by'))
+                      message: app.kubernetes.io/managed-by and keys under tokenherd.io/ are tokenherd's own, but
+                        for tokenherd.io/cluster
+                  annotations:
+                    description: Annotations to keep on the account, if tokenherd made it.
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 4096
+                    maxProperties: 32
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches('^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$'))
+                      message: each key must be an annotation key
+                    - rule: self.all(key, !key.startsWith('tokenherd.io/') && !key.startsWith('kubernetes.io/service-account.')
+                        && key != 'kubectl.kubernetes.io/last-applied-configuration')
+                      message: keys under tokenherd.io/ or kubernetes.io/service-account., and kubectl's last-applied-configuration,
+                        are reserved
+                    - rule: '!(''iam.kubesphere.io/role'' in self)'
+                      message: iam.kubesphere.io/role must be set on the account itself
+                    - rule: '!(''rbacmanager.reactiveops.io/managed-pull-secrets'' in self)'
+                      message: rbacmanager.reactiveops.io/managed-pull-secrets must be set on the account itself
               rules:
                 description: Permissions in the account's namespace, given through a Role and a binding of its own.
                 type: array
                 items:
-                  description: 'One RBAC rule. A Role cannot hold nonResourceURLs: bind a ClusterRole for those.'
+                  description: One RBAC rule. For nonResourceURLs, use an entry of bindings with clusterWide.
                   type: object
                   properties:
                     apiGroups:
@@ -150,14 +182,15 @@ spec:
                   - verbs
                 maxItems: 256
               bindings:
-                description: Existing roles to bind the account to.
+                description: More grants, and where each applies.
                 type: array
                 items:
-                  description: Binds the account to one Role or ClusterRole.
+                  description: Grants a Role, a ClusterRole or rules of its own. By default it does so in the account's
+                    namespace.
                   type: object
                   properties:
                     role:
-                      description: A Role in the binding's namespace.
+                      description: A Role in each namespace where this grants.
                       type: string
                       maxLength: 253
                       minLength: 1
@@ -172,23 +205,140 @@ spec:
                       x-kubernetes-validations:
                       - rule: self != '.' && self != '..' && !self.matches('[/%]')
                         message: may not be . or .., or hold / or %
+                    rules:
+                      description: Permissions, in place of a role's name. tokenherd makes the Role or ClusterRole.
+                      type: array
+                      items:
+                        description: One RBAC rule, for either resources or URLs.
+                        type: object
+                        properties:
+                          apiGroups:
+                            description: API groups, such as apps. The core group is "".
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 253
+                            minItems: 1
+                          resources:
+                            description: Resources, such as deployments or pods/log.
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 253
+                              minLength: 1
+                            minItems: 1
+                          verbs:
+                            description: Verbs, such as get or patch.
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 253
+                              minLength: 1
+                            minItems: 1
+                          resourceNames:
+                            description: Limits the rule to objects of these names.
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 253
+                              minLength: 1
+                          nonResourceURLs:
+                            description: Paths, such as /metrics. They need clusterWide.
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 253
+                              minLength: 1
+                            minItems: 1
+                        required:
+                        - verbs
+                        x-kubernetes-validations:
+                        - rule: 'has(self.nonResourceURLs) ? !(has(self.apiGroups) || has(self.resources) || has(self.resourceNames))
+                            : has(self.apiGroups) && has(self.resources)'
+                          message: set either apiGroups and resources, or nonResourceURLs
+                      maxItems: 256
+                      minItems: 1
                     namespace:
-                      description: 'Where the binding grants. Default: the account''s namespace.'
+                      description: Grant in this namespace.
                       type: string
                       maxLength: 63
                       x-kubernetes-validations:
                       - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                         message: must be lower-case letters, digits and '-', with a letter or digit at each end
+                    namespaces:
+                      description: Grant in each of these namespaces.
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 63
+                        x-kubernetes-validations:
+                        - rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                          message: must be lower-case letters, digits and '-', with a letter or digit at each end
+                      maxItems: 64
+                      minItems: 1
+                    namespaceSelector:
+                      description: Grant in each namespace of the account's cluster, for as long as it matches.
+                        {} matches all.
+                      type: object
+                      properties:
+                        matchLabels:
+                          description: Labels with exact values.
+                          type: object
+                          additionalProperties:
+                            type: string
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          maxProperties: 16
+                        matchExpressions:
+                          description: Other tests.
+                          type: array
+                          items:
+                            description: A test of one label.
+                            type: object
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                                maxLength: 317
+                                pattern: ^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              operator:
+                                description: How it is tested.
+                                type: string
+                                enum:
+                                - DoesNotExist
+                                - Exists
+                                - In
+                                - NotIn
+                              values:
+                                description: For In and NotIn, and only for those.
+                                type: array
+                                items:
+                                  type: string
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                maxItems: 64
+                            required:
+                            - key
+                            - operator
+                            x-kubernetes-validations:
+                            - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                              message: In and NotIn need values, and the other operators take none
+                          maxItems: 16
                     clusterWide:
-                      description: 'Grant the ClusterRole everywhere. Default: false.'
+                      description: 'Grant on the whole cluster. Default: false.'
                       type: boolean
                   x-kubernetes-validations:
-                  - rule: has(self.role) != has(self.clusterRole)
-                    message: set exactly one of role and clusterRole
-                  - rule: '!(has(self.clusterWide) && self.clusterWide && has(self.role))'
-                    message: clusterWide needs a clusterRole, not a role
-                  - rule: '!(has(self.clusterWide) && self.clusterWide && has(self.__namespace__))'
-                    message: clusterWide and namespace exclude each other
+                  - rule: '[has(self.role), has(self.clusterRole), has(self.rules)].exists_one(given, given)'
+                    message: set exactly one of role, clusterRole and rules
+                  - rule: '!((has(self.clusterWide) && self.clusterWide) && has(self.role))'
+                    message: clusterWide needs a clusterRole or rules, not a role
+                  - rule: size([(has(self.clusterWide) && self.clusterWide), has(self.__namespace__), has(self.namespaces),
+                      has(self.namespaceSelector)].filter(given, given)) <= 1
+                    message: namespace, namespaces, namespaceSelector and clusterWide exclude each other
+                  - rule: (has(self.clusterWide) && self.clusterWide) || !has(self.rules) || self.rules.all(rule,
+                      !has(rule.nonResourceURLs))
+                    message: 'nonResourceURLs need clusterWide: true'
                 maxItems: 12
               token:
                 description: How long tokens live, and who accepts them.
@@ -196,8 +346,8 @@ spec:
                 default: {}
                 properties:
                   lifetime:
-                    description: 'How long a token lives, from 10m to 8760h. The API server may grant less. It is
-                      renewed when 70 to 80% of the granted life has passed. Default: 24h.'
+                    description: 'How long a token lives, from 10m to 8760h. The API server may grant less. Default:
+                      24h.'
                     type: string
                     default: "24h"
                     maxLength: 32
@@ -206,6 +356,15 @@ spec:
                         \ duration(self) >= duration('10m') && duration(self) <= duration('8760h')"
                       message: must be a duration from 10m to 8760h, such as 24h or 1h30m (there is no unit for
                         days)
+                  renewBefore:
+                    description: 'How long before it expires a token is replaced. Default: when 20 to 30% of its
+                      life is left.'
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&\
+                        \ duration(self) >= duration('30s')"
+                      message: must be a duration of at least 30s, such as 8h
                   audiences:
                     description: 'Who the token is for. Default: the API server. It refuses a token that is made
                       only for others.'
@@ -227,6 +386,9 @@ spec:
                     description: 'Copy the long-lived token Secret that the account lists, if there is one. That
                       token cannot be rotated or revoked. Default: false.'
                     type: boolean
+                x-kubernetes-validations:
+                - rule: '!has(self.renewBefore) || duration(self.renewBefore) < duration(self.lifetime)'
+                  message: renewBefore must be shorter than lifetime
               secret:
                 description: The Secret, in this object's namespace, that holds the token and a kubeconfig.
                 type: object
@@ -411,6 +573,25 @@ spec:
                 description: 'Revoke every token, and issue none. The Secret stays, with its dead token. Default:
                   false.'
                 type: boolean
+              expiresAt:
+                description: 'When the access ends, such as 2027-01-08T17:00:00Z. Then the tokens die and the grants
+                  are removed. A later time brings the access back. Default: never.'
+                type: string
+                format: date-time
+                maxLength: 40
+                pattern: ^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+              deletionPolicy:
+                description: 'With Orphan, deleting this object leaves the account, its grants and the Secret, and
+                  its tokens work until they expire. Default: Delete.'
+                type: string
+                enum:
+                - Delete
+                - Orphan
+            x-kubernetes-validations:
+            - rule: '!(has(self.expiresAt) && has(self.token) && has(self.token.legacy) && self.token.legacy)'
+              message: expiresAt and token.legacy exclude each other, since a legacy token cannot be ended
+            - rule: '!(has(self.expiresAt) && has(self.deletionPolicy) && self.deletionPolicy == ''Orphan'')'
+              message: 'expiresAt and deletionPolicy: Orphan exclude each other, since orphaned grants never end'
           status:
             description: What tokenherd saw and did. It never holds a token.
             type: object

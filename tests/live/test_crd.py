@@ -9,6 +9,7 @@ from tests.support.waiting import eventually
 from tokenherd.model.text.times import parse_duration
 
 RULE = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
+URLS = {"nonResourceURLs": ["/metrics"], "verbs": ["get"]}
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 
 REFUSED = [
@@ -38,6 +39,37 @@ REFUSED = [
         {"bindings": [{"clusterRole": "a", "clusterWide": True, "namespace": "n"}]},
         "spec.bindings[0]",
         "exclude",
+    ),
+    ({"bindings": [{"role": "a", "rules": [RULE]}]}, "spec.bindings[0]", "clusterRole and rules"),
+    ({"bindings": [{"role": "a", "namespaces": []}]}, "spec.bindings[0].namespaces", "at least 1"),
+    ({"bindings": [{"role": "a", "namespaces": ["*"]}]}, "spec.bindings[0].namespaces[0]", "lower-case"),
+    ({"bindings": [{"role": "a", "namespaces": ["a"], "namespaceSelector": {}}]}, "bindings[0]", "exclude"),
+    ({"bindings": [{"rules": [URLS]}]}, "spec.bindings[0]", "need clusterWide"),
+    ({"bindings": [{"rules": [RULE | URLS], "clusterWide": True}]}, "bindings[0].rules[0]", "either"),
+    ({"bindings": [{"rules": [{"verbs": ["get"]}]}]}, "spec.bindings[0].rules[0]", "either"),
+    (
+        {
+            "bindings": [
+                {"role": "a", "namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}
+            ]
+        },
+        "matchExpressions[0]",
+        "need values",
+    ),
+    ({"token": {"renewBefore": "24h"}}, "spec.token", "shorter than lifetime"),
+    ({"token": {"renewBefore": "1s"}}, "spec.token.renewBefore", "at least 30s"),
+    ({"token": {"renewBefore": "1d"}}, "spec.token.renewBefore", "such as 8h"),
+    ({"expiresAt": "2027-01-08"}, "spec.expiresAt", "date-time"),
+    ({"expiresAt": "2027-02-30T00:00:00Z"}, "spec.expiresAt", "date-time"),
+    ({"expiresAt": "2027-01-08T17:00:00ZT"}, "spec.expiresAt", "should match"),
+    ({"expiresAt": "2027-01-08T17:00:00Z", "token": {"legacy": True}}, "spec", "cannot be ended"),
+    ({"expiresAt": "2027-01-08T17:00:00Z", "deletionPolicy": "Orphan"}, "spec", "never end"),
+    ({"deletionPolicy": "Retain"}, "spec.deletionPolicy", "Orphan"),
+    ({"serviceAccount": {"labels": {"tokenherd.io/seal": "x"}}}, "spec.serviceAccount.labels", "own"),
+    (
+        {"serviceAccount": {"annotations": {"iam.kubesphere.io/role": "admin"}}},
+        "spec.serviceAccount.annotations",
+        "on the account itself",
     ),
     ({"bindings": [{"role": "a/b"}]}, "spec.bindings[0].role", "/"),
     ({"bindings": [{"role": "a"}] * 13}, "spec.bindings", "at most 12"),

@@ -28,9 +28,9 @@ def needs(ns, other):
     there = {"serviceAccount": {"namespace": other}}
     workloads = [("Deployment", "a"), ("StatefulSet", "b"), ("DaemonSet", "c"), ("Deployment", "d")]
 
-    def for_rules(namespace):
+    def for_rules(namespace, scope=""):
         verbs = [("escalate", "roles"), ("bind", "roles"), ("create", "roles"), ("create", "rolebindings")]
-        return [(namespace, verb, resource + RBAC) for verb, resource in verbs]
+        return [(namespace, verb, scope + resource + RBAC) for verb, resource in verbs]
 
     def for_binding(namespace, roles, name):
         bindings = "rolebindings" if namespace else "clusterrolebindings"
@@ -68,6 +68,40 @@ def needs(ns, other):
             {"bindings": [{"clusterRole": "view", "clusterWide": True}]},
             own + for_binding(ns, "clusterroles", "view"),
             for_binding("", "clusterroles", "view"),
+        ),
+        "account labels": (
+            {"serviceAccount": {"labels": {"a": "b"}}},
+            own,
+            [(ns, "patch", "serviceaccounts", "app")],
+        ),
+        "account annotations": (
+            {"serviceAccount": {"annotations": {"a": "b"}}},
+            own,
+            [(ns, "patch", "serviceaccounts", "app")],
+        ),
+        "inline rules": (
+            {"bindings": [{"rules": RULES, "namespaces": [ns, other]}]},
+            own + for_rules(ns),
+            for_rules(other),
+        ),
+        "inline rules cluster wide": (
+            {
+                "bindings": [
+                    {"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}], "clusterWide": True}
+                ]
+            },
+            own + for_rules(""),
+            for_rules("", "cluster"),
+        ),
+        "inline rules by selector": (
+            {"bindings": [{"rules": RULES, "namespaceSelector": {}}]},
+            own + for_rules(ns),
+            for_rules(""),
+        ),
+        "selector": (
+            {"bindings": [{"clusterRole": "view", "namespaceSelector": {"matchLabels": {"a": "b"}}}]},
+            own + for_binding(ns, "clusterroles", "view"),
+            [("", "bind", "clusterroles" + RBAC, "view"), ("", "create", "rolebindings" + RBAC)],
         ),
         "legacy": (there | {"token": {"legacy": True}}, abroad, [(other, "get", "secrets")]),
         "restart": (
@@ -126,6 +160,31 @@ def test_every_place_in_a_full_list_of_bindings_is_checked(kube, ns):
         bindings = [{"role": "theirs" if place == index else "mine"} for place in range(12)]
         refusal = ask(who, ns, {"bindings": bindings})
         assert f"spec.bindings[{index}] needs" in refusal and "named theirs" in refusal
+
+
+def test_twelve_namespaces_are_each_checked_and_more_count_as_the_whole_cluster(kube, ns):
+    rights = [(ns, "bind", "roles" + RBAC, "mine"), (ns, "create", "rolebindings" + RBAC)]
+    who = author(kube, (ns, "create", TOKENS), *for_account(ns), *rights)
+
+    def spread(names):
+        return {"bindings": [{"role": "mine", "namespaces": part} for part in (names[:5], names[5:])]}
+
+    assert ask(who, ns, spread([ns] * 12)) == ""
+    for index in range(12):
+        refusal = ask(who, ns, spread(["theirs" if place == index else ns for place in range(12)]))
+        assert f"spec.bindings[{int(index >= 5)}] needs" in refusal and refusal.endswith("namespace theirs")
+    refusal = ask(who, ns, spread([ns] * 13))
+    assert "with over 12 namespaces in all bindings" in refusal and refusal.endswith("cluster-wide")
+
+
+@pytest.mark.parametrize("places", [1, 64])
+def test_the_largest_inline_rules_fit_the_servers_cost_budget(kube, ns, places):
+    entry = {"rules": RULES * 256, "namespaces": [f"{index:063}" for index in range(places)]}
+    described = {f"key{index}": "x" * 63 for index in range(32)}
+    spec = {"bindings": [entry] * 12, "serviceAccount": {"labels": described, "annotations": described}}
+    kube.create("ManagedToken", f"{ns}/app", spec=spec)
+    kube.patch("ManagedToken", f"{ns}/app", {"spec": {"token": {"lifetime": "1h"}}})
+    kube.delete("ManagedToken", f"{ns}/app")
 
 
 def test_the_largest_spec_fits_the_servers_cost_budget(kube, ns):
@@ -188,6 +247,8 @@ def test_a_generated_name_is_checked_as_the_accounts_name(kube, ns):
         ({"serviceAccount": {"namespace": "default"}}, "spec.serviceAccount.namespace"),
         ({"bindings": [{"role": "a"}, {"role": "a", "namespace": "default"}]}, "spec.bindings"),
         ({"bindings": [{"clusterRole": "view", "clusterWide": True}]}, "spec.bindings"),
+        ({"bindings": [{"rules": RULES, "namespaces": ["default"]}]}, "spec.bindings"),
+        ({"bindings": [{"role": "a", "namespaceSelector": {}}]}, "spec.bindings"),
     ],
 )
 def test_even_an_administrator_reaches_out_only_from_a_privileged_namespace(kube, spec, field):

@@ -5,9 +5,11 @@ import secrets
 
 from tests.support.waiting import eventually
 from tokenherd.manifests.admission import GUARDS, guard_for
+from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.text.yaml import to_yaml
 
 ROLE_ANNOTATION = "iam.kubesphere.io/role"
+ANY_RULE = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
 POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
 
 
@@ -44,6 +46,11 @@ def install_guard(kube, wait=True):
         resources = ("managedtokens.tokenherd.io", "serviceaccounts", "serviceaccounts/token", "secrets")
         allow(kube, "prober", *(("default", "create", resource) for resource in resources))
         allow(kube, "prober", ("default", "patch", "namespaces"))
+        binds = (
+            ("default", "bind", f"roles.{RBAC_GROUP}"),
+            ("default", "create", f"rolebindings.{RBAC_GROUP}"),
+        )
+        allow(kube, "binder", *(("default", "create", resource) for resource in resources), *binds)
     kube.kubectl("apply", "-f", "-", stdin=to_yaml(*guard_for(GUARDS)))
     for name in policy_names() if wait else ():
         eventually(lambda name=name: acts(kube, name), f"the policy {name} to act")
@@ -60,7 +67,7 @@ def policy_names():
 
 def acts(kube, policy):
     """Tries, as a dry run, a write that this policy alone refuses."""
-    prober = Author(kube, "prober")
+    prober = Author(kube, "binder" if policy.endswith("-roles") else "prober")
     if policy == "tokenherd-kubesphere":
         annotated = {"annotations": {ROLE_ANNOTATION: "any"}}
         refusal = prober.create("ServiceAccount", "default/probe", annotated, dry_run=True)
@@ -68,7 +75,11 @@ def acts(kube, policy):
         labelled = {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}}
         refusal = prober.patch("Namespace", "default", labelled, dry_run=True)
     else:
-        spec = {"bindings": [{"role": "any"}]} if "bindings" in policy else {"token": {"legacy": True}}
+        spec = {
+            "tokenherd-managedtoken": {"token": {"legacy": True}},
+            "tokenherd-managedtoken-bindings": {"bindings": [{"clusterRole": "any"}]},
+            "tokenherd-managedtoken-roles": {"bindings": [{"rules": [ANY_RULE]}]},
+        }[policy]
         refusal = prober.create("ManagedToken", "default/probe", spec=spec, dry_run=True)
     return f"{POLICY} '{policy}'" in refusal
 

@@ -33,7 +33,7 @@ RESOURCES = {
     ),
     "ManagedToken": ("tokenherd.io/v1alpha1", "managedtokens"),
 }
-MANAGED_KINDS = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRoleBinding")
+MANAGED_KINDS = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 MANAGED = "app.kubernetes.io/managed-by=tokenherd"
 API_AUDIENCE = "https://kubernetes.default.svc"
 

@@ -31,11 +31,11 @@ from tokenherd.model.tokens import delivery_in, token_in
 from tokenherd.planning import retries, write_ahead
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.observed import (
-    EVERY_NAMESPACE,
     GuardFault,
     KeysWithoutToken,
     ObservedState,
     OwnersOfAccount,
+    is_list,
 )
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler import api_errors
@@ -43,7 +43,7 @@ from tokenherd.reconciler.writer import Writer
 from tokenherd.sources import SOURCES, enabled, installation_of, owners_in
 
 RESTORE_GRACE = 600
-MANAGED = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRoleBinding")
+MANAGED = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
 
 class Stopped(Exception):
@@ -283,8 +283,8 @@ class Simulation:
 
     def _read(self, observed):
         desired = observed.to_read_cached | observed.to_read_live | observed.invalidated
-        if EVERY_NAMESPACE in desired:
-            desired |= {seen.ref for seen in self.all("Namespace")}
+        for listed in list(filter(is_list, desired)):
+            desired |= {seen.ref for seen in self.all(listed.kind) if seen.ref.cluster == listed.cluster}
         for ref in desired:
             if ref.cluster in self.unavailable:
                 observed.mark_unavailable(ref.cluster, self.unavailable[ref.cluster])
@@ -358,7 +358,7 @@ def forge(cluster, victim):
         for seen in made_by_tokenherd(cluster)
         if seen.ref.namespace and victim in cluster.installation.owners_of(seen)
     ]
-    things += [(kind, "default", {"metadata": {}}, None) for kind in MANAGED[:-1]]
+    things += [(kind, "default", {"metadata": {}}, None) for kind in MANAGED[:-2]]
     for kind, name, manifest, original in things:
         ref = Ref("local", kind, "tenant", name)
         theirs = cluster.get(kind, ref.short) or cluster.create(kind, ref.short)

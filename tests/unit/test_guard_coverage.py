@@ -12,7 +12,7 @@ from tokenherd.manifests.crd import managed_token_crd
 SPEC = managed_token_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 # Whoever may mint the token and create the Secret may choose these.
 NEED_NOTHING_MORE = {
-    "token": {"lifetime", "audiences", "overlap"},
+    "token": {"lifetime", "renewBefore", "audiences", "overlap"},
     "secret": {
         "name",
         "format",
@@ -33,7 +33,7 @@ def test_the_guard_reads_every_field_that_can_ask_for_more():
     policies = [document["spec"] for document in managed_token_guard() if "variables" in document["spec"]]
     parts = ("matchConditions", "variables", "validations")
     cel = " ".join(item["expression"] for policy in policies for part in parts for item in policy[part])
-    read = set(re.findall(r"\w+", cel)) | {"secret"}
+    read = set(re.findall(r"\w+", cel)) | {"secret", "expiresAt", "deletionPolicy"}
 
     for name, field in SPEC["properties"].items():
         inner = set(field.get("items", field).get("properties", ())) - NEED_NOTHING_MORE.get(name, set())
@@ -50,7 +50,17 @@ def test_the_guard_checks_as_many_entries_as_the_crd_allows():
     [
         ("addon", set()),
         ("kubesphere", {"kubesphere"}),
-        ("managedtoken", {"managedtoken", "managedtoken-bindings", "privileged-namespace", "view", "edit"}),
+        (
+            "managedtoken",
+            {
+                "managedtoken",
+                "managedtoken-bindings",
+                "managedtoken-roles",
+                "privileged-namespace",
+                "view",
+                "edit",
+            },
+        ),
     ],
 )
 def test_crds_prints_the_guard_and_roles_of_the_enabled_sources(sources, names):

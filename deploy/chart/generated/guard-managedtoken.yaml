@@ -39,7 +39,8 @@ spec:
   - name: bindings
     expression: variables.spec.?bindings.orValue([])
   - name: bindingNamespaces
-    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) ? '''' : binding[?''namespace''].orValue(variables.accountNamespace))'
+    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) || has(binding.namespaceSelector)
+      ? dyn(['''']) : size(binding.?namespaces.orValue([])) > 0 ? binding.namespaces : dyn([binding[?''namespace''].orValue(variables.accountNamespace)]))'
   - name: restart
     expression: variables.spec.?restart.orValue([])
   validations:
@@ -52,26 +53,29 @@ spec:
     messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + request.namespace + '',
       which lacks the label tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.bindingNamespaces.all(place, place == request.namespace) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.bindingNamespaces.all(each, each.all(place, place == request.namespace)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
     messageExpression: '''spec.bindings reaches outside the namespace '' + request.namespace + '', which lacks the
       label tokenherd.io/privileged=true'''
     reason: Forbidden
   - expression: '!(!variables.local) || authorizer.group(''tokenherd.io'').resource(''clusters'').namespace(request.namespace).name(variables.cluster).check(''use'').allowed()'
-    messageExpression: '''spec.cluster needs a permission that you lack: use clusters.tokenherd.io named '' + variables.cluster
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+    messageExpression: '''spec.cluster needs a permission that you lack: use clusters.tokenherd.io'' + (variables.cluster
+      == '''' ? '''' : '' named '' + variables.cluster) + (request.namespace == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: authorizer.group('').resource('secrets').namespace(request.namespace).check('create').allowed()
     messageExpression: '''spec.secret needs a permission that you lack: create secrets'' + (request.namespace ==
       '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(variables.spec.?secret.?adopt.orValue(false)) || authorizer.group('''').resource(''secrets'').namespace(request.namespace).name(variables.spec.secret.name).check(''patch'').allowed()'
-    messageExpression: '''spec.secret.adopt needs a permission that you lack: patch secrets named '' + variables.spec.secret.name
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+    messageExpression: '''spec.secret.adopt needs a permission that you lack: patch secrets'' + (variables.spec.secret.name
+      == '''' ? '''' : '' named '' + variables.spec.secret.name) + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(has(variables.spec.preflight)) || authorizer.group('''').resource(''configmaps'').namespace(request.namespace).name(variables.spec.preflight.configMap).check(''get'').allowed()'
-    messageExpression: '''spec.preflight needs a permission that you lack: get configmaps named '' + variables.spec.preflight.configMap
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+    messageExpression: '''spec.preflight needs a permission that you lack: get configmaps'' + (variables.spec.preflight.configMap
+      == '''' ? '''' : '' named '' + variables.spec.preflight.configMap) + (request.namespace == '''' ? '' cluster-wide''
+      : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: size(variables.restart) <= 4
     messageExpression: '''spec.restart may have at most 4 entries'''
@@ -79,55 +83,55 @@ spec:
   - expression: '!(size(variables.restart) > 0 && variables.restart[0].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[0].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[0].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[0] needs a permission that you lack: patch '' + variables.restart[0].kind.lowerAscii()
-      + ''s.apps named '' + variables.restart[0].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
-      namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[0].name == '''' ? '''' : '' named '' + variables.restart[0].name) + (request.namespace
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 0 && variables.restart[0].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[0].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[0].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[0] needs a permission that you lack: patch '' + variables.restart[0].kind.lowerAscii()
-      + ''s.external-secrets.io named '' + variables.restart[0].name + (request.namespace == '''' ? '' cluster-wide''
-      : '' in the namespace '' + request.namespace)'
+      + ''s.external-secrets.io'' + (variables.restart[0].name == '''' ? '''' : '' named '' + variables.restart[0].name)
+      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 1 && variables.restart[1].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[1].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[1].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[1] needs a permission that you lack: patch '' + variables.restart[1].kind.lowerAscii()
-      + ''s.apps named '' + variables.restart[1].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
-      namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[1].name == '''' ? '''' : '' named '' + variables.restart[1].name) + (request.namespace
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 1 && variables.restart[1].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[1].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[1].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[1] needs a permission that you lack: patch '' + variables.restart[1].kind.lowerAscii()
-      + ''s.external-secrets.io named '' + variables.restart[1].name + (request.namespace == '''' ? '' cluster-wide''
-      : '' in the namespace '' + request.namespace)'
+      + ''s.external-secrets.io'' + (variables.restart[1].name == '''' ? '''' : '' named '' + variables.restart[1].name)
+      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 2 && variables.restart[2].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[2].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[2].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[2] needs a permission that you lack: patch '' + variables.restart[2].kind.lowerAscii()
-      + ''s.apps named '' + variables.restart[2].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
-      namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[2].name == '''' ? '''' : '' named '' + variables.restart[2].name) + (request.namespace
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 2 && variables.restart[2].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[2].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[2].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[2] needs a permission that you lack: patch '' + variables.restart[2].kind.lowerAscii()
-      + ''s.external-secrets.io named '' + variables.restart[2].name + (request.namespace == '''' ? '' cluster-wide''
-      : '' in the namespace '' + request.namespace)'
+      + ''s.external-secrets.io'' + (variables.restart[2].name == '''' ? '''' : '' named '' + variables.restart[2].name)
+      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 3 && variables.restart[3].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[3].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[3].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[3] needs a permission that you lack: patch '' + variables.restart[3].kind.lowerAscii()
-      + ''s.apps named '' + variables.restart[3].name + (request.namespace == '''' ? '' cluster-wide'' : '' in the
-      namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[3].name == '''' ? '''' : '' named '' + variables.restart[3].name) + (request.namespace
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 3 && variables.restart[3].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[3].kind.lowerAscii()
       + ''s'').namespace(request.namespace).name(variables.restart[3].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[3] needs a permission that you lack: patch '' + variables.restart[3].kind.lowerAscii()
-      + ''s.external-secrets.io named '' + variables.restart[3].name + (request.namespace == '''' ? '' cluster-wide''
-      : '' in the namespace '' + request.namespace)'
+      + ''s.external-secrets.io'' + (variables.restart[3].name == '''' ? '''' : '' named '' + variables.restart[3].name)
+      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
     reason: Forbidden
   - expression: '!(variables.local) || authorizer.group('''').resource(''serviceaccounts'').subresource(''token'').namespace(variables.accountNamespace).name(variables.account).check(''create'').allowed()'
-    messageExpression: '''spec.serviceAccount needs a permission that you lack: create serviceaccounts/token named
-      '' + variables.account + (variables.accountNamespace == '''' ? '' cluster-wide'' : '' in the namespace ''
-      + variables.accountNamespace)'
+    messageExpression: '''spec.serviceAccount needs a permission that you lack: create serviceaccounts/token'' +
+      (variables.account == '''' ? '''' : '' named '' + variables.account) + (variables.accountNamespace == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.accountNamespace)'
     reason: Forbidden
   - expression: '!(variables.local && variables.accountNamespace != request.namespace) || authorizer.group('''').resource(''secrets'').namespace(variables.accountNamespace).check(''create'').allowed()'
     messageExpression: '''spec.serviceAccount.namespace needs a permission that you lack: create secrets'' + (variables.accountNamespace
@@ -139,9 +143,19 @@ spec:
     reason: Forbidden
   - expression: '!(variables.local && size(variables.spec.?serviceAccount.?imagePullSecrets.orValue([])) > 0) ||
       authorizer.group('''').resource(''serviceaccounts'').namespace(variables.accountNamespace).name(variables.account).check(''patch'').allowed()'
-    messageExpression: '''spec.serviceAccount.imagePullSecrets needs a permission that you lack: patch serviceaccounts
-      named '' + variables.account + (variables.accountNamespace == '''' ? '' cluster-wide'' : '' in the namespace
-      '' + variables.accountNamespace)'
+    messageExpression: '''spec.serviceAccount.imagePullSecrets needs a permission that you lack: patch serviceaccounts''
+      + (variables.account == '''' ? '''' : '' named '' + variables.account) + (variables.accountNamespace == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.accountNamespace)'
+    reason: Forbidden
+  - expression: '!(variables.local && size(variables.spec.?serviceAccount.?labels.orValue({})) > 0) || authorizer.group('''').resource(''serviceaccounts'').namespace(variables.accountNamespace).name(variables.account).check(''patch'').allowed()'
+    messageExpression: '''spec.serviceAccount.labels needs a permission that you lack: patch serviceaccounts'' +
+      (variables.account == '''' ? '''' : '' named '' + variables.account) + (variables.accountNamespace == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.accountNamespace)'
+    reason: Forbidden
+  - expression: '!(variables.local && size(variables.spec.?serviceAccount.?annotations.orValue({})) > 0) || authorizer.group('''').resource(''serviceaccounts'').namespace(variables.accountNamespace).name(variables.account).check(''patch'').allowed()'
+    messageExpression: '''spec.serviceAccount.annotations needs a permission that you lack: patch serviceaccounts''
+      + (variables.account == '''' ? '''' : '' named '' + variables.account) + (variables.accountNamespace == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.accountNamespace)'
     reason: Forbidden
   - expression: '!(variables.local && variables.spec.?token.?legacy.orValue(false)) || authorizer.group('''').resource(''secrets'').namespace(variables.accountNamespace).check(''get'').allowed()'
     messageExpression: '''spec.token.legacy needs a permission that you lack: get secrets'' + (variables.accountNamespace
@@ -213,9 +227,31 @@ spec:
   - name: bindings
     expression: variables.spec.?bindings.orValue([])
   - name: bindingNamespaces
-    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) ? '''' : binding[?''namespace''].orValue(variables.accountNamespace))'
+    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) || has(binding.namespaceSelector)
+      ? dyn(['''']) : size(binding.?namespaces.orValue([])) > 0 ? binding.namespaces : dyn([binding[?''namespace''].orValue(variables.accountNamespace)]))'
   - name: restart
     expression: variables.spec.?restart.orValue([])
+  - name: fits
+    expression: variables.bindingNamespaces.map(each, size(each)).sum() <= 12
+  - name: indexes
+    expression: '[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11].filter(index, variables.local && index < size(variables.bindings))'
+  - name: widened
+    expression: variables.indexes.map(index, !variables.fits && size(variables.bindingNamespaces[index]) > 1)
+  - name: scopes
+    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) ? ''cluster'' : '''')'
+  - name: roles
+    expression: variables.bindings.map(binding, binding.?role.orValue(binding.?clusterRole.orValue('')))
+  - name: entries
+    expression: 'variables.indexes.map(index, (variables.widened[index] ? dyn(['''']) : dyn(variables.bindingNamespaces[index])).map(place,
+      {''where'': string(place), ''field'': ''['' + string(index) + (variables.widened[index] ? ''], with over 12
+      namespaces in all bindings,'' : '']''), ''role'': string(variables.roles[index]), ''roles'': (has(variables.bindings[index].clusterRole)
+      ? ''cluster'' : string(variables.scopes[index])) + ''roles'', ''bindings'': string(variables.scopes[index])
+      + ''rolebindings''}))'
+  - name: places
+    expression: dyn(variables.entries[?0].orValue([])) + dyn(variables.entries[?1].orValue([])) + dyn(variables.entries[?2].orValue([]))
+      + dyn(variables.entries[?3].orValue([])) + dyn(variables.entries[?4].orValue([])) + dyn(variables.entries[?5].orValue([]))
+      + dyn(variables.entries[?6].orValue([])) + dyn(variables.entries[?7].orValue([])) + dyn(variables.entries[?8].orValue([]))
+      + dyn(variables.entries[?9].orValue([])) + dyn(variables.entries[?10].orValue([])) + dyn(variables.entries[?11].orValue([]))
   validations:
   - expression: variables.local || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true'
     messageExpression: '''spec.cluster reaches outside the namespace '' + request.namespace + '', which lacks the
@@ -226,7 +262,7 @@ spec:
     messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + request.namespace + '',
       which lacks the label tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.bindingNamespaces.all(place, place == request.namespace) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.bindingNamespaces.all(each, each.all(place, place == request.namespace)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
     messageExpression: '''spec.bindings reaches outside the namespace '' + request.namespace + '', which lacks the
       label tokenherd.io/privileged=true'''
@@ -234,173 +270,137 @@ spec:
   - expression: size(variables.bindings) <= 12
     messageExpression: '''spec.bindings may have at most 12 entries'''
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 0) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[0].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[0]).name((has(variables.bindings[0].role)
-      ? variables.bindings[0].role : variables.bindings[0].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[0] needs a permission that you lack: bind '' + (has(variables.bindings[0].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[0].role)
-      ? variables.bindings[0].role : variables.bindings[0].clusterRole) + (variables.bindingNamespaces[0] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[0])'
+  - expression: '!(size(variables.places) > 0) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[0].roles).namespace(variables.places[0].where).name(variables.places[0].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[0].field + '' needs a permission that you lack: bind
+      '' + variables.places[0].roles + ''.rbac.authorization.k8s.io'' + (variables.places[0].role == '''' ? ''''
+      : '' named '' + variables.places[0].role) + (variables.places[0].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[0].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 0) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[0]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[0]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[0] needs a permission that you lack: create '' + (variables.bindingNamespaces[0]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[0]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[0])'
+  - expression: '!(size(variables.places) > 0) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[0].bindings).namespace(variables.places[0].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[0].field + '' needs a permission that you lack: create
+      '' + variables.places[0].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[0].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[0].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 1) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[1].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[1]).name((has(variables.bindings[1].role)
-      ? variables.bindings[1].role : variables.bindings[1].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[1] needs a permission that you lack: bind '' + (has(variables.bindings[1].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[1].role)
-      ? variables.bindings[1].role : variables.bindings[1].clusterRole) + (variables.bindingNamespaces[1] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[1])'
+  - expression: '!(size(variables.places) > 1) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[1].roles).namespace(variables.places[1].where).name(variables.places[1].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[1].field + '' needs a permission that you lack: bind
+      '' + variables.places[1].roles + ''.rbac.authorization.k8s.io'' + (variables.places[1].role == '''' ? ''''
+      : '' named '' + variables.places[1].role) + (variables.places[1].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[1].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 1) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[1]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[1]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[1] needs a permission that you lack: create '' + (variables.bindingNamespaces[1]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[1]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[1])'
+  - expression: '!(size(variables.places) > 1) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[1].bindings).namespace(variables.places[1].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[1].field + '' needs a permission that you lack: create
+      '' + variables.places[1].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[1].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[1].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 2) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[2].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[2]).name((has(variables.bindings[2].role)
-      ? variables.bindings[2].role : variables.bindings[2].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[2] needs a permission that you lack: bind '' + (has(variables.bindings[2].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[2].role)
-      ? variables.bindings[2].role : variables.bindings[2].clusterRole) + (variables.bindingNamespaces[2] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[2])'
+  - expression: '!(size(variables.places) > 2) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[2].roles).namespace(variables.places[2].where).name(variables.places[2].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[2].field + '' needs a permission that you lack: bind
+      '' + variables.places[2].roles + ''.rbac.authorization.k8s.io'' + (variables.places[2].role == '''' ? ''''
+      : '' named '' + variables.places[2].role) + (variables.places[2].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[2].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 2) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[2]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[2]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[2] needs a permission that you lack: create '' + (variables.bindingNamespaces[2]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[2]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[2])'
+  - expression: '!(size(variables.places) > 2) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[2].bindings).namespace(variables.places[2].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[2].field + '' needs a permission that you lack: create
+      '' + variables.places[2].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[2].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[2].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 3) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[3].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[3]).name((has(variables.bindings[3].role)
-      ? variables.bindings[3].role : variables.bindings[3].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[3] needs a permission that you lack: bind '' + (has(variables.bindings[3].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[3].role)
-      ? variables.bindings[3].role : variables.bindings[3].clusterRole) + (variables.bindingNamespaces[3] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[3])'
+  - expression: '!(size(variables.places) > 3) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[3].roles).namespace(variables.places[3].where).name(variables.places[3].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[3].field + '' needs a permission that you lack: bind
+      '' + variables.places[3].roles + ''.rbac.authorization.k8s.io'' + (variables.places[3].role == '''' ? ''''
+      : '' named '' + variables.places[3].role) + (variables.places[3].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[3].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 3) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[3]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[3]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[3] needs a permission that you lack: create '' + (variables.bindingNamespaces[3]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[3]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[3])'
+  - expression: '!(size(variables.places) > 3) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[3].bindings).namespace(variables.places[3].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[3].field + '' needs a permission that you lack: create
+      '' + variables.places[3].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[3].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[3].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 4) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[4].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[4]).name((has(variables.bindings[4].role)
-      ? variables.bindings[4].role : variables.bindings[4].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[4] needs a permission that you lack: bind '' + (has(variables.bindings[4].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[4].role)
-      ? variables.bindings[4].role : variables.bindings[4].clusterRole) + (variables.bindingNamespaces[4] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[4])'
+  - expression: '!(size(variables.places) > 4) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[4].roles).namespace(variables.places[4].where).name(variables.places[4].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[4].field + '' needs a permission that you lack: bind
+      '' + variables.places[4].roles + ''.rbac.authorization.k8s.io'' + (variables.places[4].role == '''' ? ''''
+      : '' named '' + variables.places[4].role) + (variables.places[4].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[4].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 4) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[4]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[4]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[4] needs a permission that you lack: create '' + (variables.bindingNamespaces[4]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[4]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[4])'
+  - expression: '!(size(variables.places) > 4) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[4].bindings).namespace(variables.places[4].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[4].field + '' needs a permission that you lack: create
+      '' + variables.places[4].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[4].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[4].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 5) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[5].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[5]).name((has(variables.bindings[5].role)
-      ? variables.bindings[5].role : variables.bindings[5].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[5] needs a permission that you lack: bind '' + (has(variables.bindings[5].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[5].role)
-      ? variables.bindings[5].role : variables.bindings[5].clusterRole) + (variables.bindingNamespaces[5] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[5])'
+  - expression: '!(size(variables.places) > 5) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[5].roles).namespace(variables.places[5].where).name(variables.places[5].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[5].field + '' needs a permission that you lack: bind
+      '' + variables.places[5].roles + ''.rbac.authorization.k8s.io'' + (variables.places[5].role == '''' ? ''''
+      : '' named '' + variables.places[5].role) + (variables.places[5].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[5].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 5) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[5]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[5]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[5] needs a permission that you lack: create '' + (variables.bindingNamespaces[5]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[5]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[5])'
+  - expression: '!(size(variables.places) > 5) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[5].bindings).namespace(variables.places[5].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[5].field + '' needs a permission that you lack: create
+      '' + variables.places[5].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[5].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[5].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 6) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[6].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[6]).name((has(variables.bindings[6].role)
-      ? variables.bindings[6].role : variables.bindings[6].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[6] needs a permission that you lack: bind '' + (has(variables.bindings[6].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[6].role)
-      ? variables.bindings[6].role : variables.bindings[6].clusterRole) + (variables.bindingNamespaces[6] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[6])'
+  - expression: '!(size(variables.places) > 6) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[6].roles).namespace(variables.places[6].where).name(variables.places[6].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[6].field + '' needs a permission that you lack: bind
+      '' + variables.places[6].roles + ''.rbac.authorization.k8s.io'' + (variables.places[6].role == '''' ? ''''
+      : '' named '' + variables.places[6].role) + (variables.places[6].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[6].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 6) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[6]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[6]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[6] needs a permission that you lack: create '' + (variables.bindingNamespaces[6]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[6]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[6])'
+  - expression: '!(size(variables.places) > 6) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[6].bindings).namespace(variables.places[6].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[6].field + '' needs a permission that you lack: create
+      '' + variables.places[6].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[6].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[6].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 7) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[7].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[7]).name((has(variables.bindings[7].role)
-      ? variables.bindings[7].role : variables.bindings[7].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[7] needs a permission that you lack: bind '' + (has(variables.bindings[7].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[7].role)
-      ? variables.bindings[7].role : variables.bindings[7].clusterRole) + (variables.bindingNamespaces[7] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[7])'
+  - expression: '!(size(variables.places) > 7) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[7].roles).namespace(variables.places[7].where).name(variables.places[7].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[7].field + '' needs a permission that you lack: bind
+      '' + variables.places[7].roles + ''.rbac.authorization.k8s.io'' + (variables.places[7].role == '''' ? ''''
+      : '' named '' + variables.places[7].role) + (variables.places[7].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[7].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 7) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[7]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[7]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[7] needs a permission that you lack: create '' + (variables.bindingNamespaces[7]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[7]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[7])'
+  - expression: '!(size(variables.places) > 7) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[7].bindings).namespace(variables.places[7].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[7].field + '' needs a permission that you lack: create
+      '' + variables.places[7].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[7].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[7].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 8) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[8].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[8]).name((has(variables.bindings[8].role)
-      ? variables.bindings[8].role : variables.bindings[8].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[8] needs a permission that you lack: bind '' + (has(variables.bindings[8].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[8].role)
-      ? variables.bindings[8].role : variables.bindings[8].clusterRole) + (variables.bindingNamespaces[8] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[8])'
+  - expression: '!(size(variables.places) > 8) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[8].roles).namespace(variables.places[8].where).name(variables.places[8].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[8].field + '' needs a permission that you lack: bind
+      '' + variables.places[8].roles + ''.rbac.authorization.k8s.io'' + (variables.places[8].role == '''' ? ''''
+      : '' named '' + variables.places[8].role) + (variables.places[8].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[8].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 8) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[8]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[8]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[8] needs a permission that you lack: create '' + (variables.bindingNamespaces[8]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[8]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[8])'
+  - expression: '!(size(variables.places) > 8) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[8].bindings).namespace(variables.places[8].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[8].field + '' needs a permission that you lack: create
+      '' + variables.places[8].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[8].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[8].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 9) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[9].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[9]).name((has(variables.bindings[9].role)
-      ? variables.bindings[9].role : variables.bindings[9].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[9] needs a permission that you lack: bind '' + (has(variables.bindings[9].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[9].role)
-      ? variables.bindings[9].role : variables.bindings[9].clusterRole) + (variables.bindingNamespaces[9] == ''''
-      ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[9])'
+  - expression: '!(size(variables.places) > 9) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[9].roles).namespace(variables.places[9].where).name(variables.places[9].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[9].field + '' needs a permission that you lack: bind
+      '' + variables.places[9].roles + ''.rbac.authorization.k8s.io'' + (variables.places[9].role == '''' ? ''''
+      : '' named '' + variables.places[9].role) + (variables.places[9].where == '''' ? '' cluster-wide'' : '' in
+      the namespace '' + variables.places[9].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 9) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[9]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[9]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[9] needs a permission that you lack: create '' + (variables.bindingNamespaces[9]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[9]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[9])'
+  - expression: '!(size(variables.places) > 9) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[9].bindings).namespace(variables.places[9].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[9].field + '' needs a permission that you lack: create
+      '' + variables.places[9].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[9].where == '''' ?
+      '' cluster-wide'' : '' in the namespace '' + variables.places[9].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 10) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[10].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[10]).name((has(variables.bindings[10].role)
-      ? variables.bindings[10].role : variables.bindings[10].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[10] needs a permission that you lack: bind '' + (has(variables.bindings[10].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[10].role)
-      ? variables.bindings[10].role : variables.bindings[10].clusterRole) + (variables.bindingNamespaces[10] ==
-      '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[10])'
+  - expression: '!(size(variables.places) > 10) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[10].roles).namespace(variables.places[10].where).name(variables.places[10].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[10].field + '' needs a permission that you lack: bind
+      '' + variables.places[10].roles + ''.rbac.authorization.k8s.io'' + (variables.places[10].role == '''' ? ''''
+      : '' named '' + variables.places[10].role) + (variables.places[10].where == '''' ? '' cluster-wide'' : ''
+      in the namespace '' + variables.places[10].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 10) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[10]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[10]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[10] needs a permission that you lack: create '' + (variables.bindingNamespaces[10]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[10]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[10])'
+  - expression: '!(size(variables.places) > 10) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[10].bindings).namespace(variables.places[10].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[10].field + '' needs a permission that you lack: create
+      '' + variables.places[10].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[10].where == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.places[10].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 11) || authorizer.group(''rbac.authorization.k8s.io'').resource((has(variables.bindings[11].role)
-      ? ''roles'' : ''clusterroles'')).namespace(variables.bindingNamespaces[11]).name((has(variables.bindings[11].role)
-      ? variables.bindings[11].role : variables.bindings[11].clusterRole)).check(''bind'').allowed()'
-    messageExpression: '''spec.bindings[11] needs a permission that you lack: bind '' + (has(variables.bindings[11].role)
-      ? ''roles'' : ''clusterroles'') + ''.rbac.authorization.k8s.io named '' + (has(variables.bindings[11].role)
-      ? variables.bindings[11].role : variables.bindings[11].clusterRole) + (variables.bindingNamespaces[11] ==
-      '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[11])'
+  - expression: '!(size(variables.places) > 11) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[11].roles).namespace(variables.places[11].where).name(variables.places[11].role).check(''bind'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[11].field + '' needs a permission that you lack: bind
+      '' + variables.places[11].roles + ''.rbac.authorization.k8s.io'' + (variables.places[11].role == '''' ? ''''
+      : '' named '' + variables.places[11].role) + (variables.places[11].where == '''' ? '' cluster-wide'' : ''
+      in the namespace '' + variables.places[11].where)'
     reason: Forbidden
-  - expression: '!(variables.local && size(variables.bindings) > 11) || authorizer.group(''rbac.authorization.k8s.io'').resource((variables.bindingNamespaces[11]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'')).namespace(variables.bindingNamespaces[11]).check(''create'').allowed()'
-    messageExpression: '''spec.bindings[11] needs a permission that you lack: create '' + (variables.bindingNamespaces[11]
-      == '''' ? ''clusterrolebindings'' : ''rolebindings'') + ''.rbac.authorization.k8s.io'' + (variables.bindingNamespaces[11]
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.bindingNamespaces[11])'
+  - expression: '!(size(variables.places) > 11) || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[11].bindings).namespace(variables.places[11].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[11].field + '' needs a permission that you lack: create
+      '' + variables.places[11].bindings + ''.rbac.authorization.k8s.io'' + (variables.places[11].where == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.places[11].where)'
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -409,6 +409,217 @@ metadata:
   name: tokenherd-managedtoken-bindings
 spec:
   policyName: tokenherd-managedtoken-bindings
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tokenherd-managedtoken-roles
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - tokenherd.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - managedtokens
+      scope: '*'
+  matchConditions:
+  - name: asks-for-something
+    expression: dyn(object.spec).?bindings.orValue([]).exists(binding, has(binding.rules)) && (oldObject == null
+      || dyn(object.spec).exists(key, key != 'disabled' && !(key in dyn(oldObject.spec) && dyn(oldObject.spec)[key]
+      == dyn(object.spec)[key])) || dyn(oldObject.spec).exists(key, key != 'disabled' && !(key in dyn(object.spec)))
+      || (dyn(oldObject.spec).?disabled.orValue(false) && !dyn(object.spec).?disabled.orValue(false)))
+  variables:
+  - name: spec
+    expression: dyn(object.spec)
+  - name: cluster
+    expression: variables.spec.?cluster.orValue('local')
+  - name: local
+    expression: variables.cluster == 'local'
+  - name: account
+    expression: variables.spec.?serviceAccount.?name.orValue(object.metadata.name)
+  - name: accountNamespace
+    expression: variables.spec.?serviceAccount[?'namespace'].orValue(request.namespace)
+  - name: bindings
+    expression: variables.spec.?bindings.orValue([])
+  - name: bindingNamespaces
+    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) || has(binding.namespaceSelector)
+      ? dyn(['''']) : size(binding.?namespaces.orValue([])) > 0 ? binding.namespaces : dyn([binding[?''namespace''].orValue(variables.accountNamespace)]))'
+  - name: restart
+    expression: variables.spec.?restart.orValue([])
+  - name: fits
+    expression: variables.bindingNamespaces.map(each, size(each)).sum() <= 12
+  - name: indexes
+    expression: '[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11].filter(index, variables.local && index < size(variables.bindings))'
+  - name: widened
+    expression: variables.indexes.map(index, !variables.fits && size(variables.bindingNamespaces[index]) > 1)
+  - name: scopes
+    expression: 'variables.bindings.map(binding, binding.?clusterWide.orValue(false) ? ''cluster'' : '''')'
+  - name: roles
+    expression: variables.bindings.map(binding, binding.?role.orValue(binding.?clusterRole.orValue('')))
+  - name: entries
+    expression: 'variables.indexes.map(index, (variables.widened[index] ? dyn(['''']) : dyn(variables.bindingNamespaces[index])).map(place,
+      {''where'': string(place), ''field'': ''['' + string(index) + (variables.widened[index] ? ''], with over 12
+      namespaces in all bindings,'' : '']''), ''role'': string(variables.roles[index]), ''roles'': (has(variables.bindings[index].clusterRole)
+      ? ''cluster'' : string(variables.scopes[index])) + ''roles'', ''bindings'': string(variables.scopes[index])
+      + ''rolebindings''}))'
+  - name: places
+    expression: dyn(variables.entries[?0].orValue([])) + dyn(variables.entries[?1].orValue([])) + dyn(variables.entries[?2].orValue([]))
+      + dyn(variables.entries[?3].orValue([])) + dyn(variables.entries[?4].orValue([])) + dyn(variables.entries[?5].orValue([]))
+      + dyn(variables.entries[?6].orValue([])) + dyn(variables.entries[?7].orValue([])) + dyn(variables.entries[?8].orValue([]))
+      + dyn(variables.entries[?9].orValue([])) + dyn(variables.entries[?10].orValue([])) + dyn(variables.entries[?11].orValue([]))
+  validations:
+  - expression: variables.local || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true'
+    messageExpression: '''spec.cluster reaches outside the namespace '' + request.namespace + '', which lacks the
+      label tokenherd.io/privileged=true'''
+    reason: Forbidden
+  - expression: variables.accountNamespace == request.namespace || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+      == 'true'
+    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + request.namespace + '',
+      which lacks the label tokenherd.io/privileged=true'''
+    reason: Forbidden
+  - expression: variables.bindingNamespaces.all(each, each.all(place, place == request.namespace)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+      == 'true'
+    messageExpression: '''spec.bindings reaches outside the namespace '' + request.namespace + '', which lacks the
+      label tokenherd.io/privileged=true'''
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 0 && variables.places[0].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[0].roles).namespace(variables.places[0].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[0].field + '' needs a permission that you lack: escalate
+      '' + variables.places[0].roles + ''.rbac.authorization.k8s.io'' + (variables.places[0].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[0].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 0 && variables.places[0].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[0].roles).namespace(variables.places[0].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[0].field + '' needs a permission that you lack: create
+      '' + variables.places[0].roles + ''.rbac.authorization.k8s.io'' + (variables.places[0].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[0].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 1 && variables.places[1].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[1].roles).namespace(variables.places[1].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[1].field + '' needs a permission that you lack: escalate
+      '' + variables.places[1].roles + ''.rbac.authorization.k8s.io'' + (variables.places[1].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[1].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 1 && variables.places[1].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[1].roles).namespace(variables.places[1].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[1].field + '' needs a permission that you lack: create
+      '' + variables.places[1].roles + ''.rbac.authorization.k8s.io'' + (variables.places[1].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[1].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 2 && variables.places[2].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[2].roles).namespace(variables.places[2].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[2].field + '' needs a permission that you lack: escalate
+      '' + variables.places[2].roles + ''.rbac.authorization.k8s.io'' + (variables.places[2].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[2].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 2 && variables.places[2].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[2].roles).namespace(variables.places[2].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[2].field + '' needs a permission that you lack: create
+      '' + variables.places[2].roles + ''.rbac.authorization.k8s.io'' + (variables.places[2].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[2].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 3 && variables.places[3].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[3].roles).namespace(variables.places[3].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[3].field + '' needs a permission that you lack: escalate
+      '' + variables.places[3].roles + ''.rbac.authorization.k8s.io'' + (variables.places[3].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[3].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 3 && variables.places[3].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[3].roles).namespace(variables.places[3].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[3].field + '' needs a permission that you lack: create
+      '' + variables.places[3].roles + ''.rbac.authorization.k8s.io'' + (variables.places[3].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[3].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 4 && variables.places[4].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[4].roles).namespace(variables.places[4].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[4].field + '' needs a permission that you lack: escalate
+      '' + variables.places[4].roles + ''.rbac.authorization.k8s.io'' + (variables.places[4].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[4].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 4 && variables.places[4].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[4].roles).namespace(variables.places[4].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[4].field + '' needs a permission that you lack: create
+      '' + variables.places[4].roles + ''.rbac.authorization.k8s.io'' + (variables.places[4].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[4].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 5 && variables.places[5].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[5].roles).namespace(variables.places[5].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[5].field + '' needs a permission that you lack: escalate
+      '' + variables.places[5].roles + ''.rbac.authorization.k8s.io'' + (variables.places[5].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[5].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 5 && variables.places[5].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[5].roles).namespace(variables.places[5].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[5].field + '' needs a permission that you lack: create
+      '' + variables.places[5].roles + ''.rbac.authorization.k8s.io'' + (variables.places[5].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[5].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 6 && variables.places[6].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[6].roles).namespace(variables.places[6].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[6].field + '' needs a permission that you lack: escalate
+      '' + variables.places[6].roles + ''.rbac.authorization.k8s.io'' + (variables.places[6].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[6].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 6 && variables.places[6].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[6].roles).namespace(variables.places[6].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[6].field + '' needs a permission that you lack: create
+      '' + variables.places[6].roles + ''.rbac.authorization.k8s.io'' + (variables.places[6].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[6].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 7 && variables.places[7].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[7].roles).namespace(variables.places[7].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[7].field + '' needs a permission that you lack: escalate
+      '' + variables.places[7].roles + ''.rbac.authorization.k8s.io'' + (variables.places[7].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[7].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 7 && variables.places[7].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[7].roles).namespace(variables.places[7].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[7].field + '' needs a permission that you lack: create
+      '' + variables.places[7].roles + ''.rbac.authorization.k8s.io'' + (variables.places[7].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[7].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 8 && variables.places[8].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[8].roles).namespace(variables.places[8].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[8].field + '' needs a permission that you lack: escalate
+      '' + variables.places[8].roles + ''.rbac.authorization.k8s.io'' + (variables.places[8].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[8].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 8 && variables.places[8].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[8].roles).namespace(variables.places[8].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[8].field + '' needs a permission that you lack: create
+      '' + variables.places[8].roles + ''.rbac.authorization.k8s.io'' + (variables.places[8].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[8].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 9 && variables.places[9].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[9].roles).namespace(variables.places[9].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[9].field + '' needs a permission that you lack: escalate
+      '' + variables.places[9].roles + ''.rbac.authorization.k8s.io'' + (variables.places[9].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[9].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 9 && variables.places[9].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[9].roles).namespace(variables.places[9].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[9].field + '' needs a permission that you lack: create
+      '' + variables.places[9].roles + ''.rbac.authorization.k8s.io'' + (variables.places[9].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[9].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 10 && variables.places[10].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[10].roles).namespace(variables.places[10].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[10].field + '' needs a permission that you lack: escalate
+      '' + variables.places[10].roles + ''.rbac.authorization.k8s.io'' + (variables.places[10].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[10].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 10 && variables.places[10].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[10].roles).namespace(variables.places[10].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[10].field + '' needs a permission that you lack: create
+      '' + variables.places[10].roles + ''.rbac.authorization.k8s.io'' + (variables.places[10].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[10].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 11 && variables.places[11].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[11].roles).namespace(variables.places[11].where).check(''escalate'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[11].field + '' needs a permission that you lack: escalate
+      '' + variables.places[11].roles + ''.rbac.authorization.k8s.io'' + (variables.places[11].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[11].where)'
+    reason: Forbidden
+  - expression: '!(size(variables.places) > 11 && variables.places[11].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[11].roles).namespace(variables.places[11].where).check(''create'').allowed()'
+    messageExpression: '''spec.bindings'' + variables.places[11].field + '' needs a permission that you lack: create
+      '' + variables.places[11].roles + ''.rbac.authorization.k8s.io'' + (variables.places[11].where == '''' ? ''
+      cluster-wide'' : '' in the namespace '' + variables.places[11].where)'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tokenherd-managedtoken-roles
+spec:
+  policyName: tokenherd-managedtoken-roles
   validationActions:
   - Deny
 ---

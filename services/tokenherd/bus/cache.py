@@ -16,7 +16,6 @@ from tokenherd.model.text import versioned_json
 
 EVERYTHING = "tokenherd.changes.>"
 OBJECTS = "tokenherd.changes.object."
-NAMESPACES = OBJECTS + "local.namespace.>"
 OWNED = "tokenherd.changes.holdings."
 MAX_ENTRY_BYTES = 16 * 1024  # A larger object is read from the API server instead.
 
@@ -31,6 +30,11 @@ class OwnedObjects(Struct, frozen=True):
 
 def object_subject(ref: Ref) -> str:
     return OBJECTS + subjects.of_ref(ref)
+
+
+def list_subject(ref: Ref) -> str:
+    """Matches every object of its cluster and kind."""
+    return f"{object_subject(ref).rsplit('.', 2)[0]}.>"
 
 
 def owned_subject(owner: Ref) -> str:

@@ -16,7 +16,7 @@ from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.journal import JournalState
-from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET
+from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, ONLY_FOR_TOKENS
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import Ref
@@ -25,7 +25,6 @@ from tokenherd.planning.context import Inputs
 from tokenherd.planning.desired import Source
 from tokenherd.planning.objects.grants import faults_in
 from tokenherd.planning.observed import (
-    EVERY_NAMESPACE,
     CouldInstall,
     GuardFault,
     KeysWithoutToken,
@@ -34,6 +33,7 @@ from tokenherd.planning.observed import (
     OwnersOfAccount,
     RegisteredClusters,
     RoleExists,
+    is_list,
 )
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler.api_errors import unreachable
@@ -130,8 +130,7 @@ class _DryRunner:
 
     async def _load(self, cluster: Cluster) -> None:
         for kind in (NAMESPACE, *MANAGED):
-            # Only ManagedTokens have Secrets, so no other source needs the right to read those.
-            if kind is not SECRET or MANAGED_TOKEN.name in self._sources:
+            if kind not in ONLY_FOR_TOKENS or MANAGED_TOKEN.name in self._sources:
                 await self._in_memory.load(cluster, kind)
 
     async def _load_remote(self, cluster: Cluster) -> None:
@@ -175,9 +174,9 @@ class _DryRunner:
                 observed.mark_unavailable(ref.cluster, self._unavailable.get(ref.cluster, unknown))
                 continue
             observed.saw_live(ref, await self._in_memory.read(cluster, ref))
-            if ref == EVERY_NAMESPACE:
+            if is_list(ref):
                 for other, seen in self._in_memory.objects.items():
-                    if other.kind == NAMESPACE.name:
+                    if (other.cluster, other.kind) == (ref.cluster, ref.kind):
                         observed.saw_live(other, seen)
         for lookup in list(observed.to_look_up):
             observed.answered(lookup, await self._answer(lookup))

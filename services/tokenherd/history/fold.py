@@ -90,8 +90,10 @@ class _State:
             event.what == "token.invalidated" and data.reason == Reason.ACCOUNT_DELETED
         ):
             self.accounts = {ref: each for ref, each in self.accounts.items() if each != data.object}
-        elif noun == "role":
-            self._rules[data.object.namespace, data.object.name] = [] if verb == "deleted" else data.rules
+        elif noun in ("role", "clusterrole"):
+            self._rules[data.object.namespace or None, data.object.name] = (
+                [] if verb == "deleted" else data.rules
+            )
         elif noun in ("rolebinding", "clusterrolebinding") and data.role_ref:
             self._bind(data.object, data.role_ref, data.subjects, deleted=verb == "deleted")
         elif event.what == "reconcile.failed":
@@ -114,7 +116,7 @@ class _State:
         listed = (BoundRole(*_role(grant)) for grant in self._listed if _role(grant) not in with_events)
         return tuple(
             replace(bound, rules=self._rules.get((bound.namespace, bound.name)))
-            if bound.kind == "Role"
+            if bound.kind == "Role" or not bound.namespace
             else bound
             for bound in (*self._bindings.values(), *listed)
         )

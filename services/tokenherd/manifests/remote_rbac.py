@@ -10,11 +10,10 @@ _REMOTE_RULES = [
     {"apiGroups": [""], "resources": ["serviceaccounts/token"], "verbs": ["create"]},
     {
         "apiGroups": [RBAC_GROUP],
-        "resources": ["roles", "rolebindings", "clusterrolebindings"],
+        "resources": ["roles", "clusterroles", "rolebindings", "clusterrolebindings"],
         "verbs": _KEPT,
     },
-    {"apiGroups": [RBAC_GROUP], "resources": ["roles"], "verbs": ["escalate", "bind"]},
-    {"apiGroups": [RBAC_GROUP], "resources": ["clusterroles"], "verbs": ["bind", "list"]},
+    {"apiGroups": [RBAC_GROUP], "resources": ["roles", "clusterroles"], "verbs": ["escalate", "bind"]},
     # To tell when a signing key was retired.
     {"apiGroups": ["authentication.k8s.io"], "resources": ["tokenreviews"], "verbs": ["create"]},
     {"nonResourceURLs": ["/openid/v1/jwks"], "verbs": ["get"]},

@@ -11,9 +11,9 @@ from importlib import metadata
 from operator import xor
 
 from tokenherd.model.kinds import CLUSTER_ROLE, KINDS, NAMESPACE, SIGNING_KEYS, lists_only_ours
-from tokenherd.model.marks import MANAGED_BY, PRIVILEGED
+from tokenherd.model.marks import MANAGED_BY, MARKS, PRIVILEGED
 from tokenherd.model.objects import Snapshot
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import Ref
 
 
 def term(ref: Ref, version: str) -> int:
@@ -29,7 +29,7 @@ def term_of(seen: Snapshot | None) -> int:
     if seen.ref.kind == NAMESPACE.name:
         # Other edits of a namespace bear on no owner in it. A selector is a dependency of its own.
         return term(seen.ref, f"{seen.uid} {seen.terminating} {seen.labels.get(PRIVILEGED)}")
-    if seen.ref.kind == CLUSTER_ROLE.name:
+    if seen.ref.kind == CLUSTER_ROLE.name and MARKS not in seen.annotations:
         return term(seen.ref, seen.uid)  # An owner asks only whether it exists.
     if seen.ref.kind == SIGNING_KEYS.name:
         return term(seen.ref, str(seen.fields.get("keys")))
@@ -48,6 +48,4 @@ def _release_term() -> int:
 
 def _is_watched(seen: Snapshot) -> bool:
     cluster, kind = seen.ref.cluster, KINDS[seen.ref.kind]
-    if kind is CLUSTER_ROLE:
-        return cluster == LOCAL
     return not lists_only_ours(cluster, kind) or seen.labels.get(MANAGED_BY) == "tokenherd"

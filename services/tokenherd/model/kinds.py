@@ -42,8 +42,7 @@ ACCOUNT = Kind(
 )
 SECRET = Kind("Secret", "", ("v1",), "secrets", ("type", "immutable"), annotations=(LEGACY_ACCOUNT_UID,))
 ROLE = Kind("Role", RBAC_GROUP, ("v1",), "roles", ("rules",))
-# Never written. Only whether one exists is read.
-CLUSTER_ROLE = Kind("ClusterRole", RBAC_GROUP, ("v1",), "clusterroles", namespaced=False)
+CLUSTER_ROLE = Kind("ClusterRole", RBAC_GROUP, ("v1",), "clusterroles", ("rules",), namespaced=False)
 ROLE_BINDING = Kind("RoleBinding", RBAC_GROUP, ("v1",), "rolebindings", ("roleRef", "subjects"))
 CLUSTER_ROLE_BINDING = Kind(
     "ClusterRoleBinding",
@@ -95,13 +94,13 @@ CLUSTER_STATE, GUARD_STATE = "Cluster", "Guard"
 NAMESPACE_SELECTOR = "NamespaceSelector"  # Likewise. It changes when other namespaces match it.
 
 MAX_NAME_LENGTH = 2048  # The API server puts no limit on the name of a role or a binding.
-MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE_BINDING)
+MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+ONLY_FOR_TOKENS = (SECRET, CLUSTER_ROLE)  # No source but ManagedToken needs the right to read these.
 KINDS = {
     kind.name: kind
     for kind in (
         NAMESPACE,
         *MANAGED,
-        CLUSTER_ROLE,
         DEFINITION,
         MANAGED_TOKEN,
         ADDON,

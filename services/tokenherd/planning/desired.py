@@ -13,18 +13,18 @@ from tokenherd.model.api.rbacdefinition import Selector
 from tokenherd.model.cluster_labels import EVERY_CLUSTER, ClusterLabels, ClusterSelection
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Grant
-from tokenherd.model.kinds import Kind
+from tokenherd.model.kinds import NAMESPACE, Kind
 from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Endpoint, Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.secret_keys import Form
 from tokenherd.model.tokens import Requests, TokenRecord
 from tokenherd.planning.observed import (
-    EVERY_NAMESPACE,
     GuardFault,
     ObservedState,
     PreflightResult,
     RegisteredClusters,
+    every,
 )
 from tokenherd.planning.status import StatusSummary
 
@@ -165,11 +165,11 @@ class SourceReader:
             self.unguarded = Problem(Reason.GUARD_MISSING, owner.ref.key, message)
         return why == ""
 
-    def namespaces_matching(self, selector: Selector) -> list[str]:
+    def namespaces_matching(self, selector: Selector, cluster: str = LOCAL) -> list[str]:
         """Those that are not being deleted."""
-        self.used.add(EVERY_NAMESPACE)
-        matching = selectors.matching(selector, self._observed.namespaces())
-        dependency = selectors.as_dependency(selector)
+        self.used.add(every(NAMESPACE, cluster))
+        matching = selectors.matching(selector, self._observed.listed(NAMESPACE, cluster))
+        dependency = selectors.as_dependency(selector, cluster)
         self._observed.states[dependency] = selectors.term(dependency, matching)
         return [seen.ref.name for seen in matching]
 

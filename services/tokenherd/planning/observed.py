@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Problem
-from tokenherd.model.kinds import NAMESPACE
+from tokenherd.model.kinds import NAMESPACE, Kind
 from tokenherd.model.marks import Installation
 from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.permissions import Kinds, Missing
@@ -21,7 +21,15 @@ from tokenherd.model.secret_keys import Form
 from tokenherd.model.text.names import fingerprint
 
 Answer = TypeVar("Answer")
-EVERY_NAMESPACE = Ref(LOCAL, NAMESPACE.name, "", "*")
+
+
+def every(kind: Kind, cluster: str = LOCAL) -> Ref:
+    """Stands for a list of the kind."""
+    return Ref(cluster, kind.name, "", "*")
+
+
+def is_list(ref: Ref) -> bool:
+    return ref.name == "*" and ref.kind == NAMESPACE.name
 
 
 class Lookup(Struct, Generic[Answer], frozen=True):
@@ -176,12 +184,10 @@ class ObservedState:
         for ref in refs:
             self.get_live(ref)
 
-    def namespaces(self) -> list[Snapshot]:
-        """Those of the local cluster, by name."""
-        self.get(EVERY_NAMESPACE)
-        found = (
-            seen for ref, seen in self._seen.items() if ref.kind == NAMESPACE.name and ref.cluster == LOCAL
-        )
+    def listed(self, kind: Kind, cluster: str) -> list[Snapshot]:
+        """By name. The list is the cache's, with what was read live in place of its entries."""
+        self.get(every(kind, cluster))
+        found = (seen for ref, seen in self._seen.items() if (ref.cluster, ref.kind) == (cluster, kind.name))
         return sorted(filter(None, found), key=lambda seen: seen.ref.name)
 
     def look_up(self, lookup: Lookup[Answer]) -> Answer | None:
@@ -238,7 +244,7 @@ class ObservedState:
 
     def invalidate_cached(self) -> bool:
         """Asks for everything that came from the cache to be read live. False if nothing did."""
-        self.invalidate(self._seen.keys() - self._live - {EVERY_NAMESPACE})
+        self.invalidate(ref for ref in self._seen.keys() - self._live if not is_list(ref))
         return bool(self.invalidated)
 
     def mark_unavailable(self, cluster: str, problem: Problem) -> None:

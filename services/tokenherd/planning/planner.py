@@ -22,7 +22,7 @@ from tokenherd.planning.objects.accounts import ensure_accounts, report_replaced
 from tokenherd.planning.objects.cleanup import note_unreachable_clusters, remove_unwanted
 from tokenherd.planning.objects.grants import check_grants
 from tokenherd.planning.objects.rbac import ensure_rbac
-from tokenherd.planning.observed import EVERY_NAMESPACE
+from tokenherd.planning.observed import is_list
 from tokenherd.planning.retries import failure_to_wait_for, step_key
 from tokenherd.planning.steps import Issue, PendingEvent, Report, Step
 from tokenherd.planning.tokens.anchors import plan_anchors
@@ -102,8 +102,8 @@ class _Planner:
         observed.get_all_live(context.before.objects - context.state.objects)
         # A create needs no read: it gets a 409.
         observed.get_all_live(step.ref for step in steps if step.seen)
-        observed.get_all_live(self.used - {EVERY_NAMESPACE})
-        if EVERY_NAMESPACE in self.used:
+        observed.get_all_live(ref for ref in self.used if not is_list(ref))
+        if any(map(is_list, self.used)):
             # Of all the namespaces, only an object's own bears on it.
             observed.get_all_live(step.ref.its_namespace for step in steps if step.ref.namespace)
         if self.tokens:

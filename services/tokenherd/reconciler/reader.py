@@ -18,9 +18,9 @@ from tokenherd.model.kinds import SIGNING_KEYS, can_exist
 from tokenherd.model.objects import Change, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.planning.observed import (
-    EVERY_NAMESPACE,
     Lookup,
     ObservedState,
+    is_list,
 )
 from tokenherd.reconciler.api_errors import ClusterUnavailable, unavailable_problem
 from tokenherd.reconciler.clients import ClusterClients
@@ -83,16 +83,16 @@ class Reader:
                 self._note_clock(self._clients.get(cluster))
             except ClusterUnavailable as error:
                 observed.mark_unavailable(cluster, error.problem)
-        if EVERY_NAMESPACE in observed.to_read_cached:
-            await scan(self._bus, CHANGES, cache.NAMESPACES, self._cached_namespace)
-            observed.saw_cached(EVERY_NAMESPACE, None)
+        for listed in list(filter(is_list, observed.to_read_cached)):
+            await scan(self._bus, CHANGES, cache.list_subject(listed), self._cached_member)
+            observed.saw_cached(listed, None)
         for impossible in [ref for ref in observed.to_read_cached if not can_exist(ref)]:
             observed.saw_live(impossible, None)
         while refs := list(islice(observed.to_read_cached, AT_ONCE)):
             for ref, change in zip(refs, await cache.read_objects(self._bus, refs), strict=True):
                 self._saw(ref, change)
 
-    async def _cached_namespace(self, message: Msg) -> None:
+    async def _cached_member(self, message: Msg) -> None:
         if change := cache.change_in(message.subject, message.data):
             self._saw(change.ref, change)
 

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import filterfalse
 
 import anyio
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
 from tokenherd.planning import retries, write_ahead
 from tokenherd.planning.context import Inputs
-from tokenherd.planning.observed import EVERY_NAMESPACE, ObservedState
+from tokenherd.planning.observed import ObservedState, is_list
 from tokenherd.planning.planner import Plan, plan
 from tokenherd.planning.steps import Step, Write
 from tokenherd.reconciler import api_errors
@@ -103,7 +104,7 @@ class Reconcile:
         if not (indexed or unknown or requeue_at) and state == JournalState():
             return entry
         states = observed.states | self._clients.states
-        dependencies = {*state.dependencies, *(state.objects - indexed), *states} - {EVERY_NAMESPACE}
+        dependencies = {*filterfalse(is_list, state.dependencies), *(state.objects - indexed), *states}
         dependencies.update(
             signing_keys_of(each.account.cluster) for each in state.tokens.values() if each.key_id
         )

@@ -10,7 +10,7 @@ from tokenherd.model.api import selectors
 from tokenherd.model.api.rbacdefinition import Selector
 from tokenherd.model.kinds import NAMESPACE, NAMESPACE_SELECTOR
 from tokenherd.model.objects import Snapshot
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import Ref
 
 
 class Indexed(Struct, frozen=True, gc=False):
@@ -38,8 +38,9 @@ class Index:
         self._objects: defaultdict[tuple[str, str], dict[Ref, Indexed]] = defaultdict(dict)
         self._dependencies: dict[Ref, tuple[Ref, ...]] = {}
         self._dependents: dict[Ref, set[Ref]] = {}
-        self._namespaces: dict[Ref, Snapshot] = {}  # The local ones that a selector can pick.
-        self._selectors: dict[Ref, Selector] = {}
+        # By cluster: the namespaces that a selector can pick, and the selectors.
+        self._namespaces: defaultdict[str, dict[Ref, Snapshot]] = defaultdict(dict)
+        self._selectors: defaultdict[str, dict[Ref, Selector]] = defaultdict(dict)
 
     def get(self, ref: Ref) -> Indexed | None:
         return self._objects.get((ref.cluster, ref.kind), {}).get(ref)
@@ -68,11 +69,12 @@ class Index:
     def update(self, ref: Ref, seen: Snapshot | None, owners: tuple[Ref, ...] = ()) -> set[Ref]:
         """Returns the owners that the change bears on."""
         affected = self.put(ref, Indexed(digest.term_of(seen), seen.uid, owners) if seen else None)
-        if (ref.cluster, ref.kind) == (LOCAL, NAMESPACE.name):
-            before, after = self._namespaces.pop(ref, None), seen if seen and not seen.terminating else None
+        if ref.kind == NAMESPACE.name:
+            namespaces = self._namespaces[ref.cluster]
+            before, after = namespaces.pop(ref, None), seen if seen and not seen.terminating else None
             if after:
-                self._namespaces[ref] = Snapshot(ref, after.uid, "", labels=after.labels)
-            for selector in self._selectors:
+                namespaces[ref] = Snapshot(ref, after.uid, "", labels=after.labels)
+            for selector in self._selectors[ref.cluster]:
                 if change := self._selected(selector, (before, after)):
                     affected |= self.put(selector, Indexed((self.get(selector) or _ABSENT).term ^ change))
         return affected
@@ -103,15 +105,17 @@ class Index:
         return bool(changed)
 
     def _track_selector(self, ref: Ref) -> None:
+        tracked = self._selectors[ref.cluster]
         if ref not in self._dependents:
-            self._selectors.pop(ref, None)
+            tracked.pop(ref, None)
             self.put(ref, None)
-        elif ref not in self._selectors and (selector := selectors.from_dependency(ref)):
-            self._selectors[ref] = selector
-            self.put(ref, Indexed(self._selected(ref, self._namespaces.values())))
+        elif ref not in tracked and (selector := selectors.from_dependency(ref)):
+            tracked[ref] = selector
+            self.put(ref, Indexed(self._selected(ref, self._namespaces[ref.cluster].values())))
 
     def _selected(self, ref: Ref, namespaces: Iterable[Snapshot | None]) -> int:
-        return selectors.term(ref, selectors.matching(self._selectors[ref], filter(None, namespaces)))
+        selector = self._selectors[ref.cluster][ref]
+        return selectors.term(ref, selectors.matching(selector, filter(None, namespaces)))
 
 
 def _toggle(sets: dict[Ref, set[Ref]], key: Ref, member: Ref) -> None:

@@ -6,7 +6,7 @@ from typing import NoReturn
 import anyio
 
 from tokenherd.kube.client import Cluster, NotServed, WatchExpired
-from tokenherd.kube.errors import KubeError, Unreachable
+from tokenherd.kube.errors import ApiError, KubeError, Unreachable
 from tokenherd.kube.token_reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, Kind
 from tokenherd.model.refs import LOCAL
@@ -18,6 +18,7 @@ SHORTEST_WAIT, LONGEST_WAIT = 1, 5  # From one attempt to the next.
 # A server that stays away may come back from an etcd snapshot. A watch would then miss that, and say nothing.
 FAILURES_BEFORE_RELIST = 3
 KEYS_SECONDS = 60
+UNWATCHABLE_SECONDS = 300
 
 
 class ListWatch:
@@ -35,7 +36,7 @@ class ListWatch:
         self._server = health.dependency("watcher", server, essential=is_local)
         self._api = self._server  # One line for a cluster that refuses us is enough.
         if is_local:
-            # Without ClusterRoles, only a condition is late.
+            # Few owners have a ClusterRole, and an earlier release's rights lack this list.
             essential = kind is not CLUSTER_ROLE
             self._api = health.dependency("watcher", f"the list of {kind.plural}", essential=essential)
         self._heartbeat = WatchHeartbeat(cluster.name, kind.name)
@@ -73,6 +74,9 @@ class ListWatch:
                 if self._kind.custom:  # Its conversion webhook may be what hangs.
                     self._api.down(error)
         except KubeError as error:
+            if self._lacks_optional_right(error):
+                self._version = ""
+                return await self._wait_for_right()
             self._refused(error)
         self._failures += 1
 
@@ -106,6 +110,16 @@ class ListWatch:
                 elif what != "BOOKMARK":
                     self._handler.seen(seen)
                 self._version = self._version and seen.version
+
+    def _lacks_optional_right(self, error: KubeError) -> bool:
+        """A cluster that gave an earlier release its rights lets ClusterRoles be listed, but not watched."""
+        is_forbidden = isinstance(error, ApiError) and error.status == 403
+        return is_forbidden and self._kind is CLUSTER_ROLE and self._cluster.name != LOCAL
+
+    async def _wait_for_right(self) -> None:
+        for _ in range(UNWATCHABLE_SECONDS // LONGEST_WAIT):
+            self._heartbeat.heard()
+            await anyio.sleep(LONGEST_WAIT)
 
     def _refused(self, error: KubeError) -> None:
         self.answered.set()

@@ -14,7 +14,7 @@ from tokenherd.bus.consumers import scan
 from tokenherd.bus.reconnect import stay_connected
 from tokenherd.bus.streams import CHANGES
 from tokenherd.kube.client import Cluster
-from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED, MANAGED_TOKEN, NAMESPACE, SECRET, SIGNING_KEYS, Kind
+from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, ONLY_FOR_TOKENS, SIGNING_KEYS, Kind
 from tokenherd.runtime import Runtime
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.heartbeat import silences
@@ -49,13 +49,13 @@ class _Watcher:
         # Only ManagedTokens have Secrets and other clusters, so no other source needs those rights.
         self._has_tokens = MANAGED_TOKEN.name in runtime.sources
         self._shared_kinds = [
-            kind for kind in (NAMESPACE, *MANAGED) if kind is not SECRET or self._has_tokens
+            kind for kind in (NAMESPACE, *MANAGED) if kind not in ONLY_FOR_TOKENS or self._has_tokens
         ]
 
     async def run(self) -> None:
         runtime = self._runtime
         owner_kinds = [source.kind for source in runtime.sources.values()]
-        kinds = [*self._shared_kinds, *owner_kinds, *([CLUSTER_ROLE] if self._has_tokens else [])]
+        kinds = [*self._shared_kinds, *owner_kinds]
         watches, cached = self._watches(runtime.local, kinds), {kind.name for kind in (*kinds, SIGNING_KEYS)}
         await scan(self._bus, CHANGES, cache.EVERYTHING, partial(self._load, cached))
         async with anyio.create_task_group() as tasks:

@@ -10,6 +10,7 @@ from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL
 
 MAX_BINDINGS, MAX_RESTARTS = 12, 4
+MAX_PLACES = 12  # Pairs of an entry of bindings and a namespace. A policy can pay for no more.
 
 _OWN_NAMESPACE, _ACCOUNT_NAMESPACE = "request.namespace", "variables.accountNamespace"
 _NEW, _OLD = "dyn(object.spec)", "dyn(oldObject.spec)"
@@ -28,25 +29,58 @@ _VARIABLES = {
     "account": "variables.spec.?serviceAccount.?name.orValue(object.metadata.name)",
     "accountNamespace": f"variables.spec.?serviceAccount[?'namespace'].orValue({_OWN_NAMESPACE})",
     "bindings": "variables.spec.?bindings.orValue([])",
-    "bindingNamespaces": "variables.bindings.map(binding, binding.?clusterWide.orValue(false) ? ''"
-    f" : binding[?'namespace'].orValue({_ACCOUNT_NAMESPACE}))",
+    # For each entry, what `Binding.places` gives.
+    "bindingNamespaces": "variables.bindings.map(binding,"
+    " binding.?clusterWide.orValue(false) || has(binding.namespaceSelector) ? dyn([''])"
+    " : size(binding.?namespaces.orValue([])) > 0 ? binding.namespaces"
+    f" : dyn([binding[?'namespace'].orValue({_ACCOUNT_NAMESPACE})]))",
     "restart": "variables.spec.?restart.orValue([])",
 }
 
 
+# One map for each namespace of each entry. The server takes long to compile a long expression, so the
+# questions only pick from these. Past MAX_PLACES, an entry with several namespaces counts as cluster-wide.
+_PLACES = {
+    "fits": f"variables.bindingNamespaces.map(each, size(each)).sum() <= {MAX_PLACES}",
+    "indexes": f"{list(range(MAX_BINDINGS))}"
+    ".filter(index, variables.local && index < size(variables.bindings))",
+    "widened": "variables.indexes.map(index,"
+    " !variables.fits && size(variables.bindingNamespaces[index]) > 1)",
+    "scopes": "variables.bindings.map(binding, binding.?clusterWide.orValue(false) ? 'cluster' : '')",
+    "roles": "variables.bindings.map(binding, binding.?role.orValue(binding.?clusterRole.orValue('')))",
+    "entries": "variables.indexes.map(index,"
+    " (variables.widened[index] ? dyn(['']) : dyn(variables.bindingNamespaces[index])).map(place, {"
+    "'where': string(place),"
+    " 'field': '[' + string(index)"
+    f" + (variables.widened[index] ? '], with over {MAX_PLACES} namespaces in all bindings,' : ']'),"
+    " 'role': string(variables.roles[index]),"
+    " 'roles': (has(variables.bindings[index].clusterRole) ? 'cluster'"
+    " : string(variables.scopes[index])) + 'roles',"
+    " 'bindings': string(variables.scopes[index]) + 'rolebindings'}))",
+    # Kubernetes 1.30 has no `flatten`.
+    "places": " + ".join(f"dyn(variables.entries[?{index}].orValue([]))" for index in range(MAX_BINDINGS)),
+}
+_HAS_INLINE_RULES = f"{_NEW}.?bindings.orValue([]).exists(binding, has(binding.rules))"
+
+
 def managed_token_guard() -> list[Json]:
-    """Two policies are on ManagedTokens, since one could not pay for all the questions."""
-    policies = {
-        "tokenherd-managedtoken": (*_stays_in_namespace(), *_in_own_namespace(), *_account(), *_rules()),
-        "tokenherd-managedtoken-bindings": (*_stays_in_namespace(), *_bindings()),
-    }
+    """Three policies are on ManagedTokens, since one could not pay for all the questions."""
+
+    def policy(name: str, variables: Json, *validations: Json, when: str = _ASKS_FOR_SOMETHING) -> list[Json]:
+        checks = (*_stays_in_namespace(), *validations)
+        return policy_with_binding(name, MANAGED_TOKEN, when=when, variables=variables, validations=checks)
+
     return [
-        document
-        for name, validations in policies.items()
-        for document in policy_with_binding(
-            name, MANAGED_TOKEN, when=_ASKS_FOR_SOMETHING, variables=_VARIABLES, validations=validations
-        )
-    ] + _privileged_label_policy()
+        *policy("tokenherd-managedtoken", _VARIABLES, *_in_own_namespace(), *_account(), *_rules()),
+        *policy("tokenherd-managedtoken-bindings", _VARIABLES | _PLACES, *_bindings()),
+        *policy(
+            "tokenherd-managedtoken-roles",
+            _VARIABLES | _PLACES,
+            *_inline_roles(),
+            when=f"{_HAS_INLINE_RULES} && ({_ASKS_FOR_SOMETHING})",
+        ),
+        *_privileged_label_policy(),
+    ]
 
 
 def _privileged_label_policy() -> list[Json]:
@@ -75,7 +109,7 @@ def _stays_in_namespace() -> Iterator[Json]:
     stays_inside = {
         "spec.cluster": "variables.local",
         "spec.serviceAccount.namespace": f"{_ACCOUNT_NAMESPACE} == {_OWN_NAMESPACE}",
-        "spec.bindings": f"variables.bindingNamespaces.all(place, place == {_OWN_NAMESPACE})",
+        "spec.bindings": f"variables.bindingNamespaces.all(each, each.all(place, place == {_OWN_NAMESPACE}))",
     }
     for field, inside in stays_inside.items():
         yield rule(
@@ -143,8 +177,9 @@ def _account() -> Iterator[Json]:
     yield _beside_account(f"{field}.namespace", "create", "", "secrets", elsewhere)  # For the anchors.
     creates = f"{settings}.?create.orValue(true)"
     yield _beside_account(f"{field}.create", "create", "", "serviceaccounts", creates)
-    pulls = f"size({settings}.?imagePullSecrets.orValue([])) > 0"
-    yield _beside_account(f"{field}.imagePullSecrets", "patch", "", "serviceaccounts", pulls, name)
+    for part, empty in {"imagePullSecrets": "[]", "labels": "{}", "annotations": "{}"}.items():
+        given = f"size({settings}.?{part}.orValue({empty})) > 0"
+        yield _beside_account(f"{field}.{part}", "patch", "", "serviceaccounts", given, name)
     legacy = "variables.spec.?token.?legacy.orValue(false)"
     yield _beside_account("spec.token.legacy", "get", "", "secrets", legacy)
 
@@ -157,18 +192,31 @@ def _rules() -> Iterator[Json]:
         )
 
 
-def _bindings() -> Iterator[Json]:
+def _in_place(index: int, verb: str, resource: str, *, named: bool = False, when: str = "") -> Json:
     """One expression can pay for only two questions, so there is no loop."""
+    place = f"variables.places[{index}]"
+    return permission(
+        f"spec.bindings' + {place}.field + '",
+        verb,
+        RBAC_GROUP,
+        f"{place}.{resource}",
+        namespace=f"{place}.where",
+        name=f"{place}.role" if named else "",
+        when=f"size(variables.places) > {index}" + (when and f" && {place}.{when}"),
+    )
+
+
+def _bindings() -> Iterator[Json]:
     yield _at_most(MAX_BINDINGS, "bindings")
-    for index in range(MAX_BINDINGS):
-        field, item = f"spec.bindings[{index}]", f"variables.bindings[{index}]"
-        namespace = f"variables.bindingNamespaces[{index}]"
-        when = f"variables.local && size(variables.bindings) > {index}"
-        roles = f"(has({item}.role) ? 'roles' : 'clusterroles')"
-        role = f"(has({item}.role) ? {item}.role : {item}.clusterRole)"
-        yield permission(field, "bind", RBAC_GROUP, roles, namespace=namespace, name=role, when=when)
-        bindings = f"({namespace} == '' ? 'clusterrolebindings' : 'rolebindings')"
-        yield permission(field, "create", RBAC_GROUP, bindings, namespace=namespace, when=when)
+    for index in range(MAX_PLACES):
+        yield _in_place(index, "bind", "roles", named=True)
+        yield _in_place(index, "create", "bindings")
+
+
+def _inline_roles() -> Iterator[Json]:
+    for index in range(MAX_PLACES):
+        for verb in ("escalate", "create"):
+            yield _in_place(index, verb, "roles", when="role == ''")
 
 
 def _at_most(limit: int, field: str) -> Json:

@@ -70,7 +70,7 @@ def permission(
         f"'{field} needs a permission that you lack: {verb} '",
         resource,
         *([f"'.{group}'"] if group else []),
-        *(["' named '", name] if name else []),
+        *([f"({name} == '' ? '' : ' named ' + {name})"] if name else []),
         f"({namespace} == '' ? ' cluster-wide' : ' in the namespace ' + {namespace})",
     ]
     return rule(f"!({when}) || {allowed}" if when else allowed, _concatenated(words))

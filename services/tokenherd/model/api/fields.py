@@ -37,8 +37,10 @@ DnsLabel = Annotated[
     ),
 ]
 _QUALIFIED_KEY = "^([a-z0-9.-]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
+LabelKey = Annotated[str, Meta(max_length=317, pattern=_QUALIFIED_KEY)]
+LabelValue = Annotated[str, Meta(max_length=63, pattern="^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")]
 Labels = Annotated[
-    dict[str, Annotated[str, Meta(max_length=63, pattern="^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$")]],
+    dict[str, LabelValue],
     Meta(max_length=32),
     checked(
         (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be a label key"),
@@ -48,15 +50,13 @@ Labels = Annotated[
         ),
     ),
 ]
-Annotations = Annotated[
-    dict[str, Annotated[str, Meta(max_length=4096)]],
-    Meta(max_length=32),
-    checked(
-        (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be an annotation key"),
-        (
-            f"self.all(key, !key.startsWith('{PREFIX}') && !key.startsWith('{LEGACY_PREFIX}') "
-            f"&& key != '{LAST_APPLIED}')",
-            f"keys under {PREFIX} or {LEGACY_PREFIX}, and kubectl's last-applied-configuration, are reserved",
-        ),
+ANNOTATION_KEYS = (
+    (f"self.all(key, key.matches('{_QUALIFIED_KEY}'))", "each key must be an annotation key"),
+    (
+        f"self.all(key, !key.startsWith('{PREFIX}') && !key.startsWith('{LEGACY_PREFIX}') "
+        f"&& key != '{LAST_APPLIED}')",
+        f"keys under {PREFIX} or {LEGACY_PREFIX}, and kubectl's last-applied-configuration, are reserved",
     ),
-]
+)
+AnnotationValue = Annotated[str, Meta(max_length=4096)]
+Annotations = Annotated[dict[str, AnnotationValue], Meta(max_length=32), checked(*ANNOTATION_KEYS)]

@@ -4,21 +4,42 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from tokenherd.model.api.fields import DnsLabel, ObjectName, about, checked
+from tokenherd.model.api.fields import (
+    ANNOTATION_KEYS,
+    AnnotationValue,
+    DnsLabel,
+    Labels,
+    ObjectName,
+    about,
+    checked,
+)
+from tokenherd.model.api.grants import CheckedBinding, Rule, Word
 from tokenherd.model.api.secret import CheckedSecretSpec, SecretSpec
-from tokenherd.model.kinds import can_exist
+from tokenherd.model.kinds import KUBESPHERE_ROLE, MANAGED_PULL_SECRETS, can_exist
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import DURATION_PATTERN
 
 _IS_DURATION = f"self.matches('{DURATION_PATTERN}')"
 
-RoleName = Annotated[
-    str,
-    Meta(min_length=1, max_length=253),
-    checked(("self != '.' && self != '..' && !self.matches('[/%]')", "may not be . or .., or hold / or %")),
+# Other controllers act on these as if whoever wrote the account had asked, and that would be tokenherd.
+RESERVED_ON_ACCOUNTS = (KUBESPHERE_ROLE, MANAGED_PULL_SECRETS)
+_AccountAnnotations = Annotated[
+    dict[str, AnnotationValue],
+    Meta(max_length=32),
+    checked(
+        *ANNOTATION_KEYS,
+        *(
+            (f"!('{key}' in self)", f"{key} must be set on the account itself")
+            for key in RESERVED_ON_ACCOUNTS
+        ),
+    ),
 ]
-Word = Annotated[str, Meta(min_length=1, max_length=253)]
-Words = Annotated[tuple[Word, ...], Meta(min_length=1)]
+# The format alone lets through some text that is no time.
+_RFC_3339 = (
+    "^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?"
+    "([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$"
+)
+Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
 class AccountSpec(Struct, frozen=True, rename="camel"):
@@ -37,58 +58,19 @@ class AccountSpec(Struct, frozen=True, rename="camel"):
         Meta(max_length=64),
         about("Names of pull secrets to add, if tokenherd made the account. Those that others add stay."),
     ] = ()
+    labels: Annotated[Labels, about("Labels to keep on the account, if tokenherd made it.")] = {}
+    annotations: Annotated[
+        _AccountAnnotations, about("Annotations to keep on the account, if tokenherd made it.")
+    ] = {}
 
 
-class Rule(Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """One RBAC rule. A Role cannot hold nonResourceURLs: bind a ClusterRole for those."""
-
-    api_groups: Annotated[
-        tuple[Annotated[str, Meta(max_length=253)], ...],
-        Meta(min_length=1),
-        about('API groups, such as apps. The core group is "".'),
-    ]
-    resources: Annotated[Words, about("Resources, such as deployments or pods/log.")]
-    verbs: Annotated[Words, about("Verbs, such as get or patch.")]
-    resource_names: Annotated[tuple[Word, ...], about("Limits the rule to objects of these names.")] = ()
-
-
-class Binding(Struct, frozen=True, rename="camel"):
-    """Binds the account to one Role or ClusterRole."""
-
-    role: Annotated[RoleName | None, about("A Role in the binding's namespace.")] = None
-    cluster_role: Annotated[RoleName | None, about("A ClusterRole.")] = None
-    namespace: Annotated[
-        DnsLabel | None, about("Where the binding grants. Default: the account's namespace.")
-    ] = None
-    cluster_wide: Annotated[bool, about("Grant the ClusterRole everywhere. Default: false.")] = False
-
-
-CheckedBinding = Annotated[
-    Binding,
-    checked(
-        ("has(self.role) != has(self.clusterRole)", "set exactly one of role and clusterRole"),
-        (
-            "!(has(self.clusterWide) && self.clusterWide && has(self.role))",
-            "clusterWide needs a clusterRole, not a role",
-        ),
-        (
-            "!(has(self.clusterWide) && self.clusterWide && has(self.__namespace__))",
-            "clusterWide and namespace exclude each other",
-        ),
-    ),
-]
-
-
-class TokenSpec(Struct, frozen=True):
+class TokenSpec(Struct, frozen=True, rename="camel"):
     """How long tokens live, and who accepts them."""
 
     lifetime: Annotated[
         str,
         Meta(max_length=32),
-        about(
-            "How long a token lives, from 10m to 8760h. The API server may grant less. It is renewed when "
-            "70 to 80% of the granted life has passed. Default: 24h."
-        ),
+        about("How long a token lives, from 10m to 8760h. The API server may grant less. Default: 24h."),
         checked(
             (
                 f"{_IS_DURATION} && duration(self) >= duration('10m') && duration(self) <= duration('8760h')",
@@ -96,6 +78,20 @@ class TokenSpec(Struct, frozen=True):
             )
         ),
     ] = "24h"
+    renew_before: Annotated[
+        Annotated[
+            str,
+            Meta(max_length=32),
+            checked(
+                (
+                    f"{_IS_DURATION} && duration(self) >= duration('30s')",
+                    "must be a duration of at least 30s, such as 8h",
+                )
+            ),
+        ]
+        | None,
+        about("How long before it expires a token is replaced. Default: when 20 to 30% of its life is left."),
+    ] = None
     audiences: Annotated[
         tuple[Word, ...],
         Meta(max_length=32),
@@ -161,9 +157,17 @@ class Spec(Struct, frozen=True, rename="camel"):
         about("Permissions in the account's namespace, given through a Role and a binding of its own."),
     ] = ()
     bindings: Annotated[
-        tuple[CheckedBinding, ...], Meta(max_length=12), about("Existing roles to bind the account to.")
+        tuple[CheckedBinding, ...], Meta(max_length=12), about("More grants, and where each applies.")
     ] = ()
-    token: TokenSpec = TokenSpec()
+    token: Annotated[
+        TokenSpec,
+        checked(
+            (
+                "!has(self.renewBefore) || duration(self.renewBefore) < duration(self.lifetime)",
+                "renewBefore must be shorter than lifetime",
+            )
+        ),
+    ] = TokenSpec()
     secret: CheckedSecretSpec = SecretSpec()
     restart: Annotated[
         tuple[Workload, ...], Meta(max_length=4), about("Workloads to roll each time the token is replaced.")
@@ -173,9 +177,36 @@ class Spec(Struct, frozen=True, rename="camel"):
         bool,
         about("Revoke every token, and issue none. The Secret stays, with its dead token. Default: false."),
     ] = False
+    expires_at: Annotated[
+        Annotated[Instant, Meta(pattern=_RFC_3339, max_length=40)] | None,
+        about(
+            "When the access ends, such as 2027-01-08T17:00:00Z. Then the tokens die and the grants are "
+            "removed. A later time brings the access back. Default: never."
+        ),
+    ] = None
+    # With no default in the schema, which would change the spec of every stored object.
+    deletion_policy: Annotated[
+        Literal["Delete", "Orphan"] | None,
+        about(
+            "With Orphan, deleting this object leaves the account, its grants and the Secret, and its tokens "
+            "work until they expire. Default: Delete."
+        ),
+    ] = None
 
 
-Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+CheckedSpec = Annotated[
+    Spec,
+    checked(
+        (
+            "!(has(self.expiresAt) && has(self.token) && has(self.token.legacy) && self.token.legacy)",
+            "expiresAt and token.legacy exclude each other, since a legacy token cannot be ended",
+        ),
+        (
+            "!(has(self.expiresAt) && has(self.deletionPolicy) && self.deletionPolicy == 'Orphan')",
+            "expiresAt and deletionPolicy: Orphan exclude each other, since orphaned grants never end",
+        ),
+    ),
+]
 
 
 class Condition(Struct, frozen=True, rename="camel"):
@@ -279,5 +310,5 @@ class ManagedToken(Struct, frozen=True):
     """A ServiceAccount, its permissions, and a Secret with a token for it. tokenherd renews the token, and
     replaces it when it dies. Deleting this object kills its tokens and removes what tokenherd made."""
 
-    spec: Spec = Spec()
+    spec: CheckedSpec = Spec()
     status: Status = Status()

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import xor
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
 from tokenherd.model import digest
+from tokenherd.model.api.fields import LabelKey, LabelValue, about, checked
 from tokenherd.model.api.rbacdefinition import Requirement, Selector
 from tokenherd.model.kinds import NAMESPACE_SELECTOR
 from tokenherd.model.objects import Snapshot
@@ -20,6 +23,37 @@ _KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_VALUE}")
 
 def is_label(key: str, value: str = "") -> bool:
     return bool(_KEY.fullmatch(key) and (not value or re.fullmatch(_VALUE, value)))
+
+
+class BoundedRequirement(Requirement, frozen=True):
+    """A test of one label."""
+
+    key: Annotated[LabelKey, about("The label's key.")]
+    values: Annotated[
+        tuple[LabelValue, ...], Meta(max_length=64), about("For In and NotIn, and only for those.")
+    ] = ()
+
+
+_CheckedRequirement = Annotated[
+    BoundedRequirement,
+    checked(
+        (
+            "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+            "In and NotIn need values, and the other operators take none",
+        )
+    ),
+]
+
+
+class BoundedSelector(Selector, frozen=True, rename="camel"):
+    """A label selector. All of its terms must hold, so one with none matches everything."""
+
+    match_labels: Annotated[
+        Annotated[dict[str, LabelValue], Meta(max_length=16)] | None, about("Labels with exact values.")
+    ] = None
+    match_expressions: Annotated[
+        tuple[_CheckedRequirement, ...], Meta(max_length=16), about("Other tests.")
+    ] = ()
 
 
 def fault_in(selector: Selector) -> str | None:
@@ -47,8 +81,8 @@ def term(dependency: Ref, selected: Iterable[Snapshot]) -> int:
     return reduce(xor, (digest.term(dependency, seen.uid) for seen in selected), 0)
 
 
-def as_dependency(selector: Selector) -> Ref:
-    return Ref(LOCAL, NAMESPACE_SELECTOR, "", versioned_json.dump(selector))
+def as_dependency(selector: Selector, cluster: str = LOCAL) -> Ref:
+    return Ref(cluster, NAMESPACE_SELECTOR, "", versioned_json.dump(selector))
 
 
 def from_dependency(ref: Ref) -> Selector | None:

@@ -28,6 +28,7 @@ def _written(kind: str, always: tuple[str, ...] = (), maybe: tuple[str, ...] = (
 EVENT_TYPES = {
     **_written("ServiceAccount"),
     **_written("Role", maybe=("rules",)),
+    **_written("ClusterRole", maybe=("rules",)),
     **_written("RoleBinding", ("roleRef",), ("subjects",)),
     **_written("ClusterRoleBinding", ("roleRef",), ("subjects",)),
     **_written("Secret"),
@@ -128,7 +129,7 @@ class Grant(Struct, frozen=True, omit_defaults=True):
     kind: str
     name: str
     namespace: str | None = None
-    rules: list[Json] | None = None  # Only for the Role that tokenherd made.
+    rules: list[Json] | None = None  # Only for a role that tokenherd made.
 
 
 class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -162,7 +163,7 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
     grants: Annotated[
         tuple[Grant, ...] | None, Meta(description="The roles that tokenherd had bound the account to.")
     ] = None
-    rules: Annotated[list[Json] | None, Meta(description="All of the Role's rules.")] = None
+    rules: Annotated[list[Json] | None, Meta(description="All of the role's rules.")] = None
     role_ref: Annotated[Json | None, Meta(description="The binding's roleRef.")] = None
     subjects: Annotated[list[Json] | None, Meta(description="All of the binding's subjects.")] = None
     missing: Annotated[

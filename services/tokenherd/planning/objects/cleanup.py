@@ -20,7 +20,7 @@ from tokenherd.planning.tokens.adoption import give_back
 from tokenherd.planning.tokens.state import TokenState
 
 _LISTING_SECONDS = 120
-_ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "Role", "ServiceAccount")
+_ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "ClusterRole", "Role", "ServiceAccount")
 
 
 def seems_gone(context: PlanContext) -> bool:

@@ -59,7 +59,9 @@ def faults_in(observed: ObservedState, rbac: Collection[Snapshot]) -> list[Probl
     def every_fault() -> Iterator[Problem]:
         for role in _others_roles(rbac):
             yield from _role_faults(observed, role)
-        for seen in rbac:
+        # A selector puts the same rules in many namespaces.
+        distinct = {(seen.ref.kind, repr(seen.fields.get("rules"))): seen for seen in reversed(list(rbac))}
+        for seen in reversed(distinct.values()):
             if rules := seen.fields.get("rules"):
                 yield from _rules_faults(observed, seen.ref, rules)
 
@@ -97,9 +99,12 @@ def _rules_faults(observed: ObservedState, role: Ref, rules: list[Json]) -> Iter
         yield Problem(Reason.CANNOT_CHECK, role.key, f"Cannot check the rules of {role}: {kinds}.")
     elif kinds:
         served = _Served(kinds, role.cluster)
+        # Those of several bindings share a role, so the index is the role's and not the spec's.
+        of_role = f" of {role}" if role.name.endswith(":rules") else ""
         for index, rule in enumerate(rules):
             for reason, text in _rule_faults(rule, served):
-                yield Problem(reason, role.key, f"rules[{index}]: {text}")
+                if role.namespace or reason is not Reason.CLUSTER_SCOPED:
+                    yield Problem(reason, role.key, f"rules[{index}]{of_role}: {text}")
 
 
 class _Served:
@@ -120,6 +125,8 @@ def _rule_faults(rule: Json, served: _Served) -> Iterator[tuple[Reason, str]]:
     groups, resources, verbs, names = (
         (rule.get(key) or ())[:MOST_WORDS] for key in ("apiGroups", "resources", "verbs", "resourceNames")
     )
+    if not resources:
+        return  # The verbs of nonResourceURLs are HTTP's.
     usual = {*verbs} & {*_VERBS, "*"}
     for verb in verbs:
         if verb not in _VERBS and (meant := _FOREIGN_VERBS.get(verb) or _typo_of(verb, _VERB_TYPOS)):
@@ -151,7 +158,7 @@ def _resource_faults(
         yield Reason.UNKNOWN_RESOURCE, f"{served.server} has no resource {plural!r}.{hint}"
     elif scopes and not any(scopes) and (useless := _useless_in_a_role(plural, verbs)):
         text = f"{plural} is cluster-scoped, so a Role cannot grant {', '.join(sorted(useless))} on it."
-        yield Reason.CLUSTER_SCOPED, f"{text} Bind a ClusterRole with clusterWide: true."
+        yield Reason.CLUSTER_SCOPED, f"{text} Grant it in bindings, with clusterWide: true."
     elif subresource not in _SUBRESOURCES and (meant := _typo_of(subresource, _SUBRESOURCE_TYPOS)):
         yield Reason.UNKNOWN_RESOURCE, f"there is no {resource!r}.{_did_you_mean(f'{plural}/{meant}')}"
 

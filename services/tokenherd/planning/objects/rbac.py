@@ -15,8 +15,8 @@ from tokenherd.planning.steps import Step, Write
 
 
 def role_with_binding(role: Ref, rules: list[Json], subjects: list[Json]) -> tuple[Rbac, Rbac]:
-    """A Role of the owner's own, and a binding of the same name."""
-    bound = binding(role.cluster, role.namespace, role.name, ("Role", role.name), subjects)
+    """A Role or ClusterRole of the owner's own, and a binding of the same name."""
+    bound = binding(role.cluster, role.namespace, role.name, (role.kind, role.name), subjects)
     return Rbac(role, {"rules": rules}), Rbac(bound.ref, bound.fields, own_role=role)
 
 

@@ -2,8 +2,7 @@
 
 import msgspec
 
-from tokenherd.model.api.managedtoken import AccountSpec, Binding, Spec
-from tokenherd.model.events.types import Grant
+from tokenherd.model.api.managedtoken import AccountSpec, Spec
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
@@ -15,13 +14,11 @@ from tokenherd.planning.desired import (
     DesiredState,
     InvalidOwner,
     Outcome,
-    Rbac,
     Source,
     SourceReader,
     StatusState,
     Token,
 )
-from tokenherd.planning.objects.rbac import account_subject, binding, role_with_binding
 from tokenherd.planning.status import StatusSummary
 from tokenherd.sources.managedtoken.accepted_spec import (
     as_accepted,
@@ -29,6 +26,7 @@ from tokenherd.sources.managedtoken.accepted_spec import (
     spec_in_force,
     while_never_accepted,
 )
+from tokenherd.sources.managedtoken.grants import Grants, rbac_stem
 from tokenherd.sources.managedtoken.secret import secret_template
 from tokenherd.sources.managedtoken.status import request_on, state_from_status, status_patch, summary_of
 
@@ -51,14 +49,14 @@ class ManagedTokenSource(Source):
                 f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?"
             ) from error
         account, here = _account(owner.ref, spec.cluster, spec.service_account), owner.ref.namespace
-        rbac, grants = _rbac(_rbac_stem(reader.installation, owner.ref), account, spec)
+        grants = Grants(rbac_stem(reader.installation, owner.ref), account, spec, reader.namespaces_matching)
         token = Token(
             Ref(LOCAL, "Secret", here, spec.secret.name or fit(owner.ref.name, "-token")),
             secret_template(account, spec.secret, reader),
             lifetime,
             tuple(sorted(set(spec.token.audiences))),
             overlap,
-            grants,
+            grants.by_binding,
             legacy=spec.token.legacy,
             disabled=spec.disabled,
             requests=Requests(request_on(owner, ROTATE), request_on(owner, REVOKE)),
@@ -70,10 +68,11 @@ class ManagedTokenSource(Source):
         return DesiredState(
             account.cluster,
             (Account(account, settings.create, settings.image_pull_secrets),),
-            rbac,
+            tuple(grants.objects.values()),
             token,
             # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
             kept_as_is=self.accounts(owner),
+            problems=tuple(grants.problems),
             accepted=as_accepted(in_force),
             formerly=_formerly(owner, reader.installation, in_force),
         )
@@ -106,46 +105,11 @@ def _formerly(owner: Snapshot, installation: str, in_force: Json) -> frozenset[R
     try:
         spec = msgspec.convert(earlier, Spec)
         account = _account(owner.ref, spec.cluster, spec.service_account)
-        rbac, _ = _rbac(_rbac_stem(installation, owner.ref), account, spec)
+        grants = Grants(rbac_stem(installation, owner.ref), account, spec, lambda *_: ())
     except (ValueError, InvalidOwner):
         return frozenset()  # A status that was edited must not stop a spec that is valid.
-    return frozenset({account, *(each.ref for each in rbac)})
+    return frozenset({account, *grants.objects})
 
 
 def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:
     return Ref(cluster or LOCAL, "ServiceAccount", spec.namespace or owner.namespace, spec.name or owner.name)
-
-
-def _rbac_stem(installation: str, owner: Ref) -> str:
-    """No part holds a colon, so no two owners and no two installations share a name."""
-    prefix = "tokenherd" if installation == "default" else f"tokenherd-{installation}"
-    return f"{prefix}:{owner.namespace}:{owner.name}"
-
-
-def _rbac(stem: str, account: Ref, spec: Spec) -> tuple[tuple[Rbac, ...], dict[Ref, Grant]]:
-    subjects = [account_subject(account)]
-    objects: dict[Ref, Rbac] = {}
-    grants: dict[Ref, Grant] = {}
-    if spec.rules:
-        rules = msgspec.json.decode(msgspec.json.encode(spec.rules))
-        role, bound = role_with_binding(
-            Ref(account.cluster, "Role", account.namespace, fit(stem)), rules, subjects
-        )
-        objects |= {role.ref: role, bound.ref: bound}
-        grants[bound.ref] = Grant("Role", role.ref.name, account.namespace, rules)
-    for item in spec.bindings:
-        kind, role_name = _role_of(item)
-        namespace = "" if item.cluster_wide else item.namespace or account.namespace
-        name = fit(f"{stem}:{kind.lower()}:{role_name}")
-        bound = binding(account.cluster, namespace, name, (kind, role_name), subjects)
-        objects[bound.ref] = bound
-        grants[bound.ref] = Grant(kind, role_name, namespace or None)
-    return tuple(objects.values()), grants
-
-
-def _role_of(item: Binding) -> tuple[str, str]:
-    if item.cluster_role and not item.role:
-        return "ClusterRole", item.cluster_role
-    if item.role and not (item.cluster_role or item.cluster_wide):
-        return "Role", item.role
-    raise InvalidOwner("Each of spec.bindings needs either a clusterRole, or a role without clusterWide.")

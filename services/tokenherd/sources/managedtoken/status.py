@@ -51,7 +51,9 @@ def state_from_status(owner: Snapshot, account: Ref) -> StatusState:
         if same_account and token_id and len(times) == 2
         else None,
         disabled=ready.get("reason") == Reason.DISABLED,
-        settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation),
+        # A namespace can stop matching with no change to the owner.
+        settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation)
+        and not any("namespaceSelector" in item for item in _spec_of(owner).get("bindings") or ()),
         restarted_for=status.get("restartedFor"),
         verdict=(status.get("preflight") or {}).get("digest", ""),
         ineffective_since=instant_of(since).timestamp() if since else None,
@@ -114,8 +116,12 @@ def awaits_revocation(owner: Snapshot) -> bool:
     return disabling or _is_unhandled(owner, REVOKE) or _is_unhandled(owner, REVOKE_TOKEN)
 
 
+def _spec_of(owner: Snapshot) -> Json:
+    return owner.fields.get("spec") or {}
+
+
 def _is_disabled(owner: Snapshot) -> bool:
-    return bool((owner.fields.get("spec") or {}).get("disabled"))
+    return bool(_spec_of(owner).get("disabled"))
 
 
 def _is_unhandled(owner: Snapshot, annotation: str) -> bool:
