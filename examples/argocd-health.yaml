@@ -7,6 +7,7 @@ data:
       ServiceAccountNotFound = "Progressing",
       NamespaceNotFound = "Progressing",
       Disabled = "Suspended",
+      Expired = "Suspended",
     }
     if obj.status ~= nil and obj.status.observedGeneration == obj.metadata.generation then
       for _, condition in ipairs(obj.status.conditions or {}) do

@@ -451,6 +451,25 @@ channels:
           $ref: '#/components/schemas/headers'
         payload:
           $ref: "./events/io.tokenherd.token.expiring.v1.json"
+  access-expired:
+    address: tokenherd.audit.access.expired.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      access-expired:
+        name: io.tokenherd.access.expired.v1
+        summary: An owner's spec.expiresAt has come, so its access ends.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.access.expired.v1.json"
   preflight-passed:
     address: tokenherd.audit.preflight.passed.{cluster}.{namespace}.{kind}.{name}
     parameters:
@@ -639,6 +658,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/token-expiring'
+  send-access-expired:
+    action: send
+    channel:
+      $ref: '#/channels/access-expired'
   send-preflight-passed:
     action: send
     channel:

@@ -6,7 +6,9 @@ from itertools import count
 import pytest
 
 from tests.support.planner import Simulation, forge, made_by_tokenherd, ref_of
+from tokenherd.model.text.times import rfc3339
 
+START = Simulation().store.now
 SEEDS = range(12)
 NAMESPACES = ("ci", "staging")
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
@@ -17,12 +19,21 @@ def managed_token(pick):
         {"clusterRole": "view"},
         {"clusterRole": "edit", "namespace": "staging"},
         {"clusterRole": "view", "clusterWide": True},
+        {"rules": RULES, "namespaces": list(NAMESPACES)},
+        {"rules": RULES, "namespaceSelector": {"matchLabels": {"team": "a"}}},
+        {"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}], "clusterWide": True},
     ]
     spec = {
-        "serviceAccount": {"name": pick.choice(["app", "shared"]), "namespace": pick.choice(NAMESPACES)},
+        "serviceAccount": {
+            "name": pick.choice(["app", "shared"]),
+            "namespace": pick.choice(NAMESPACES),
+            "labels": {"tier": pick.choice(["ci", None])},
+            "annotations": {"cloud.example/role": pick.choice(["deployer", None])},
+        },
+        "expiresAt": pick.choice([None, None, "2020-01-01T00:00:00Z", rfc3339(START + 40_000)]),
         "rules": pick.choice([[], RULES]),
         "bindings": pick.sample(bindings, pick.randint(0, 3)),
-        "token": {"lifetime": pick.choice(["1h", "24h"])},
+        "token": {"lifetime": pick.choice(["1h", "24h"]), "renewBefore": pick.choice([None, "5m"])},
         "secret": {"format": pick.choice(["kubeconfig", "flux", "argocd"])},
     }
     return "ManagedToken", f"ci/{pick.choice(['app', 'web'])}", {"spec": spec}
@@ -74,6 +85,7 @@ class Scenario:
     def __init__(self, source, seed):
         self.cluster, self.pick, self.declared = empty_cluster(), random.Random(f"{source} {seed}"), {}
         self.makers = list(OWNERS.values()) if source == "all" else [OWNERS[source]]
+        self.team = "a"
         self.declare()
 
     def declare(self):
@@ -93,12 +105,16 @@ class Scenario:
         ref = self.pick.choice(objects).ref
         if self.pick.random() < 0.5 or ref.kind == "ServiceAccount":
             return self.cluster.delete(ref.kind, ref.short)
-        edits = {"Secret": {"data": {"token": "eA=="}}, "Role": {"rules": []}}
+        edits = {"Secret": {"data": {"token": "eA=="}}, "Role": {"rules": []}, "ClusterRole": {"rules": []}}
         self.cluster.patch(ref.kind, ref.short, **edits.get(ref.kind, {"subjects": []}))
+
+    def relabel(self):
+        self.team = self.pick.choice("ab")
+        self.cluster.patch("Namespace", "staging", {"labels": {"team": self.team}})
 
     def change(self):
         self.cluster.store.now += self.pick.choice([1, 1, 60, 3000])
-        self.pick.choice([self.declare, self.declare, self.damage, self.damage, self.remove])()
+        self.pick.choice([self.declare, self.declare, self.damage, self.damage, self.remove, self.relabel])()
 
     def play(self, changes=6):
         for _ in range(changes):
@@ -117,23 +133,34 @@ def empty_cluster():
     return cluster
 
 
+def has_expired(owner):
+    return owner.fields["spec"].get("expiresAt", "").startswith("2020")
+
+
 def outcome(cluster):
     """All that a user relies on, less UIDs and tokens, which differ from run to run."""
+    # An expired owner has a Secret only if it ever had a token.
+    expired = filter(has_expired, cluster.all("ManagedToken"))
+    stale = {ref_of("Secret", f"{owner.ref.short}-token") for owner in expired}
     return {
         seen.ref: (
             seen.fields,
             seen.labels.items() - {("rbac-manager", "reactiveops")},  # It stays on a shared ServiceAccount.
             seen.annotations["tokenherd.io/marks"],
+            seen.annotations.get("cloud.example/role"),
             sorted(cluster.store.data[seen.uid]),
         )
         for seen in made_by_tokenherd(cluster)
-        if "tokenherd.io/token-id" not in seen.labels
+        if "tokenherd.io/token-id" not in seen.labels and seen.ref not in stale
     }
 
 
 def assert_tokens_are_right(cluster):
     listed = set()
     for owner in cluster.all("ManagedToken"):
+        if has_expired(owner):
+            assert cluster.condition(owner.ref.short)["reason"] == "Expired"
+            continue
         assert cluster.condition(owner.ref.short)["status"] == "True"
         assert cluster.accepts(cluster.token(f"{owner.ref.short}-token"))
         listed |= {token["id"] for token in owner.fields["status"]["liveTokens"]}
@@ -159,6 +186,7 @@ def test_it_converges_from_any_state_and_then_writes_nothing(source, seed):
     cluster.settle()
 
     fresh = empty_cluster()
+    fresh.patch("Namespace", "staging", {"labels": {"team": scenario.team}})
     for (kind, where), fields in scenario.declared.items():
         fresh.create(kind, where, **fields)
     fresh.settle()

@@ -25,7 +25,7 @@ groups:
 
       - alert: TokenherdTokensNotReady
         expr: |
-          max by (namespace, reason) (tokenherd_managedtokens{job="tokenherd", reason!~"Delivered|Disabled"}) > 0
+          max by (namespace, reason) (tokenherd_managedtokens{job="tokenherd", reason!~"Delivered|Disabled|Expired"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

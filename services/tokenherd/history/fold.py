@@ -58,7 +58,7 @@ def fold(events: Iterable[Event], at: datetime, stream: StreamInfo) -> History |
     return History(
         at=at,
         owner=so_far[-1].data.owner,
-        deleted=so_far[-1].data.reason == Reason.OWNER_DELETED,
+        deleted=so_far[-1].data.reason in (Reason.OWNER_DELETED, Reason.ORPHANED),
         accounts=tuple(state.accounts.values()),
         grants=state.grants(),
         tokens=state.tokens.as_of(at),

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.kube.errors import Unreachable
-from tokenherd.model.kinds import KINDS, PUSH_SECRET, SECRET, Kind
-from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN, RESTARTED_FOR
+from tokenherd.model.kinds import ACCOUNT, KINDS, PUSH_SECRET, SECRET, Kind
+from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN, RESTARTED_FOR, Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
@@ -99,6 +99,9 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
     written = meta.annotations or {}
     delivery = versioned_json.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
     kept = _KEPT[kind.name].union(delivery.annotations) - {LAST_APPLIED} if delivery else _KEPT[kind.name]
+    if kind is ACCOUNT and '"annotations"' in written.get(MARKS, ""):
+        marks = versioned_json.load(written[MARKS], Marks)
+        kept = kept.union(*(marks.annotations.values() if marks else ())) - {LAST_APPLIED}
     annotations = {key: text for key, text in written.items() if key in kept}
     if kind is PUSH_SECRET:
         annotations |= {key: text for key, text in written.items() if key.startswith(RESTARTED_FOR)}

@@ -23,7 +23,9 @@ def is_worth_showing(event: Event) -> bool:
     what, reason = event.what, event.data.reason
     if what.startswith("secret."):
         return reason == Reason.DRIFTED
-    return what.startswith(("reconcile.", "workload.", "preflight.", "token.")) or reason in REPAIRS
+    return (
+        what.startswith(("reconcile.", "workload.", "preflight.", "token.", "access.")) or reason in REPAIRS
+    )
 
 
 async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:

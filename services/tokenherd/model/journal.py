@@ -59,6 +59,7 @@ class JournalState(Struct, omit_defaults=True, rename=_STORED_AS):
     failures: dict[str, Failure] = {}
     problems: frozenset[str] = frozenset()
     overdue: str = ""  # The id of the token that was reported as expiring.
+    expired_at: float | None = None  # The end of its access, once that was reported.
     verdict: str = ""  # A digest of the last preflight's.
     preflight_at: float = 0
     failing_since: float = 0  # When the preflight began to fail as it does now.

@@ -33,6 +33,10 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     owners: tuple[str, ...]
     pull_secrets: dict[str, tuple[str, ...]] = {}  # By owner: those that tokenherd added.
     automount: dict[str, bool] = {}  # By owner.
+    # By owner: the keys that it keeps on an account, each with a hash of its value.
+    labels: dict[str, dict[str, str]] = {}
+    annotations: dict[str, dict[str, str]] = {}
+    outlives: tuple[str, ...] = ()  # The owners, present or gone, whose deletion leaves it in place.
     adopted: bool = False  # A Secret that someone else made, and so is never deleted.
 
 

@@ -34,6 +34,8 @@ class Account(Struct, frozen=True):
     create: bool = True
     pull_secrets: tuple[str, ...] = ()
     automount: bool | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
 
 
 class Rbac(Struct, frozen=True):
@@ -72,6 +74,13 @@ class Token(Struct, frozen=True):
     revoke_token: str = ""
     restart: tuple[Ref, ...] = ()
     preflight: Ref | None = None  # A ConfigMap.
+    renew_before: float | None = None
+    ends_at: float | None = None  # Of the owner's access.
+    expired: bool = False  # That time has come.
+
+    @property
+    def is_off(self) -> bool:
+        return self.disabled or self.expired
 
     @property
     def account(self) -> Ref:
@@ -86,6 +95,7 @@ class DesiredState(Struct, frozen=True):
     # The API's own marks, for every object: labels, and an ownerReference where no other owner shares it.
     labels: dict[str, str] = {}
     controlled: bool = False
+    orphan: bool = False  # Its objects are to outlive the owner.
     kept_as_is: frozenset[Ref] = frozenset()  # Neither updated nor removed.
     formerly: frozenset[Ref] = frozenset()  # What it asked for before its last edit, by its status.
     problems: tuple[Problem, ...] = ()
@@ -112,7 +122,8 @@ class StatusState(Struct, frozen=True):
     token_id: str | None = None
     live_tokens: tuple[LiveToken, ...] = ()
     period: ValidityPeriod | None = None
-    disabled: bool = False
+    disabled: bool = False  # Or expired.
+    expired: bool = False
     settled: bool = False  # It was ready, with the spec that it has now.
     restarted_for: str | None = None
     verdict: str = ""

@@ -73,6 +73,8 @@ def why_write(context: PlanContext, ref: Ref, seen: Snapshot | None) -> Reason:
 
 
 def why_remove(context: PlanContext) -> Reason:
+    if context.desired.token and context.desired.token.expired:
+        return Reason.EXPIRED
     return Reason.OWNER_DELETED if context.gone else Reason.SPEC_CHANGED
 
 
@@ -95,7 +97,7 @@ def report_problems(context: PlanContext) -> None:
     problems = {
         f"{problem.reason} {problem.about}": problem
         for problem in (*context.problems, *context.warnings)
-        if problem.reason is not Reason.DISABLED  # That was asked for.
+        if problem.reason not in (Reason.DISABLED, Reason.EXPIRED)  # That was asked for.
     }
     for key, problem in problems.items():
         if key not in context.before.problems:

@@ -13,7 +13,7 @@ from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.journal import JournalState
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.planning import rate_limits
+from tokenherd.planning import expiry, rate_limits
 from tokenherd.planning.context import Inputs, PlanContext
 from tokenherd.planning.desired import InvalidOwner, Outcome, Source, SourceReader
 from tokenherd.planning.events import report_problems
@@ -140,6 +140,7 @@ class _Planner:
             return False
         self.accepted = desired.accepted
         self.used, context.state.cluster = reader.used, desired.cluster
+        desired = expiry.as_of_now(context, desired)
         if desired.cluster in observed.unavailable:
             return self._report_unavailable(desired.cluster)
         context.desired, context.ownership = desired, context.ownership.given(desired)

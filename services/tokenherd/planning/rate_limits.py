@@ -1,6 +1,7 @@
 """Rate limits: on one owner's repairs, and on the audit events that one namespace can cause.
 
-Both only delay work, so their state may live on the bus. Neither delays a renewal or the killing of a token.
+Both only delay work, so their state may live on the bus. Neither delays a renewal past its usual time, the
+killing of a token, or the end of an owner's access.
 """
 
 from tokenherd.model.events.reasons import REPAIRS, Problem, Reason
@@ -26,24 +27,35 @@ _CONTESTED = "repairs"
 # What only finishes a change that is under way, or stops a frozen worker.
 _FOLLOW_UPS = (Reason.TOKEN_REPLACED, Reason.DELIVERY_ABANDONED, Reason.DELETION_ABANDONED)
 # These can be found again later, from the journal state that `defer_observed_events` puts back.
-_DEFERRABLE = ("reconcile.", "preflight.", "serviceaccount.replaced", "token.invalidated")
+_DEFERRABLE = ("reconcile.", "access.", "preflight.", "serviceaccount.replaced", "token.invalidated")
 
 
 def must_wait(context: PlanContext, step: Step, current: TokenRecord | None) -> bool:
     """If so, the context says why and when to try again."""
     reason = step.events[-1].data.reason if step.events else None
-    if reason is None or reason in _FOLLOW_UPS or context.ownership.is_anchor(step.ref):
+    if reason in (None, Reason.EXPIRED, *_FOLLOW_UPS) or context.ownership.is_anchor(step.ref):
         return False
     # A rotation that waits must not keep the token from being renewed.
     is_due = isinstance(step, Issue) and current and not current.legacy and context.now >= renew_at(current)
-    if is_due or reason is Reason.RENEWAL_DUE:
+    if is_due:
         return False
+    if reason is Reason.RENEWAL_DUE:
+        return isinstance(step, Issue) and _early_renewal_must_wait(context, step, current)
     if reason in REPAIRS:
         return _repair_must_wait(context, step.ref)
     # A removal waits for a grant that may be replacing it.
     can_lead = (isinstance(step, Delete) or context.gone) and not context.delayed
     harmless = reason is Reason.ROTATION_REQUESTED
     return _over_limit(context, step.ref, REMOVALS_UNTIL if can_lead else 1, harmless=harmless)
+
+
+def _early_renewal_must_wait(context: PlanContext, step: Issue, current: TokenRecord | None) -> bool:
+    """`renewBefore` can ask for a token every few seconds. Over the limit, it comes at the usual time."""
+    if not (current and step.token.renew_before and current.starts_at <= step.now < renew_at(current)):
+        return False
+    if must := _over_limit(context, step.ref, 1, harmless=True):
+        context.requeue_at_server_time(renew_at(current))
+    return must
 
 
 def is_throttling(problem: Problem) -> bool:
@@ -68,6 +80,7 @@ def defer_observed_events(context: PlanContext, steps: tuple[Step, ...]) -> None
     if any(_wait_for_limit(context, found.data.object.ref, 1) for found in observed_events):
         observed_events.clear()
         state.problems, state.verdict = before.problems, before.verdict
+        state.expired_at = before.expired_at
         state.account_uids, state.ended = before.account_uids, before.ended
 
 

@@ -42,6 +42,7 @@ class State(StrEnum):
     DEGRADED = "Degraded"
     PENDING = "Pending"
     DISABLED = "Disabled"
+    ENDED = "Ended"
     READY = "Ready"
     DELETED = "Deleted"
 

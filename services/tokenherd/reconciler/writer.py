@@ -15,6 +15,7 @@ from tokenherd.model.tokens import TokenRecord, delivery_in, legacy_id
 from tokenherd.planning.observed import ObservedState
 from tokenherd.planning.steps import Delete, Issue, Report, Rewrite, Step, Write
 from tokenherd.planning.tokens.anchors import with_record
+from tokenherd.planning.tokens.renewal import lifetime_to_ask
 from tokenherd.planning.tokens.secret import secret_body
 
 
@@ -85,12 +86,12 @@ class Writer:
         return await self._write(step.ref, step.seen, {"metadata": step.metadata}, body)
 
     async def _mint(self, step: Issue) -> tuple[Minted, TokenRecord]:
-        desired = step.token
+        desired, lifetime = step.token, lifetime_to_ask(step.token, step.now)
         anchor = await self._write(step.anchor, None, {"metadata": step.anchor_metadata, "immutable": True})
         await self._renew_lease()
         with self._at(desired.account.cluster) as cluster:
             minted = await cluster.mint(
-                desired.account, step.account_uid, anchor, desired.lifetime, desired.audiences
+                desired.account, step.account_uid, anchor, lifetime, desired.audiences
             )
         record = _record(step, minted, anchor)
         await self._write(anchor.ref, anchor, {"metadata": with_record(step.anchor_metadata, record)})

@@ -30,6 +30,8 @@ class Action:
                 return f"It has no live token with that id. It has: {', '.join(live) or 'none'}."
         if self.verb == "rotate" and _is_disabled(status):
             return "It is disabled. `tokenherd enable` gives it a new token."
+        if self.verb == "rotate" and status.ready and status.ready.reason == "Expired":
+            return status.ready.message
         is_legacy = (self._token_id or status.token_id or "").startswith("legacy-")
         return _LEGACY if is_legacy and self.verb != "enable" else None
 

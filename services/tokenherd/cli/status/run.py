@@ -44,7 +44,7 @@ from tokenherd.sources import enabled
 WATCH_SECONDS = 2
 _HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN")
 _WIDE_HEADERS = ("ACCOUNT", "SECRET", "EXPIRES", "TOKEN-ID")
-_STYLES = {State.READY: "green", State.DISABLED: "dim"} | dict.fromkeys(
+_STYLES = {State.READY: "green", State.DISABLED: "dim", State.ENDED: "dim"} | dict.fromkeys(
     (State.PENDING, State.DEGRADED, State.OVERDUE), "yellow"
 )
 
@@ -73,7 +73,7 @@ async def print_status(settings: Settings, query: Query, watch: bool, output: Fo
     else:
         labelled = f" with the labels {query.selector}" if query.selector else ""
         print_line(f"No owners{labelled}{where}.{where and ' -A looks in every namespace.'}", err=True)
-    return all(summary.state in (State.READY, State.DISABLED) for _, summary in rows)
+    return all(summary.state in (State.READY, State.DISABLED, State.ENDED) for _, summary in rows)
 
 
 async def _read_rows(clusters: ClusterManager, settings: Settings, query: Query) -> Rows:

@@ -21,6 +21,8 @@ def narrate(event: Event) -> str:
             return (
                 f"Token {data.token_id} of {subject} is overdue for renewal. It expires at {data.expires_at}."
             )
+        case "access.expired":
+            return f"The access ended at {data.expires_at}, so its tokens are revoked and its grants removed."
         case "reconcile.recovered":
             return "Everything is in place again."
     return data.message or f"{event.what.partition('.')[2].capitalize()} {subject}."

@@ -45,6 +45,7 @@ EVENT_TYPES = {
     ),
     "token.revoked": EventType("tokenherd killed a token before it expired.", ("tokenID",)),
     "token.expiring": EventType("A token's renewal is overdue.", ("tokenID", "expiresAt")),
+    "access.expired": EventType("An owner's spec.expiresAt has come, so its access ends.", ("expiresAt",)),
     "preflight.passed": EventType("The account can now install its manifests.", maybe=("missing",)),
     "preflight.failed": EventType("The account cannot install its manifests.", maybe=("missing",)),
     "workload.restarted": EventType("A workload was rolled for a new token.", maybe=("tokenID",)),
@@ -69,7 +70,7 @@ class Owner(Struct, frozen=True):
 
 
 class Object(Struct, frozen=True):
-    """What was written. For a token event, the token's account; for a reconcile event, the owner."""
+    """What was written. For a token event, its account; for a reconcile or access event, the owner."""
 
     cluster: str
     kind: str
@@ -156,7 +157,9 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
         default=None, name="previousTokenID"
     )
     expires_at: Annotated[
-        str | None, Meta(description="When the token expires. A legacy token never does."), _INSTANT
+        str | None,
+        Meta(description="When the token or the access expires. A legacy token never does."),
+        _INSTANT,
     ] = None
     audiences: Annotated[tuple[str, ...] | None, Meta(description="Who accepts the token.")] = None
     secret: Annotated[SecretName | None, Meta(description="Where the token is, on the local cluster.")] = None

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tokenherd.model.events.reasons import Reason
+from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.marks import Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.model.text.names import fingerprint
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Account
 from tokenherd.planning.events import report, why_remove, why_write
@@ -31,10 +32,13 @@ def ensure_accounts(context: PlanContext) -> Iterator[Step]:
             yield from _join(context, account, seen, marks)
         else:
             context.dependencies.add(account.ref)
-            if account.pull_secrets:
-                context.notes.append(
-                    f"imagePullSecrets were not added: tokenherd did not make {account.ref}."
-                )
+            asked = {
+                _PULL_SECRETS: account.pull_secrets,
+                "labels": account.labels,
+                "annotations": account.annotations,
+            }
+            if left_out := " and ".join(name for name, value in asked.items() if value):
+                context.notes.append(f"{left_out} were not added: tokenherd did not make {account.ref}.")
 
 
 def report_replaced_accounts(context: PlanContext) -> None:
@@ -62,18 +66,21 @@ def leave_account(context: PlanContext, seen: Snapshot) -> Iterator[Step]:
     me = context.inputs.owner
     # An owner may name the account and not have joined yet: say, one made while tokenherd was down.
     remaining_owners = context.observed.installation.owners_of(seen) - {me}
-    if not remaining_owners:
+    is_left_by_another = bool({*marks.outlives} - {me.key})
+    if not (remaining_owners or is_left_by_another):
         naming = context.observed.look_up(OwnersOfAccount(seen.ref))
         if naming is None:
             return context.back_off()
         remaining_owners = frozenset(
             owner for owner in naming if owner != me and not _is_leaving(context, owner)
         )
-    if not remaining_owners:
+    if not (remaining_owners or is_left_by_another):
         yield delete(context, seen, why_remove(context))
         return
     marks = replace(marks, owners=tuple(sorted(owner.key for owner in remaining_owners)))
     body = _account_body(context, Account(seen.ref), seen, marks)
+    if not remaining_owners:
+        body["metadata"]["labels"] |= dict.fromkeys(context.observed.installation.labels(seen.ref))
     yield write(context, seen.ref, seen, body, why_remove(context))
 
 
@@ -131,7 +138,13 @@ def _account_body(context: PlanContext, account: Account, seen: Snapshot | None,
     fields = seen.fields if seen else {}
     marks, entries = _pull_secrets(marks, fields, me.key, account.pull_secrets, listed=annotation is not None)
     marks, automount = _automount(marks, fields, me.key, account.automount)
-    body = {"metadata": metadata_for(context, account.ref, seen, marks)}
+    by_label, labels = _declared(context, account.ref, marks.labels, account.labels)
+    by_annotation, annotations = _declared(context, account.ref, marks.annotations, account.annotations)
+    metadata = metadata_for(
+        context, account.ref, seen, replace(marks, labels=by_label, annotations=by_annotation)
+    )
+    body = {"metadata": metadata | {"labels": labels | metadata["labels"]}}
+    body["metadata"]["annotations"] = annotations | metadata["annotations"]
     if annotation:
         peers = sorted(
             key for key in marks.pull_secrets if (ref := Ref.from_key(key)) and ref.kind == me.kind
@@ -140,6 +153,27 @@ def _account_body(context: PlanContext, account: Account, seen: Snapshot | None,
         body["metadata"]["annotations"][annotation] = ",".join(names)
     changes = {_PULL_SECRETS: entries or None, _AUTOMOUNT: automount}
     return body | {name: value for name, value in changes.items() if value != fields.get(name)}
+
+
+def _declared(
+    context: PlanContext, account: Ref, by_owner: dict[str, dict[str, str]], asked: dict[str, str]
+) -> tuple[dict[str, dict[str, str]], Json]:
+    """For labels or annotations: the new record in the marks, and a merge patch.
+
+    Of owners that disagree about a key, the first keeps it. It is taken out when the last one drops it.
+    """
+    if not (by_owner or asked):
+        return by_owner, {}
+    me, mine = context.inputs.owner.key, {key: fingerprint(value, length=8) for key, value in asked.items()}
+    others = {owner: keys for owner, keys in by_owner.items() if owner != me}
+    for owner, keys in others.items():
+        for key in [key for key, hashed in mine.items() if keys.get(key, hashed) != hashed]:
+            del mine[key]
+            message = f"{Ref.from_key(owner)} gives {key} on {account} another value. Make the two agree."
+            context.problems.append(Problem(Reason.CONFLICT, f"{account.key} {key}", message))
+    dropped = set(by_owner.get(me, ())).difference(mine, *others.values())
+    record = dict(sorted((others | {me: dict(sorted(mine.items()))} if mine else others).items()))
+    return record, dict.fromkeys(sorted(dropped)) | {key: asked[key] for key in mine}
 
 
 def _pull_secrets(

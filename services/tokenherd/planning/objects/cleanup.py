@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.journal import JournalState
-from tokenherd.model.kinds import DEFINITION
+from tokenherd.model.kinds import DEFINITION, KINDS, RBAC_GROUP
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import record_on
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.events import why_remove
 from tokenherd.planning.objects.accounts import leave_account
-from tokenherd.planning.objects.rbac import delete_rbac
+from tokenherd.planning.objects.orphans import is_orphaned, release
+from tokenherd.planning.objects.rbac import delete_rbac, event_details
 from tokenherd.planning.objects.writes import delete
 from tokenherd.planning.steps import Step
 from tokenherd.planning.tokens.adoption import give_back
@@ -119,7 +120,10 @@ def remove_unwanted(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
         ref = seen.ref
         if ref in kept or seen.uid in accounts or context.ownership.is_anchor(ref) or seen.terminating:
             continue
-        if ref.kind == "ServiceAccount":
+        if is_orphaned(context, seen) and not context.observed.installation.has_adopted(seen):
+            is_rbac = KINDS[ref.kind].group == RBAC_GROUP
+            yield release(context, seen, **(event_details(seen.fields) if is_rbac else {}))
+        elif ref.kind == "ServiceAccount":
             yield from leave_account(context, seen)
         elif ref.kind == "Secret" and context.observed.installation.has_adopted(seen):
             yield give_back(context, seen, why_remove(context))

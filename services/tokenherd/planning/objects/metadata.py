@@ -17,6 +17,9 @@ def metadata_for(
     """Our labels and annotations, and the ownerReferences if they must change."""
     installation, me = context.observed.installation, context.inputs.owner
     marks = marks or installation.mark(ref, me)
+    if context.desired.orphan or marks.outlives:
+        mine = {me.key} if context.desired.orphan and me.key in marks.owners else set()
+        marks = replace(marks, outlives=tuple(sorted({*marks.outlives} - {me.key} | mine)))
     labels = installation.labels(ref) | (context.desired.labels if me.key in marks.owners else {})
     if (token := context.desired.token) and token.template.adopt and ref == token.secret:
         # With a seal, it would pass for one that we made if its annotations were wiped.

@@ -89,7 +89,7 @@ class Ownership:
             # Its name says whose it is, so that spoiling its marks does not save its token.
             return installation.lost_its_marks(seen) or installation.marks_on(seen) is not None
         if marks := installation.marks_on(seen):
-            return self.me.key in marks.owners
+            return self.me.key in marks.owners or (asked_for and self.me.key in marks.outlives)
         return asked_for and installation.lost_its_marks(seen)
 
     @cached_property

@@ -51,16 +51,17 @@ def ensure_rbac(context: PlanContext) -> Iterator[Step]:
         elif not _is_as_desired(context, seen, rbac):
             yield _write(context, rbac, seen)
         else:
-            yield from cancel_pending_delete(context, seen, **_details(rbac.fields))
+            yield from cancel_pending_delete(context, seen, **event_details(rbac.fields))
 
 
 def delete_rbac(context: PlanContext, seen: Snapshot, reason: Reason) -> Step:
-    return delete(context, seen, reason, **_details(seen.fields))
+    return delete(context, seen, reason, **event_details(seen.fields))
 
 
 def _is_as_desired(context: PlanContext, seen: Snapshot, rbac: Rbac) -> bool:
     """The answer is cached, since each batch asks again for what may be thousands of objects."""
-    grounds = seen, rbac, context.desired.labels, context.desired.controlled, context.state.owner_uid
+    desired = context.desired
+    grounds = seen, rbac, desired.labels, desired.controlled, desired.orphan, context.state.owner_uid
     if context.observed.found_right.get(rbac.ref) != grounds:
         if _differs(seen, rbac) or lacks(seen, metadata_for(context, rbac.ref, seen)):
             return False
@@ -73,7 +74,7 @@ def _differs(seen: Snapshot, rbac: Rbac) -> bool:
     return any((seen.fields.get(name) or None) != (value or None) for name, value in rbac.fields.items())
 
 
-def _details(fields: Json) -> Json:
+def event_details(fields: Json) -> Json:
     if "roleRef" in fields:
         return {"role_ref": fields["roleRef"], "subjects": fields.get("subjects") or []}
     return {"rules": fields.get("rules") or []}
@@ -83,6 +84,8 @@ def _write(context: PlanContext, rbac: Rbac, seen: Snapshot | None) -> Step:
     # A Role that is created in this batch needs no read: if its name is taken, the binding is not made.
     if rbac.own_role and (context.observed.get(rbac.own_role) or context.before.failures):
         context.observed.get_live(rbac.own_role)
-    event = write_event(context, rbac.ref, seen, why_write(context, rbac.ref, seen), **_details(rbac.fields))
+    event = write_event(
+        context, rbac.ref, seen, why_write(context, rbac.ref, seen), **event_details(rbac.fields)
+    )
     body = {"metadata": metadata_for(context, rbac.ref, seen), **rbac.fields}
     return Write(ref=rbac.ref, seen=seen, body=body, events=(event,), after=rbac.own_role)

@@ -11,8 +11,10 @@ from tokenherd.model.tokens import TOKEN, TOKEN_ID, TokenRecord
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.events import new_event, why_remove
 from tokenherd.planning.objects.metadata import lacks, metadata_for
+from tokenherd.planning.objects.orphans import is_orphaned
 from tokenherd.planning.objects.writes import write
 from tokenherd.planning.steps import Delete, Step, Write
+from tokenherd.planning.tokens.renewal import outlives_access
 from tokenherd.planning.tokens.state import TokenState
 
 MAX_LIVE_TOKENS = 10
@@ -35,6 +37,8 @@ def plan_anchors(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
         if record is None or not tokens.is_alive(record):
             # A worker labels an anchor before it delivers, so this delete also stops one that is frozen.
             yield Delete(ref=anchor.ref, seen=anchor)
+        elif is_orphaned(context, anchor):
+            context.requeue_at_server_time(record.ends_at)  # Then its anchor is of no more use.
         elif reason := _why_unwanted(context, tokens, record):
             yield _revoke(context, anchor, record, reason)
         elif tokens.current and record.id == tokens.current.id:
@@ -53,11 +57,14 @@ def _why_unwanted(context: PlanContext, tokens: TokenState, record: TokenRecord)
     token = context.desired.token
     if token is None:
         return why_remove(context)
+    is_replaced = record.id in tokens.delivered and not (tokens.current and record.id == tokens.current.id)
     causes = (
         (Reason.OWNER_REPLACED, record.owner_uid != context.state.owner_uid),
         (Reason.SPEC_CHANGED, record.account != token.account),
         (Reason.DISABLED, token.disabled),
+        (Reason.EXPIRED, token.expired),
         (Reason.REVOCATION_REQUESTED, tokens.is_revoked(record)),
+        (Reason.SPEC_CHANGED, is_replaced and outlives_access(record, token, context.server_now)),
     )
     return next((reason for reason, found in causes if found), None)
 

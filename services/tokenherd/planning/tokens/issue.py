@@ -13,7 +13,7 @@ from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE, Delivery, legacy_id
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.desired import Token
-from tokenherd.planning.events import new_event, write_event
+from tokenherd.planning.events import new_event, why_write, write_event
 from tokenherd.planning.objects.metadata import lacks, metadata_for
 from tokenherd.planning.objects.writes import can_create, report_conflict, write
 from tokenherd.planning.steps import Issue, Rewrite, Step
@@ -39,6 +39,9 @@ def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
         message = f"It is disabled, so it gets no token. Set spec.disabled to false.{still}"
         context.problems.insert(0, Problem(Reason.DISABLED, token.secret.key, message))
         return
+    last = tokens.current
+    if token.expired or (last and context.server_now >= last.ends_at and not renewal.due_at(last, token)):
+        return  # The last token expires some seconds before the end, and another would outlive that.
     if tokens.conflicting:
         _report_conflict(context, token, tokens.conflicting)
         return
@@ -53,8 +56,8 @@ def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     secret, cause = tokens.secret, _why_issue(context, tokens, token, account, legacy)
     if cause is None:
         assert secret and tokens.delivery
-        if not legacy:
-            context.requeue_at_server_time(renewal.renew_at(tokens.delivery.token))
+        if not legacy and (due := renewal.due_at(tokens.delivery.token, token)):
+            context.requeue_at_server_time(due)
         yield from _update_secret(context, token, secret, tokens.delivery)
     elif _is_writable(context, token, secret or tokens.to_adopt) and not _backing_off(
         context, tokens, token, cause
@@ -124,7 +127,9 @@ def _update_secret(
             )
             yield Rewrite(ref=secret.ref, seen=secret, token=token, events=(event,))
     elif lacks(secret, metadata):
-        yield write(context, secret.ref, secret, {"metadata": metadata}, Reason.DRIFTED)
+        was_asked = why_write(context, secret.ref, secret) is Reason.SPEC_CHANGED
+        reason = Reason.SPEC_CHANGED if was_asked else Reason.DRIFTED
+        yield write(context, secret.ref, secret, {"metadata": metadata}, reason)
 
 
 def _why_issue(

@@ -10,6 +10,12 @@ from tokenherd.planning.desired import Token
 
 RENEW_FROM, RENEW_BY = 0.7, 0.8  # Shares of the granted life.
 
+SOONEST_RENEWAL = 10  # Seconds after a token is issued.
+SHORTEST_LIFETIME = 600  # The API server grants no less.
+# The last token expires this much early, since its request takes time and clocks are read in seconds.
+END_MARGIN = 5
+
+
 MOST_CLOCK_SKEW = 3600
 
 DAMAGE = (Reason.SECRET_MISSING, Reason.SECRET_DAMAGED, Reason.ANCHOR_DELETED, Reason.SIGNING_KEY_RETIRED)
@@ -32,14 +38,39 @@ class Seen(Struct, frozen=True):
 
 
 def renew_at(record: TokenRecord) -> int:
-    """The jitter comes from the token's id, so every worker agrees and a fleet spreads out."""
+    """The usual time. The jitter comes from the token's id, so workers agree and a fleet spreads out."""
     jitter = int(fingerprint(record.id, length=8), 16) / 16**8
     return record.starts_at + int(record.granted * (RENEW_FROM + jitter * (RENEW_BY - RENEW_FROM)))
+
+
+def due_at(record: TokenRecord, token: Token) -> int | None:
+    """When it is renewed. None if it lasts for as long as the access does."""
+    if token.ends_at is not None and record.ends_at >= token.ends_at - END_MARGIN - 2:
+        return None
+    before = token.renew_before
+    # `renewBefore` was chosen for the life that was asked for, and the API server may grant far less.
+    if before is None or (record.granted < token.lifetime and before > record.granted / 2):
+        return renew_at(record)
+    return record.starts_at + max(int(record.granted - before), SOONEST_RENEWAL)
+
+
+def lifetime_to_ask(token: Token, now: float) -> int:
+    if token.ends_at is None:
+        return token.lifetime
+    return min(token.lifetime, max(int(token.ends_at - now) - END_MARGIN, SHORTEST_LIFETIME))
+
+
+def outlives_access(record: TokenRecord, token: Token, now: float) -> bool:
+    """Whether it was issued before the end was set so early, and a token issued now would expire sooner."""
+    if token.ends_at is None or record.legacy or record.granted <= SHORTEST_LIFETIME:
+        return False
+    return record.ends_at > max(token.ends_at, now + SHORTEST_LIFETIME)
 
 
 def why_replace(seen: Seen) -> Reason | None:
     """The first cause that holds."""
     record, desired = seen.record, seen.desired
+    due = due_at(record, desired)
     causes = (
         (Reason.OWNER_REPLACED, record.owner_uid != seen.owner_uid),
         (Reason.SPEC_CHANGED, record.account != desired.account),
@@ -54,7 +85,8 @@ def why_replace(seen: Seen) -> Reason | None:
         (Reason.ANCHOR_DELETED, not holds(seen.anchor, record)),
         (Reason.SIGNING_KEY_RETIRED, seen.key_retired),
         (Reason.SPEC_CHANGED, (record.lifetime, record.audiences) != (desired.lifetime, desired.audiences)),
-        (Reason.RENEWAL_DUE, seen.now >= renew_at(record)),
+        (Reason.SPEC_CHANGED, outlives_access(record, desired, seen.now)),
+        (Reason.RENEWAL_DUE, due is not None and seen.now >= due),
     )
     return next((reason for reason, found in causes if found), None)
 

@@ -6,7 +6,7 @@ from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import ValidityPeriod
 from tokenherd.planning.events import report
 from tokenherd.planning.observed import AddressRefusesTokens
-from tokenherd.planning.tokens.renewal import renew_at
+from tokenherd.planning.tokens.renewal import due_at
 from tokenherd.planning.tokens.secret import replaces_argocds_own
 from tokenherd.planning.tokens.state import TokenState
 
@@ -18,7 +18,7 @@ def report_dead_tokens(context: PlanContext, tokens: TokenState) -> None:
     ended = set(context.state.ended) & {*tokens.delivered, *context.state.account_uids.values()}
     token = context.desired.token
     # Then the deaths were ours, even if the journal that said so is lost.
-    was_disabled = context.from_status.disabled or (token is not None and token.disabled)
+    was_disabled = context.from_status.disabled or (token is not None and token.is_off)
     for record in tokens.delivered.values():
         reason = tokens.killed_by(record)
         if (
@@ -99,11 +99,12 @@ def _validity_period(context: PlanContext, tokens: TokenState | None) -> Validit
     if tokens is None:
         return context.from_status.period  # Its cluster cannot be read, so the status is all that is known.
     record, token = tokens.current, context.desired.token
-    if record is None or record.legacy or token is None or token.disabled:
+    if record is None or record.legacy or token is None or token.is_off:
         return None
     if context.server_now < record.ends_at and not tokens.is_alive(record):
         return None
-    return ValidityPeriod(record.id, record.account, record.account_uid, renew_at(record), record.ends_at)
+    due = due_at(record, token)
+    return ValidityPeriod(record.id, record.account, record.account_uid, due, record.ends_at) if due else None
 
 
 def check_address(context: PlanContext, tokens: TokenState) -> None:

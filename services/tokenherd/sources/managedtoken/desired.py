@@ -2,8 +2,10 @@
 
 import msgspec
 
-from tokenherd.model.api.managedtoken import AccountSpec, Spec
+from tokenherd.model.api.managedtoken import RESERVED_ON_ACCOUNTS, AccountSpec, Spec
+from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
+from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import fit
@@ -43,7 +45,11 @@ class ManagedTokenSource(Source):
         try:
             spec = msgspec.convert(in_force, Spec)
             lifetime = int(parse_duration(spec.token.lifetime))
-            overlap = None if spec.token.overlap is None else parse_duration(spec.token.overlap)
+            overlap, renew_before = (
+                None if text is None else parse_duration(text)
+                for text in (spec.token.overlap, spec.token.renew_before)
+            )
+            ends_at = None if spec.expires_at is None else instant_of(spec.expires_at).timestamp()
         except ValueError as error:
             raise InvalidOwner(
                 f"The spec is not valid: {error}. Is the CRD that of `tokenherd crds`?"
@@ -57,19 +63,21 @@ class ManagedTokenSource(Source):
             tuple(sorted(set(spec.token.audiences))),
             overlap,
             grants.by_binding,
-            legacy=spec.token.legacy,
+            legacy=spec.token.legacy and ends_at is None,
             disabled=spec.disabled,
             requests=Requests(request_on(owner, ROTATE), request_on(owner, REVOKE)),
             revoke_token=request_on(owner, REVOKE_TOKEN),
             restart=tuple(dict.fromkeys(Ref(LOCAL, each.kind, here, each.name) for each in spec.restart)),
             preflight=Ref(LOCAL, "ConfigMap", here, spec.preflight.config_map) if spec.preflight else None,
+            renew_before=renew_before,
+            ends_at=ends_at,
         )
-        settings = spec.service_account
         return DesiredState(
             account.cluster,
-            (Account(account, settings.create, settings.image_pull_secrets),),
+            (_desired_account(account, spec.service_account),),
             tuple(grants.objects.values()),
             token,
+            orphan=spec.deletion_policy == "Orphan",
             # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
             kept_as_is=self.accounts(owner),
             problems=tuple(grants.problems),
@@ -109,6 +117,14 @@ def _formerly(owner: Snapshot, installation: str, in_force: Json) -> frozenset[R
     except (ValueError, InvalidOwner):
         return frozenset()  # A status that was edited must not stop a spec that is valid.
     return frozenset({account, *grants.objects})
+
+
+def _desired_account(ref: Ref, spec: AccountSpec) -> Account:
+    for key in (*spec.labels, *spec.annotations):
+        # The CRD refuses these too, but they would do harm if its rules were missing.
+        if key in (MANAGED_BY, *RESERVED_ON_ACCOUNTS) or (key.startswith(PREFIX) and key != CLUSTER_LABEL):
+            raise InvalidOwner(f"spec.serviceAccount may not set {key}.")
+    return Account(ref, spec.create, spec.image_pull_secrets, None, spec.labels, spec.annotations)
 
 
 def _account(owner: Ref, cluster: str | None, spec: AccountSpec) -> Ref:

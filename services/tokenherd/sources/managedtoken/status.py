@@ -26,9 +26,10 @@ from tokenherd.planning.status import (
     with_condition,
 )
 from tokenherd.planning.tokens.preflight_gate import explained
-from tokenherd.planning.tokens.renewal import renew_at
+from tokenherd.planning.tokens.renewal import due_at
 
 _HANDLED_AS = {ROTATE: "rotate", REVOKE: "revoke", REVOKE_TOKEN: "revokeToken"}
+_OFF = {Reason.DISABLED.value: State.DISABLED, Reason.EXPIRED.value: State.ENDED}
 _LONGEST_REQUEST = 128
 _RENEWAL_SECONDS = 30  # That a renewal may take before it counts as late.
 
@@ -50,7 +51,8 @@ def state_from_status(owner: Snapshot, account: Ref) -> StatusState:
         period=ValidityPeriod(token_id, account, uid, *times)
         if same_account and token_id and len(times) == 2
         else None,
-        disabled=ready.get("reason") == Reason.DISABLED,
+        disabled=ready.get("reason") in _OFF,
+        expired=ready.get("reason") == Reason.EXPIRED,
         # A namespace can stop matching with no change to the owner.
         settled=(ready.get("status"), ready.get("observedGeneration")) == ("True", owner.generation)
         and not any("namespaceSelector" in item for item in _spec_of(owner).get("bindings") or ()),
@@ -71,12 +73,18 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
     overdue, grants, throttled = map(conditions.get, ("RenewalOverdue", "GrantsEffective", "Throttled"))
     overdue_reason = overdue and overdue.reason
     reason, message = (ready.reason, ready.message) if ready and ready.status != "True" else ("", "")
-    request = _unhandled_request(owner)
-    if overdue_reason == "Expired" or (expires and now >= expires):
+    request = "" if reason == Reason.EXPIRED and not status.live_tokens else _unhandled_request(owner)
+    end = _spec_of(owner).get("expiresAt")
+    if end and not reason and now >= instant_of(end).timestamp():
+        state, message = (
+            State.PENDING,
+            f"Its access ended at {end}, but its grants remain. Is tokenherd running?",
+        )
+    elif overdue_reason == "Expired" or (expires and now >= expires and not (end and not renews)):
         state, message = State.EXPIRED, message or "Its token was not renewed. Is tokenherd running?"
     elif ready is None or status.observed_generation != owner.generation:
         state, reason, message = State.PENDING, "", UNSEEN.message
-    elif reason and reason != Reason.DISABLED:
+    elif reason and reason not in _OFF:
         state, message = State.FAILING, f"{message} {request}".strip()
     elif reason and status.live_tokens:
         state, message = State.FAILING, f"Still alive: {some_of(status.live_token_ids, 3)}. {message}"
@@ -89,7 +97,7 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
         why = ready.message if "finalizer" in ready.message else why
         state, reason, message = State.PENDING, "", f"{request} {why}"
     elif reason:
-        state = State.DISABLED
+        state = _OFF[reason]
     elif overdue_reason or (renews and now > renews + _RENEWAL_SECONDS):
         state, message = (
             State.OVERDUE,
@@ -147,7 +155,7 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
         fields["acceptedSpec"] = outcome.accepted
     if outcome.desired:
         fields |= _token_fields(token, outcome)
-        changed["GrantsEffective"] = _grants(outcome.grant_faults) if token else None
+        changed["GrantsEffective"] = _grants(outcome.grant_faults) if token and not token.expired else None
         if not (token and token.preflight):
             fields["preflight"] = changed["PreflightPassed"] = None
         elif outcome.preflight_result:
@@ -229,6 +237,7 @@ def _condition(holds: bool, reason: str, *sentences: str) -> Json:
 def _token_fields(token: Token | None, outcome: Outcome) -> Json:
     record = outcome.token
     expiring = record if record and not record.legacy else None
+    due = due_at(expiring, token) if expiring and token else None
     fields = {
         "serviceAccount": token and _account_name(token.account),
         "serviceAccountUID": token and outcome.account_uids.get(token.account),
@@ -237,7 +246,7 @@ def _token_fields(token: Token | None, outcome: Outcome) -> Json:
         "tokenID": record and record.id,
         "liveTokens": msgspec.json.decode(msgspec.json.encode(outcome.live_tokens)) or None,
         "expiresAt": expiring and expiring.expires_at,
-        "renewAt": expiring and rfc3339(renew_at(expiring)),
+        "renewAt": due and rfc3339(due),
         "handled": outcome.handled or None,
     }
     return fields | ({"restartedFor": record.id} if record and outcome.restarted else {})
