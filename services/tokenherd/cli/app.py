@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import audit, control, services
+from tokenherd.cli import audit, cluster, control, services
 from tokenherd.cli.check import check
 from tokenherd.cli.group import Commands
 from tokenherd.cli.kubeconfig import kubeconfig
@@ -32,6 +32,7 @@ app.command()(audit.audit)
 app.command()(check)
 app.command()(kubeconfig)
 app.command(cls=ManyPathsCommand)(preflight)
+app.add_typer(cluster.app, name="cluster")
 app.command()(crds)
 app.command()(plan)
 app.command()(sandbox)

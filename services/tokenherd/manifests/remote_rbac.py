@@ -1,7 +1,11 @@
 """The account, and the least rights, that tokenherd needs on another cluster."""
 
 from tokenherd.model.kinds import RBAC_GROUP
+from tokenherd.model.marks import PREFIX
 from tokenherd.model.objects import Json
+
+REMOTE_NAMESPACE = "tokenherd"
+REMOTE_ACCESS = PREFIX + "remote-access"  # A label on each of these objects.
 
 _KEPT = ["get", "list", "watch", "create", "patch", "delete"]
 _REMOTE_RULES = [
@@ -20,19 +24,29 @@ _REMOTE_RULES = [
 ]
 
 
-def remote_manifests(installation: str | None) -> list[Json]:
+def remote_account(installation: str | None) -> str:
     """Each named installation gets an account of its own, so that one can be shut out alone."""
-    namespace, name = "tokenherd", f"tokenherd-{installation or 'remote'}"
-    rbac = f"{RBAC_GROUP}/v1"
+    return f"tokenherd-{installation or 'remote'}"
+
+
+def remote_manifests(installation: str | None) -> list[Json]:
+    """The Namespace, the ServiceAccount, the ClusterRole and its binding."""
+    name, rbac = remote_account(installation), f"{RBAC_GROUP}/v1"
+
+    def manifest(api_version: str, kind: str, **metadata: str) -> Json:
+        return {
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": metadata | {"labels": {REMOTE_ACCESS: "true"}},
+        }
+
     return [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}},
-        {"apiVersion": rbac, "kind": "ClusterRole", "metadata": {"name": name}, "rules": _REMOTE_RULES},
-        {
-            "apiVersion": rbac,
-            "kind": "ClusterRoleBinding",
-            "metadata": {"name": name},
+        manifest("v1", "Namespace", name=REMOTE_NAMESPACE),
+        manifest("v1", "ServiceAccount", name=name, namespace=REMOTE_NAMESPACE),
+        manifest(rbac, "ClusterRole", name=name) | {"rules": _REMOTE_RULES},
+        manifest(rbac, "ClusterRoleBinding", name=name)
+        | {
             "roleRef": {"apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": REMOTE_NAMESPACE}],
         },
     ]

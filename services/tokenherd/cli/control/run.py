@@ -13,10 +13,10 @@ from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import status_of
+from tokenherd.manifests.registration import is_own_credential
 from tokenherd.model.api.managedtoken import Status
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED_TOKEN, can_exist
-from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.phrases import counted, some_of
@@ -108,7 +108,7 @@ async def _read(cluster: Cluster, targets: Targets) -> list[Snapshot]:
 def _confirm(action: Action, owners: list[Snapshot], targets: Targets) -> list[Snapshot]:
     chosen = []
     for owner in owners:
-        if _is_cluster_credential(owner, targets):
+        if is_own_credential(owner) and targets.own_namespace in (None, owner.ref.namespace):
             why = f"tokenherd reaches a cluster with it. Name it to {action.verb} it."
             print_line(f"Skipping {owner.ref.short}: {why}", err=True)
         else:
@@ -117,14 +117,6 @@ def _confirm(action: Action, owners: list[Snapshot], targets: Targets) -> list[S
         names = some_of([owner.ref.short for owner in chosen], 10)
         confirm(f"{action.verb} {counted(len(chosen), 'ManagedToken')} ({names})", yes=targets.confirmed)
     return chosen
-
-
-def _is_cluster_credential(owner: Snapshot, targets: Targets) -> bool:
-    """Whether its Secret registers the cluster that its own ServiceAccount is on."""
-    spec = owner.fields["spec"]
-    label = (spec.get("secret", {}).get("labels") or {}).get(CLUSTER_LABEL)
-    cluster = spec.get("cluster", LOCAL)
-    return bool(label == cluster != LOCAL and targets.own_namespace in (None, owner.ref.namespace))
 
 
 async def _apply(

@@ -94,7 +94,7 @@ def _from_pod(folder: Path) -> ConnectionConfig:
             InClusterConfigLoader(str(folder / "token"), str(folder / "ca.crt")).load_and_set(found)
         except ConfigException as error:
             raise TokenherdError(str(error)) from None
-        server = _server_url(found.host or "")
+        server = server_url(found.host or "")
     try:
         namespace = (folder / "namespace").read_text().strip()
     except OSError:
@@ -178,7 +178,7 @@ def _connection_to(cluster: Cluster, folder: Path, namespace: str) -> Connection
     except UnicodeError:
         raise TokenherdError("tls-server-name is not a host name") from None
     return ConnectionConfig(
-        _server_url(cluster.server),
+        server_url(cluster.server),
         namespace,
         ca=ReloadingFile("the CA", parse_ca, ca) if ca else None,
         tls_server_name=cluster.tls_server_name,
@@ -188,7 +188,7 @@ def _connection_to(cluster: Cluster, folder: Path, namespace: str) -> Connection
     )
 
 
-def _server_url(text: str) -> URL:
+def server_url(text: str) -> URL:
     try:
         url = URL(text.strip() if "://" in text else f"https://{text.strip()}")
     except ValueError:

@@ -11,8 +11,13 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.clusters.registration import Registration, from_file, from_secrets, labels_of
-from tokenherd.kube.decoding import Page, RawObject
+from tokenherd.kube.clusters.registration import (
+    Registration,
+    from_file,
+    from_secrets,
+    labels_of,
+    list_secrets,
+)
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.fallback import WithFallback
@@ -68,7 +73,11 @@ class ClusterManager:
         return f"The cluster {name} is not known. Add it with TOKENHERD_CLUSTERS{secret}."
 
     async def live_labels(self) -> ClusterLabels:
-        secrets = (await self._list_secrets()).items if self._reads_secrets else []
+        secrets = (
+            (await list_secrets(self.local.transport, self._settings.namespace or "")).items
+            if self._reads_secrets
+            else []
+        )
         return labels_of(secrets or [], self._settings.clusters)
 
     @property
@@ -115,19 +124,13 @@ class ClusterManager:
                     tasks.start_soon(run, cluster, serving[cluster])
                 await self._changed.wait()
 
-    async def _list_secrets(self) -> Page[RawObject]:
-        path = api.collection("v1", "secrets", self._settings.namespace or "")
-        return await api.get(
-            self.local.transport, path, Page[RawObject], params={"labelSelector": CLUSTER_LABEL}
-        )
-
     async def _watch_secrets(self, tasks: TaskGroup, first_list: anyio.Event) -> NoReturn:
         """Lists again after any event: there are few of these Secrets, and they seldom change."""
         path, local = api.collection("v1", "secrets", self._settings.namespace or ""), self.local.transport
         scope = {"labelSelector": CLUSTER_LABEL}
         while True:
             try:
-                listed = await self._list_secrets()
+                listed = await list_secrets(self.local.transport, self._settings.namespace or "")
                 self.labels = labels_of(listed.items or [], self._settings.clusters)
                 self._from_secrets, self._secrets_fault = from_secrets(listed.items or []), ""
                 if first_list.is_set():  # `run` applies the first, once it has read the files too.

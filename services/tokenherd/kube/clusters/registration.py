@@ -13,7 +13,9 @@ from msgspec import Struct
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.kubeconfig import inline_config, load_config
 from tokenherd.kube.auth.schema import parse_kubeconfig
-from tokenherd.kube.decoding import RawObject
+from tokenherd.kube.decoding import Page, RawObject
+from tokenherd.kube.http import api
+from tokenherd.kube.http.transport import Transport
 from tokenherd.model.cluster_labels import LEAVING, ClusterLabels
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.marks import CLUSTER_LABEL
@@ -53,6 +55,11 @@ def from_file(path: str) -> Registration | str:
         return Registration(path, Path(path).expanduser().read_bytes(), path)
     except OSError as error:
         return f"the kubeconfig {path} cannot be read: {error.strerror}"
+
+
+async def list_secrets(transport: Transport, namespace: str) -> Page[RawObject]:
+    path = api.collection("v1", "secrets", namespace)
+    return await api.get(transport, path, Page[RawObject], params={"labelSelector": CLUSTER_LABEL})
 
 
 def from_secrets(secrets: list[RawObject]) -> dict[str, Registration | str]:

@@ -92,14 +92,14 @@ def _values(template: SecretTemplate, token: str, record: TokenRecord) -> dict[s
         "token": token,
         **({} if record.legacy else {"expiration": record.expires_at}),
         "ca.crt": template.endpoint.ca_pem,
-        "kubeconfig": _kubeconfig(template, token, template.mount_path),
+        "kubeconfig": kubeconfig_for(template, token, template.mount_path),
         "serviceaccount_namespace": record.account.namespace,
         "serviceaccount_name": record.account.name,
         "serviceaccount_uid": record.account_uid,
     }
     if template.format == "flux":
         # A file's path would mean Flux's own pod.
-        values["value"] = _kubeconfig(template, token, None)
+        values["value"] = kubeconfig_for(template, token, None)
     if template.format == "argocd":
         values |= {"server": template.endpoint.server.rstrip("/"), "config": _argocd_config(template, token)}
         name = "in-cluster" if replaces_argocds_own(template) else template.account.cluster
@@ -112,7 +112,7 @@ def _value(form: Form, template: SecretTemplate, token: str, record: TokenRecord
         case "token":
             return token
         case "kubeconfig":
-            return _kubeconfig(template, token, template.mount_path)
+            return kubeconfig_for(template, token, template.mount_path)
         case "argocd":
             return _argocd_config(template, token)
         case "ca":
@@ -134,7 +134,7 @@ def _argocd_config(template: SecretTemplate, token: str) -> str:
     return msgspec.json.encode(config).decode()
 
 
-def _kubeconfig(template: SecretTemplate, token: str, mount_path: str | None) -> str:
+def kubeconfig_for(template: SecretTemplate, token: str, mount_path: str | None) -> str:
     account, endpoint = template.account, template.endpoint
     cluster = {
         "server": endpoint.server,
