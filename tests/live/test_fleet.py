@@ -96,6 +96,46 @@ def test_the_account_lives_there_and_the_secret_here_and_it_heals(herd, kube, ed
     eventually(lambda: not kube.managed(ns) and not edge.managed(ns), "both clusters to be cleaned")
 
 
+def test_a_selector_follows_the_namespaces_there_and_a_cluster_role_is_kept_there(herd, kube, edge, ns):
+    selected = {"clusterRole": "view", "namespaceSelector": {"matchLabels": {"team": ns}}}
+    kube.patch("Namespace", ns, {"metadata": {"labels": {"team": ns}}})  # Here, which must not count.
+    herd.ready(f"{ns}/app", cluster="edge", bindings=[selected, {"rules": [READ_PODS], "clusterWide": True}])
+    assert not edge.list("RoleBinding", ns)
+
+    there = edge.namespace({"team": ns})
+    eventually(lambda: edge.list("RoleBinding", there), "the grant")
+    edge.patch("Namespace", there, {"metadata": {"labels": {"team": None}}})
+    eventually(lambda: not edge.list("RoleBinding", there), "the grant to go")
+    edge.delete("ClusterRole", f"tokenherd-hub:{ns}:app:rules")
+    herd.told(ns, "clusterrole.created", reason="ObjectDeleted")
+
+
+def test_a_cluster_with_the_first_releases_rights_is_served_with_no_complaint(herd, kube, edge, ns):
+    rules = edge.get("ClusterRole", "tokenherd-hub")["rules"]
+    earlier = [
+        rule | {"resources": [each for each in rule["resources"] if each != "clusterroles"]}
+        for rule in rules
+        if "resources" in rule
+    ]
+    earlier.append(
+        {"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["clusterroles"], "verbs": ["bind", "list"]}
+    )
+    edge.create("ClusterRole", ns, rules=earlier)
+    subjects = [{"kind": "ServiceAccount", "namespace": ns, "name": "earlier"}]
+    edge.create("ServiceAccount", f"{ns}/earlier")
+    edge.create("ClusterRoleBinding", ns, roleRef={"kind": "ClusterRole", "name": ns}, subjects=subjects)
+    token = edge.mint(f"{ns}/earlier")
+    eventually(lambda: edge.allows(token, "list", "secrets"), "the rights")
+    register(kube, ns, kubeconfig_text(edge.sandbox.server, edge.sandbox.ca_pem, token))
+
+    first = herd.ready(f"{ns}/app", cluster=ns, bindings=[{"clusterRole": "view", "clusterWide": True}])
+    edge.delete("ServiceAccount", f"{ns}/app")
+    herd.token(f"{ns}/app", other_than=first)
+    assert "clusterroles" not in herd.running("watcher")[0].log.read_text()
+    kube.delete("ManagedToken", f"{ns}/app")
+    herd.told(ns, "serviceaccount.deleted")
+
+
 def test_moving_to_another_cluster_cleans_up_the_old_one(herd, kube, edge, ns):
     first = herd.ready(f"{ns}/app", cluster="edge", rules=[READ_PODS])
 

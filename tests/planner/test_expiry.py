@@ -146,10 +146,13 @@ def test_renew_before_sets_the_time_unless_the_granted_life_is_too_short(
 
 
 def test_over_the_event_limit_an_early_renewal_comes_at_the_usual_time(cluster):
-    first = cluster.ready("ci/app", token={"lifetime": "10m", "renewBefore": "9m50s"})
+    cluster.ready("ci/app", token={"lifetime": "10m", "renewBefore": "9m50s"})
+    cluster.wait(10)
+    assert cluster.story()[-2:] == [("secret.updated", "RenewedEarly"), ("token.issued", "RenewalDue")]
+    first = cluster.token("ci/app-token")
     cluster.answers[LimitUsed] = lambda _: 1.5
 
     cluster.wait(419)
     assert cluster.token("ci/app-token") == first and cluster.condition("ci/app")["status"] == "True"
     cluster.wait(62)
-    assert len(cluster.store.minted) == 2
+    assert len(cluster.store.minted) == 3

@@ -11,7 +11,7 @@ from tokenherd.model.tokens import TokenRecord
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.observed import LimitUsed
 from tokenherd.planning.steps import Delete, Issue, Step
-from tokenherd.planning.tokens.renewal import renew_at
+from tokenherd.planning.tokens.renewal import is_early, renew_at
 
 # Repairs are in a row while they come less than REPAIR_GAP seconds apart.
 REPAIR_GAP = 60
@@ -51,7 +51,7 @@ def must_wait(context: PlanContext, step: Step, current: TokenRecord | None) -> 
 
 def _early_renewal_must_wait(context: PlanContext, step: Issue, current: TokenRecord | None) -> bool:
     """`renewBefore` can ask for a token every few seconds. Over the limit, it comes at the usual time."""
-    if not (current and step.token.renew_before and current.starts_at <= step.now < renew_at(current)):
+    if not (current and is_early(current, step.token, step.now)):
         return False
     if must := _over_limit(context, step.ref, 1, harmless=True):
         context.requeue_at_server_time(renew_at(current))

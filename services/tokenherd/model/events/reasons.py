@@ -21,6 +21,7 @@ class Reason(StrEnum):
     SECRET_MISSING = "SecretMissing"
     SECRET_DAMAGED = "SecretDamaged"
     RENEWAL_DUE = "RenewalDue"
+    RENEWED_EARLY = "RenewedEarly"
     LEGACY_TOKEN_CHANGED = "LegacyTokenChanged"
     LEGACY_TOKEN_INVALIDATED = "LegacyTokenInvalidated"
     ROTATION_REQUESTED = "RotationRequested"

@@ -208,10 +208,12 @@ def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snap
         secret=SecretName(secret.namespace, secret.name),
         grants=tuple(grant for ref, grant in token.grants.items() if ref in made),
     )
+    # Unlike the usual renewal, this reason counts against the namespace's limit on events.
+    is_early = cause is Reason.RENEWAL_DUE and renewal.is_early(current, token, context.server_now)
     return Issue(
         ref=secret,
         seen=seen,
-        events=(write_event(context, secret, seen, cause), issued),
+        events=(write_event(context, secret, seen, Reason.RENEWED_EARLY if is_early else cause), issued),
         token=token,
         metadata=metadata_for(context, secret),
         anchor=anchor,

@@ -15,7 +15,6 @@ SHORTEST_LIFETIME = 600  # The API server grants no less.
 # The last token expires this much early, since its request takes time and clocks are read in seconds.
 END_MARGIN = 5
 
-
 MOST_CLOCK_SKEW = 3600
 
 DAMAGE = (Reason.SECRET_MISSING, Reason.SECRET_DAMAGED, Reason.ANCHOR_DELETED, Reason.SIGNING_KEY_RETIRED)
@@ -52,6 +51,11 @@ def due_at(record: TokenRecord, token: Token) -> int | None:
     if before is None or (record.granted < token.lifetime and before > record.granted / 2):
         return renew_at(record)
     return record.starts_at + max(int(record.granted - before), SOONEST_RENEWAL)
+
+
+def is_early(record: TokenRecord | None, token: Token, now: float) -> bool:
+    """Whether only `renewBefore` can have made it due."""
+    return bool(record and token.renew_before and record.starts_at <= now < renew_at(record))
 
 
 def lifetime_to_ask(token: Token, now: float) -> int:
