@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from tokenherd.cli import audit, cluster, control, services
+from tokenherd.cli.access import access
+from tokenherd.cli.adopt import adopt, retire
 from tokenherd.cli.check import check
 from tokenherd.cli.group import Commands
 from tokenherd.cli.kubeconfig import kubeconfig
@@ -30,6 +32,9 @@ app.command("enable")(control.enable)
 app.command()(audit.history)
 app.command()(audit.audit)
 app.command()(check)
+app.command()(adopt)
+app.command()(retire)
+app.command()(access)
 app.command()(kubeconfig)
 app.command(cls=ManyPathsCommand)(preflight)
 app.add_typer(cluster.app, name="cluster")

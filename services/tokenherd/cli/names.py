@@ -1,8 +1,11 @@
 """An owner's name as people type it: kubectl's KIND/NAME, and the NAMESPACE/NAME that tokenherd prints."""
 
+import re
+
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter, owner_kind
-from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.kinds import MANAGED_TOKEN, SECRET
+from tokenherd.model.refs import LOCAL, Ref, is_dns_label, is_object_name
 
 FORMS = "NAME, NAMESPACE/NAME, KIND/NAME or KIND/NAMESPACE/NAME"
 
@@ -31,3 +34,13 @@ def parse_managed_token(text: str, namespace: str | None) -> tuple[str | None, s
             "a ManagedToken is NAME, NAMESPACE/NAME or mtok/NAME"
         )
     return owner.namespace, owner.name or ""
+
+
+def parse_secret(text: str, namespace: str | None, default_namespace: str) -> Ref:
+    """No error quotes a text that is no name, since it may be a token."""
+    *places, name = re.sub(r"\Asecrets?/", "", text, flags=re.IGNORECASE).split("/")
+    if len(places) > 1 or not is_object_name(name) or not all(map(is_dns_label, places)):
+        raise TokenherdError("a Secret is NAME, NAMESPACE/NAME or secret/NAME, in lower case")
+    if namespace and places not in ([], [namespace]):
+        raise TokenherdError(f"{text} names the namespace {places[0]}, but -n says {namespace}")
+    return Ref(LOCAL, SECRET.name, places[0] if places else namespace or default_namespace, name)

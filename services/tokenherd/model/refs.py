@@ -8,10 +8,16 @@ from msgspec import Struct
 LOCAL = "local"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 def is_dns_label(text: str) -> bool:
     return _DNS_LABEL.fullmatch(text) is not None
+
+
+def is_object_name(text: str) -> bool:
+    """As a Secret or a ServiceAccount can have."""
+    return len(text) <= 253 and _OBJECT_NAME.fullmatch(text) is not None
 
 
 class Ref(Struct, frozen=True, order=True, array_like=True, gc=False):

@@ -19,6 +19,7 @@ from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.rbac import namespace_exists
 from tokenherd.kube.token_dependencies import list_metadata, live_legacy_secret, live_object
 from tokenherd.model.marks import ANCHOR_PREFIX
+from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery
 
@@ -127,6 +128,10 @@ async def _search_kind(findings: Findings, target: Target, kind: str, namespace:
     except KubeError as error:
         return error
     return None
+
+
+async def read_holder(transport: Transport, secret: Ref) -> Secret | None:
+    return await api.find(transport, api.collection("v1", "secrets", secret.namespace), secret.name, Secret)
 
 
 async def read_holders(

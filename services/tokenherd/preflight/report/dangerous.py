@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tokenherd.model.kinds import RBAC_GROUP
-from tokenherd.model.permissions import ACCOUNT_PREFIX, Permission, Subject
+from tokenherd.model.permissions import Permission, Subject
+from tokenherd.preflight.rbac.access import BindingIndex, Bound
 from tokenherd.preflight.rbac.evaluator import RuleSet
 from tokenherd.preflight.rbac.objects import Rbac, RoleKey, Rule, texts
 from tokenherd.preflight.report.risks import route_to_admin
@@ -69,37 +70,27 @@ _RIGHTS = (
 
 
 class DangerousRights:
-    """Bindings are indexed by subject, so that asking about each account of a cluster stays linear."""
-
     def __init__(self, rbac: Rbac) -> None:
         self._rbac = rbac
-        self._bindings = defaultdict[tuple[str, str], list[tuple[str, str]]](list)
+        self._index = BindingIndex(rbac)
         self._of_role: dict[tuple[RoleKey, bool], list[tuple[str, list[Permission]]]] = {}
-        for (namespace, name), binding in rbac.bindings.items():
-            for member in binding.subjects or ():
-                key = (member.kind, member.name)
-                if member.kind == "ServiceAccount":
-                    key = ("User", f"{ACCOUNT_PREFIX}{member.namespace or namespace}:{member.name}")
-                self._bindings[key].append((namespace, name))
 
     def of(self, subject: Subject) -> tuple[Risk, ...]:
         """The worst first."""
-        keys = (("User", subject.user), *(("Group", group) for group in subject.groups))
-        bindings = sorted({binding for key in keys for binding in self._bindings.get(key, ())})
-        risks = (risk for binding in bindings for risk in self._given_by(*binding))
+        risks = (risk for bound in self._index.of(subject) for risk in self._given_by(bound))
         return tuple(sorted(risks, key=lambda risk: not risk.cluster_admin))
 
-    def _given_by(self, namespace: str, name: str) -> Iterator[Risk]:
+    def _given_by(self, bound: Bound) -> Iterator[Risk]:
+        namespace, name, _ = bound
         role = self._rbac.bindings[namespace, name].role(namespace)
         key = (role, bool(namespace))
         if key not in self._of_role:
             body = self._rbac.roles.get(role)
             self._of_role[key] = _rights_in((body.rules or []) if body else [], in_namespace=bool(namespace))
-        binding = f"RoleBinding {namespace}/{name}" if namespace else f"ClusterRoleBinding {name}"
         for allows, permissions in self._of_role[key]:
             admin = [each for each in permissions if route_to_admin(each._replace(namespace=namespace))]
             _, group, resource, named, verb, _ = (admin or permissions)[0]
-            yield Risk(allows, verb, group, resource, named, namespace, binding, str(role), bool(admin))
+            yield Risk(allows, verb, group, resource, named, namespace, str(bound), str(role), bool(admin))
 
 
 def _rights_in(rules: list[Rule], *, in_namespace: bool) -> list[tuple[str, list[Permission]]]:
