@@ -7,12 +7,15 @@ PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
-.PHONY: tools platform
+.PHONY: tools platform bench-nats matrix release
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
-demo: platform $(INSTALLED) ## Watch a token heal itself, on a local control plane
+demo: platform ## Watch a token heal itself, on a local control plane
+	@echo 'Getting ready; the first time, installing takes a minute or two' >&2
+	@said=$$(exec 2>&1; $(MAKE) --no-print-directory $(INSTALLED) && \
+		$(BIN)/python -m tokenherd.sandbox --without-tests) || { echo "$$said" | tail -n 20 >&2; exit 1; }
 	@$(BIN)/tokenherd demo
 
 test: tools ## Run the tests on real servers; ARGS='-k name' picks some
@@ -23,6 +26,12 @@ test-slow: tools ## Run the slow tests, which `make test` leaves out
 
 chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+matrix: platform $(INSTALLED) ## Test on the oldest and the newest Kubernetes, NATS, Helm and Python; ARGS=oldest
+	VENV=$(VENV) tests/matrix.sh $(ARGS)
+
+release: $(INSTALLED) ## Build the wheel, the chart, install.yaml and the SBOM into dist/; IMAGE=REPOSITORY
+	@VENV=$(VENV) TAG='$(TAG)' IMAGE='$(IMAGE)' deploy/release/build.sh
 
 lint: $(INSTALLED) ## Check style, types, layers, and that generated files are current
 	$(BIN)/ruff check
@@ -36,6 +45,9 @@ bench: tools ## Measure speed and memory against a bare script and kopf; ARGS=--
 
 bench-clusters: tools ## Measure what 200 other clusters cost
 	$(BIN)/python -m benchmarks.clusters $(ARGS)
+
+bench-nats: tools ## Measure what NATS's sync_interval costs
+	$(BIN)/python -m benchmarks.nats_sync $(ARGS)
 
 bench-preflight: tools ## Time the preflight against one access review a permission
 	$(BIN)/python benchmarks/preflight.py $(ARGS)

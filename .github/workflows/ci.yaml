@@ -4,12 +4,13 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ci-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -33,6 +34,16 @@ jobs:
       - run: .ci/run
       - run: make test-slow
 
+  matrix:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+      - run: make matrix
+
   image:
     runs-on: ubuntu-24.04
     timeout-minutes: 15
@@ -41,4 +52,4 @@ jobs:
         with:
           persist-credentials: false
       - run: docker build --tag tokenherd .
-      - run: docker run --rm --read-only tokenherd crds
+      - run: docker run --rm --read-only --cap-drop ALL --security-opt no-new-privileges tokenherd crds

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from importlib.metadata import version
+import tomllib
 
 import pytest
 import yaml
@@ -16,7 +16,9 @@ KUBECONFIG = {"kubeconfig": TEXT}
 
 def test_helm_lint_passes_and_the_chart_is_this_releases():
     assert helm("lint", "--strict", CHART).returncode == 0
-    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("tokenherd")
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    project = tomllib.loads((CHART.parents[1] / "pyproject.toml").read_text())["project"]
+    assert chart["version"] == chart["appVersion"] == project["version"], "run make schemas"
 
 
 @pytest.mark.parametrize(

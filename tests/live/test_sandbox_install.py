@@ -97,6 +97,14 @@ def test_nats_server_is_looked_for_on_path_then_in_sbin_then_in_the_cache(tmp_pa
         assert find_nats_server() == ensure_nats_server() == program
 
 
+def test_a_nats_server_of_another_line_runs_tokenherd_but_not_the_sandbox(tmp_path, release, monkeypatch):
+    old = place(tmp_path / "bin/nats-server", SCRIPT + b"echo nats-server: v2.9.10")
+
+    assert find_nats_server() == old and ensure_nats_server().read_bytes().endswith(b"# release")
+    monkeypatch.setenv("TOKENHERD_SANDBOX_NATS", "2.9")
+    assert ensure_nats_server() == old
+
+
 def test_running_nats_never_downloads_it(release):
     with pytest.raises(TokenherdError, match="found no nats-server"):
         NatsServer()

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import yaml
 
-from tokenherd.sandbox.tools import ensure_test_tools
+from tokenherd.sandbox.tools import ensure_helm
 
 CHART = Path(__file__).parents[2] / "deploy/chart"
 
 
 def helm(*arguments, values=None, kubeconfig=os.devnull):
-    command = [ensure_test_tools() / "helm", *arguments, *(() if values is None else ("--values=-",))]
+    command = [ensure_helm(), *arguments, *(() if values is None else ("--values=-",))]
     environment = os.environ | {"KUBECONFIG": str(kubeconfig)}
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment)
 

@@ -39,7 +39,11 @@ SERVICE_USERS = "system:serviceaccount:tokenherd:tokenherd-"
 def clean_environment():
     ours = ("TOKENHERD_", "OTEL_", "NATS_", "KUBE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    return kept | {name: value for name, value in os.environ.items() if name == "TOKENHERD_CACHE_DIR"}
+    return kept | {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("TOKENHERD_CACHE_DIR", "TOKENHERD_SANDBOX_"))
+    }
 
 
 def tokenherd(*arguments, stdin="", **environment):

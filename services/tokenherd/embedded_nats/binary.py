@@ -4,61 +4,97 @@ import hashlib
 import http.client
 import io
 import platform
+import re
 import sys
 import tarfile
 import tempfile
 import urllib.request
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tokenherd.embedded_nats import installing
-from tokenherd.embedded_nats.installing import Progress, find_program, locked_cache, print_progress
+from tokenherd.embedded_nats.folders import cache_folder
+from tokenherd.embedded_nats.installing import (
+    Progress,
+    chosen_version,
+    find_program,
+    locked_cache,
+    print_progress,
+)
 from tokenherd.model.errors import TokenherdError
 
 PROGRAM = "nats-server"
 # Debian installs it there, off an ordinary user's PATH.
 SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin")
 RELEASES = "https://github.com/nats-io/nats-server/releases/download"
-RELEASE = "v2.10.27"
+SHIPPED_LINE, RELEASE = "2.10", "v2.10.29"  # As in the chart.
+SETTING = "TOKENHERD_SANDBOX_NATS"
+DEBIAN_SUITES = {"2.9": "bookworm", "2.10": "trixie", "2.15": "forky"}
 GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 HOW_TO_INSTALL = "put nats-server 2.9 or later on PATH (apt install nats-server, or brew install nats-server)"
 
 
 def find_nats_server() -> Path | None:
-    """Never downloads."""
-    return find_program(PROGRAM, *SYSTEM_FOLDERS)
+    """Of any version. Never downloads."""
+    return find_program(PROGRAM, *SYSTEM_FOLDERS, str(_folder_of(SHIPPED_LINE)))
 
 
 def ensure_nats_server(progress: Progress = print_progress) -> Path:
-    if found := find_nats_server():
+    """Of the line that the chart ships, or of that in TOKENHERD_SANDBOX_NATS."""
+    line = chosen_version(SETTING, SHIPPED_LINE)
+    if (found := find_nats_server()) and _fits(found, line):
         return found
-    with locked_cache(progress) as cache:
-        return find_nats_server() or _install(cache, progress)
+    program = _folder_of(line) / PROGRAM
+    if not program.exists():
+        with locked_cache(progress):
+            if not program.exists():
+                _install(program, line, progress)
+    return program
 
 
-def _install(cache: Path, progress: Progress) -> Path:
+def _folder_of(line: str) -> Path:
+    return cache_folder() / f"nats-{line}"
+
+
+def _fits(program: Path, line: str) -> bool:
+    said = re.search(r"v(\d+\.\d+)\.", installing.run(program, "--version", cwd=program.parent))
+    return not said or said[1] == line
+
+
+def _install(program: Path, line: str, progress: Progress) -> None:
+    origins: dict[str, Callable[[Path], Path]] = {
+        "Debian's package": partial(installing.unpack, PROGRAM, PROGRAM)
+    }
+    if suite := DEBIAN_SUITES.get(line):
+        origins[f"Debian {suite}"] = partial(installing.unpack, PROGRAM, PROGRAM, suite=suite)
+    origins["its makers' release"] = partial(_from_release, RELEASE if line == SHIPPED_LINE else f"v{line}.0")
+    progress(f"Installing {PROGRAM} {line}")
+    program.parent.mkdir(exist_ok=True)
     failures = []
-    for origin, fetch in (("Debian's package", _from_debian), ("its makers' release", _from_release)):
-        progress(f"Installing {PROGRAM} from {origin}")
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+    for origin, fetch in origins.items():
+        with tempfile.TemporaryDirectory(dir=program.parent) as scratch:
             try:
-                program = fetch(Path(scratch))
-                installing.run(program, "--version", cwd=cache)
-                return program.replace(cache / PROGRAM)
+                if not _fits(fetched := fetch(Path(scratch)), line):
+                    raise TokenherdError("it is another version")
+                fetched.replace(program)
+                return
             except TokenherdError as error:
                 failures.append(f"{origin}: {error}")
-    raise TokenherdError(f"cannot install {PROGRAM} ({'; '.join(failures)}); {HOW_TO_INSTALL}")
+    raise TokenherdError(
+        f"cannot install {PROGRAM} {line} ({'; '.join(failures)}); {HOW_TO_INSTALL}, "
+        f"and name its version, such as 2.12, in {SETTING}"
+    )
 
 
-def _from_debian(scratch: Path) -> Path:
-    return installing.unpack(PROGRAM, PROGRAM, scratch)
-
-
-def _from_release(scratch: Path) -> Path:
+def _from_release(release: str, scratch: Path) -> Path:
     architecture = GO_ARCHITECTURES.get(platform.machine(), platform.machine())
-    stem = f"{PROGRAM}-{RELEASE}-{sys.platform}-{architecture}"
+    stem = f"{PROGRAM}-{release}-{sys.platform}-{architecture}"
     name = f"{stem}.tar.gz"
-    checksums = [line.split() for line in _download("SHA256SUMS").decode(errors="replace").splitlines()]
-    archive = _download(name)
+    checksums = [
+        line.split() for line in _download(release, "SHA256SUMS").decode(errors="replace").splitlines()
+    ]
+    archive = _download(release, name)
     if [hashlib.sha256(archive).hexdigest(), name] not in checksums:
         raise TokenherdError(f"{name} does not match its published checksum")
     program = scratch / PROGRAM
@@ -72,9 +108,9 @@ def _from_release(scratch: Path) -> Path:
     return program
 
 
-def _download(name: str) -> bytes:
+def _download(release: str, name: str) -> bytes:
     try:
-        with urllib.request.urlopen(f"{RELEASES}/{RELEASE}/{name}", timeout=30) as response:
+        with urllib.request.urlopen(f"{RELEASES}/{release}/{name}", timeout=30) as response:
             return bytes(response.read())
     except (OSError, http.client.HTTPException) as error:
         raise TokenherdError(f"cannot download {name}: {error}") from error

@@ -2,11 +2,12 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,10 +15,18 @@ from tokenherd.embedded_nats.folders import cache_folder
 from tokenherd.model.errors import TokenherdError
 
 Progress = Callable[[str], None]
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def print_progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
+
+
+def chosen_version(setting: str, default: str) -> str:
+    version = os.environ.get(setting) or default
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", version):
+        raise TokenherdError(f"{setting} must be a version such as {default}, not {version!r}")
+    return version
 
 
 def require_extra(module: str) -> None:
@@ -54,16 +63,29 @@ def locked_cache(progress: Progress) -> Iterator[Path]:
         ) from error
 
 
-def unpack(package: str, program: str, scratch: Path) -> Path:
-    """Unpacks a Debian package into the empty folder `scratch`, and returns the program's path."""
+def unpack(package: str, program: str, scratch: Path, suite: str = "") -> Path:
+    """Unpacks a Debian package into the empty folder `scratch`, and returns the program's path.
+
+    `suite` is another release of Debian, on the machine's own mirror. The machine's apt stays as it is.
+    """
     if not shutil.which("apt-get"):
         raise TokenherdError("this machine has no apt-get")
-    try:
-        run("apt-get", "download", package, cwd=scratch)
-    except TokenherdError:
-        # The machine's package lists are missing or stale, and only root could refresh those.
-        (scratch / "lists" / "partial").mkdir(parents=True)
-        apt = ("apt-get", "-o", f"Dir::State::Lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}")
+    (scratch / "lists" / "partial").mkdir(parents=True)
+    apt = ["apt-get", "-o", f"Dir::State::Lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}"]
+    if suite:
+        mirror = re.search(r"'(\S+/debian)/dists/", run(*apt, "update", "--print-uris", cwd=scratch))
+        if not mirror:
+            raise TokenherdError("this machine has no Debian mirror")
+        (sources := scratch / "sources.list").write_text(
+            f"deb [signed-by={_KEYRING}] {mirror[1]} {suite} main\n"
+        )
+        apt += ["-o", f"Dir::Etc::SourceList={sources}", "-o", f"Dir::Etc::SourceParts={os.devnull}"]
+        apt += ["-o", f"Dir::State::status={os.devnull}"]
+    else:
+        with suppress(TokenherdError):
+            run("apt-get", "download", package, cwd=scratch)
+    if not any(scratch.glob("*.deb")):
+        # The machine's package lists may be missing or stale, and only root could refresh those.
         run(*apt, "update", cwd=scratch)
         run(*apt, "download", package, cwd=scratch)
     run("dpkg", "-x", *scratch.glob("*.deb"), "unpacked", cwd=scratch)
@@ -72,7 +94,7 @@ def unpack(package: str, program: str, scratch: Path) -> Path:
     raise TokenherdError(f"it holds no {program}")
 
 
-def run(*argv: str | Path, cwd: Path) -> None:
+def run(*argv: str | Path, cwd: Path) -> str:
     try:
         done = subprocess.run(
             argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=300
@@ -82,3 +104,4 @@ def run(*argv: str | Path, cwd: Path) -> None:
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
         raise TokenherdError(f"{Path(argv[0]).name} failed: {reason}")
+    return done.stdout

@@ -28,12 +28,13 @@ class NatsServer:
     url: str
     process: Child
 
-    def __init__(self, program: Path | None = None, *, folder: Path | None = None) -> None:
+    def __init__(self, program: Path | None = None, *, folder: Path | None = None, config: str = "") -> None:
         program = program or find_nats_server()
         if program is None:
             raise TokenherdError(f"found no nats-server: set NATS_URL, or {HOW_TO_INSTALL}")
         self._program = program
         self._given_folder = folder
+        self._config = config
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -43,7 +44,8 @@ class NatsServer:
             self.url = f"nats://{USER}:{password}@{LOOPBACK}:{self.port}"
             # In a file, because every user of the machine can read a command line.
             config = write_private(
-                self.folder / "nats.conf", f'authorization {{ user: "{USER}", password: "{password}" }}\n'
+                self.folder / "nats.conf",
+                f'authorization {{ user: "{USER}", password: "{password}" }}\n{self._config}',
             )
             stack.callback(config.unlink, missing_ok=True)
             self._launch()

@@ -10,12 +10,19 @@ from pathlib import Path
 
 from tokenherd.embedded_nats.binary import ensure_nats_server
 from tokenherd.embedded_nats.folders import cache_folder
-from tokenherd.embedded_nats.installing import Progress, locked_cache, print_progress, require_extra
+from tokenherd.embedded_nats.installing import (
+    Progress,
+    chosen_version,
+    locked_cache,
+    print_progress,
+    require_extra,
+)
 from tokenherd.model.errors import TokenherdError
 
 CHANNEL = "conda-forge"
 PLATFORMS = (("linux", "x86_64"), ("darwin", "arm64"))  # Where it has these packages.
-PACKAGES = ("etcd", "kubernetes-client 1.34.*", "kubernetes-server 1.34.*")
+KUBERNETES, HELM = "1.34", "4"
+PACKAGES = ("etcd", "kubernetes-client {}.*", "kubernetes-server {}.*")
 TEST_PACKAGES = ("actionlint", "docker-compose", "kubernetes-helm", "kustomize", "prometheus")
 
 
@@ -32,13 +39,28 @@ class Tools:
 
 def ensure_tools(progress: Progress = print_progress) -> Tools:
     """Install what is missing. When nothing is, this touches no network and says nothing."""
-    kubernetes = _ensure_packages("Kubernetes", PACKAGES, progress)
+    version = chosen_version("TOKENHERD_SANDBOX_KUBERNETES", KUBERNETES)
+    kubernetes = _ensure_packages("Kubernetes", tuple(each.format(version) for each in PACKAGES), progress)
     return Tools(bin=kubernetes / "bin", nats_server=ensure_nats_server(progress))
 
 
 def ensure_test_tools() -> Path:
     """The folder of the programs that only the tests need."""
     return _ensure_packages("the tests' programs", TEST_PACKAGES, print_progress) / "bin"
+
+
+def ensure_helm() -> Path:
+    if (version := chosen_version("TOKENHERD_SANDBOX_HELM", HELM)) == HELM:
+        return ensure_test_tools() / "helm"
+    return _ensure_packages("helm", (f"kubernetes-helm {version}.*",), print_progress) / "bin/helm"
+
+
+def ensure_python(version: str) -> Path:
+    return _ensure_packages("Python", (f"python {version}.*",), print_progress) / "bin/python"
+
+
+def ensure_release_tools() -> Path:
+    return _ensure_packages("the release's programs", ("kubernetes-helm", "syft"), print_progress) / "bin"
 
 
 def _ensure_packages(what: str, packages: tuple[str, ...], progress: Progress) -> Path:
