@@ -647,6 +647,25 @@ spec:
               acceptedSpec:
                 description: The spec last accepted, as JSON. It stays in force while the guard is missing.
                 type: string
+              author:
+                description: Who last changed the spec, as the admission webhook saw. It is absent if the webhook
+                  did not.
+                type: object
+                properties:
+                  username:
+                    description: The user's name.
+                    type: string
+                  uid:
+                    description: The user's UID, if the authenticator gives one.
+                    type: string
+                  groups:
+                    description: The user's groups.
+                    type: array
+                    items:
+                      type: string
+                  generation:
+                    description: The generation that the user wrote.
+                    type: integer
               handled:
                 description: The requests that have been carried out, by the values of their annotations.
                 type: object
@@ -704,8 +723,8 @@ spec:
                           items:
                             type: string
               conditions:
-                description: Ready and GrantsEffective; RenewalOverdue, PreflightPassed and Throttled where they
-                  apply.
+                description: Ready and GrantsEffective; RenewalOverdue, PreflightPassed, Throttled and LimitExceeded
+                  where they apply.
                 type: array
                 items:
                   description: One aspect of the object's state.

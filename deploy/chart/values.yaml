@@ -84,6 +84,28 @@ scanner:
   tolerations: []
   affinity: {}
 
+# The admission webhook: authors may then grant what they hold, limits are enforced, and events name authors.
+webhook:
+  enabled: false
+  replicas: 2
+  # With false, Helm makes a certificate for ten years. Under Argo CD, which would get a new one on every
+  # sync, use cert-manager.
+  certManager: false
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# What a ManagedToken may ask for. These need the webhook.
+limits:
+  maxLifetime: ""  # Such as 24h or 7d. Default: no limit.
+  allowLegacyTokens: true
+  allowOtherAudiences: true
+  allowNoEndDate: true  # With false, each ManagedToken needs spec.expiresAt.
+  exemptNamespaces: []
+
 nats:
   enabled: true  # With false, fill in externalNats.
   replicas: 1  # Or 3, to lose a node and carry on. Changing it loses the audit history.
@@ -118,6 +140,8 @@ networkPolicy:
   metricsFrom:
     - namespaceSelector: {}
   auditReadersFrom: []
+  # Who may call the webhook: your API servers' addresses. Empty means anyone, since the chart cannot know them.
+  webhookFrom: []
   # Where the services may connect besides the chart's NATS and DNS, as a NetworkPolicy's `egress`.
   # Empty means anywhere, since the chart cannot know your API servers' addresses.
   egress: []

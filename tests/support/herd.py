@@ -62,7 +62,14 @@ def shared_file(name):
 def _rights():
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tokenherd"}}
     return to_yaml(
-        namespace, *render(only="rbac.yaml", name="tests", sources=list(SOURCES), scanner={"enabled": True})
+        namespace,
+        *render(
+            only="rbac.yaml",
+            name="tests",
+            sources=list(SOURCES),
+            scanner={"enabled": True},
+            webhook={"enabled": True, "certManager": True},
+        ),
     )
 
 
@@ -158,7 +165,7 @@ class Herd:
         path.write_text(kubeconfig_text(server or sandbox.server, ca_pem or sandbox.ca_pem, token))
         return str(path)
 
-    def launch(self, command, **environment):
+    def launch(self, command, *arguments, **environment):
         """A value of None takes a variable out."""
         port = self._stack.enter_context(ReservedPort())
         # Loading the system's CAs would take a tenth of a second, for no server that a test has.
@@ -171,7 +178,7 @@ class Herd:
         if "KUBECONFIG" not in settings:
             settings["KUBECONFIG"] = self.kubeconfig(command)
         service = Service(
-            [*self.program, command],
+            [*self.program, command, *arguments],
             log=self.folder / f"{command}-{len(self.services)}.log",
             env=clean_environment()
             | {name: str(value) for name, value in settings.items() if value is not None},

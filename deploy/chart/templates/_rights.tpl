@@ -68,6 +68,8 @@
 
 {{- define "tokenherd.rights.managedtoken" -}}
 {{ include "tokenherd.rights.crd" "managedtokens.tokenherd.io" }}
+# To see that the admission webhook is in force, wherever it runs.
+{{ include "tokenherd.rights.webhookConfiguration" . }}
 - apiGroups: [tokenherd.io]
   resources: [managedtokens]
   verbs: [get, list]

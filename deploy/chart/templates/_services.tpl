@@ -12,7 +12,8 @@
 {{/*
 Each service defines tokenherd.rights.NAME, the rules of its ClusterRole, which may be empty. It also defines
 tokenherd.service.NAME, with what is particular to its pod: any of args, env, ports, volumeMounts and
-volumes, and `single: true` if two must never run at once.
+volumes, and `single: true` if two must never run at once. `lifecycle` is its container's, and
+`withoutNats: true` keeps the NATS login from it.
 */}}
 
 {{- define "tokenherd.service.watcher" -}}
@@ -22,4 +23,5 @@ single: true
 
 {{- define "tokenherd.service.reconciler" -}}
 args: [{{ if not .Values.guard }}--no-guard{{ end }}]
+env: {{ include "tokenherd.limits.env" . }}
 {{- end }}

@@ -13,3 +13,10 @@
 {{- if and .Values.externalNats.passwordSecret .Values.externalNats.credentialsSecret }}
 {{- fail "externalNats.passwordSecret and credentialsSecret are two logins: set only one" }}
 {{- end }}
+{{- $webhook := (.Values.webhook | default dict).enabled }}
+{{- if and $webhook (not (and .Values.guard (has "managedtoken" .Values.sources))) }}
+{{- fail "webhook.enabled needs the guard and the source managedtoken" }}
+{{- end }}
+{{- if and (include "tokenherd.limits.env" . | fromJsonArray) (not $webhook) }}
+{{- fail "limits needs webhook.enabled, which enforces them" }}
+{{- end }}

@@ -11,7 +11,8 @@ objects, and without the guard anything could be written for the next install to
 {{- $files = append $files "rbacdefinition.crd.yaml" }}
 {{- end }}
 {{- range ternary .Values.sources list .Values.guard }}
-{{- $files = append $files (printf "guard-%s.yaml" .) }}
+{{- $withWebhook := and (eq . "managedtoken") ($.Values.webhook | default dict).enabled }}
+{{- $files = append $files (printf "guard-%s%s.yaml" . (ternary "-webhook" "" (not (empty $withWebhook)))) }}
 {{- end }}
 {{- end }}
 {{- range $files }}

@@ -1,10 +1,10 @@
 {{- $image := .Values.image }}
 {{- $version := ternary (printf "@%s" $image.digest) (printf ":%s" ($image.tag | default .Chart.AppVersion)) (ne $image.digest "") }}
-{{- $natsFiles := include "tokenherd.nats.files" . | fromYaml }}
 {{- range $service := include "tokenherd.services" . | fromJsonArray }}
 {{- $it := list $ $service }}
 {{- $own := include (printf "tokenherd.service.%s" $service) $ | fromYaml }}
 {{- with $own.Error }}{{ fail . }}{{ end }}
+{{- $natsFiles := and (not $own.withoutNats) (include "tokenherd.nats.files" $ | fromYaml) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -69,7 +69,9 @@ spec:
             - name: TOKENHERD_NAMESPACE_EVENT_LIMIT
               value: {{ int $.Values.audit.namespaceEventLimit | quote }}
             {{- end }}
+            {{- if not $own.withoutNats }}
             {{- include "tokenherd.nats.env" $ | nindent 12 }}
+            {{- end }}
             {{- with concat ($own.env | default list) ($.Values.env | default list) }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -78,6 +80,9 @@ spec:
             {{- with $own.ports }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with $own.lifecycle }}
+          lifecycle: {{- toYaml . | nindent 12 }}
+          {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

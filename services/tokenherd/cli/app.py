@@ -12,6 +12,7 @@ from tokenherd.cli.group import Commands
 from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
+from tokenherd.cli.services.webhook import webhook
 from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status
 
@@ -39,6 +40,7 @@ app.command()(kubeconfig)
 app.command(cls=ManyPathsCommand)(preflight)
 app.add_typer(cluster.app, name="cluster")
 app.command()(crds)
+app.command()(webhook)
 app.command()(plan)
 app.command()(sandbox)
 app.command()(demo)

@@ -34,6 +34,16 @@ def about(event: Event) -> str:
     return words if data.confirmed else f"{words} (unconfirmed)"
 
 
+def asked_by(event: Event) -> str:
+    """A field manager is the client's own word, so it is shown as a hint and never as a name."""
+    data = event.data
+    if data.author:
+        who = data.author.username
+    else:
+        who = f"unknown (field manager: {data.field_manager})" if data.field_manager else ""
+    return f'{who or "unknown"}, reason: "{data.request_reason}"' if data.request_reason else who
+
+
 def grant_name(grant: Grant) -> str:
     return f"{grant.kind} {grant.name} {f'in {grant.namespace}' if grant.namespace else 'cluster-wide'}"
 

@@ -46,11 +46,11 @@ class _SelfReview(Struct):
 
 
 async def review(
-    transport: Transport, subject: Subject | None, permissions: Iterable[Permission]
+    transport: Transport, subject: Subject | None, permissions: Iterable[Permission], **details: object
 ) -> dict[Permission, Answer]:
-    """With no subject it asks about the caller, which anyone may do."""
+    """With no subject it asks about the caller, which anyone may do. `details` are uid and extra."""
     kind = "SubjectAccessReview" if subject else "SelfSubjectAccessReview"
-    who = {"user": subject.user, "groups": subject.groups} if subject else {}
+    who = {"user": subject.user, "groups": subject.groups, **details} if subject else {}
     answers = {}
 
     async def ask(permission: Permission) -> None:

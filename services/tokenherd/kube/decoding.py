@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from tokenherd.kube.errors import Unreachable
-from tokenherd.model.kinds import ACCOUNT, KINDS, PUSH_SECRET, SECRET, Kind
+from tokenherd.kube.managed_fields import field_managers
+from tokenherd.model.kinds import ACCOUNT, AUTHOR, FIELD_MANAGERS, KINDS, PUSH_SECRET, SECRET, Kind
 from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN, RESTARTED_FOR, Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
@@ -35,6 +36,7 @@ class Metadata(Struct, rename="camel"):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
     owner_references: tuple[Json, ...] | None = None
+    managed_fields: msgspec.Raw = msgspec.Raw()
     next_page: str = msgspec.field(default="", name="continue")
 
 
@@ -106,6 +108,8 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
     if kind is PUSH_SECRET:
         annotations |= {key: text for key, text in written.items() if key.startswith(RESTARTED_FOR)}
     fields = {name: value for name in kind.fields if (value := _plain(getattr(raw, name))) is not None}
+    if AUTHOR in kind.annotations:
+        fields[FIELD_MANAGERS] = field_managers(meta.managed_fields)
     return Snapshot(
         ref=Ref(cluster, kind.name, meta.namespace, meta.name),
         uid=meta.uid,

@@ -8,6 +8,7 @@ import typer
 
 from tokenherd.cli.reference import reference_pages
 from tokenherd.manifests.admission import GUARDS
+from tokenherd.manifests.admission.webhook import guard_with_webhook, webhook_configurations
 from tokenherd.manifests.crd import managed_token_crd, rbac_definition_crd
 from tokenherd.manifests.event_schemas import asyncapi, event_schema, schema_path
 from tokenherd.manifests.prerequisites import user_roles
@@ -35,6 +36,8 @@ def schemas(
     _keep(folder.parent / "docs/reference", reference_pages(), check=check)
     if chart:
         optional = {"rbacdefinition.crd.yaml": _GENERATED + to_yaml(rbac_definition_crd())}
+        optional["guard-managedtoken-webhook.yaml"] = _GENERATED + to_yaml(*guard_with_webhook())
+        optional["webhook.yaml"] = _GENERATED + to_yaml(*webhook_configurations())
         _keep(chart, manifests | optional, check=check)
 
 

@@ -9,9 +9,13 @@ _READ = ["get", "list", "watch"]
 _WRITE = ["create", "update", "patch", "delete", "deletecollection"]
 
 
-def prerequisites(sources: tuple[str, ...]) -> list[Json]:
-    """In the order to apply them: the guard is there before anyone is given the right to write."""
-    return [managed_token_crd(), *guard_for(sources), *(user_roles() if "managedtoken" in sources else ())]
+def prerequisites(sources: tuple[str, ...], webhook: list[Json] | None = None) -> list[Json]:
+    """In the order to apply them: the guard is there before anyone is given the right to write.
+
+    `webhook` has its configurations, or none where the chart installs those. None is without the webhook.
+    """
+    guard = [*(webhook or ()), *guard_for(sources, webhook=webhook is not None)]
+    return [managed_token_crd(), *guard, *(user_roles() if "managedtoken" in sources else ())]
 
 
 def user_roles() -> list[Json]:

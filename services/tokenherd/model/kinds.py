@@ -8,6 +8,10 @@ RBAC_GROUP = "rbac.authorization.k8s.io"
 LEGACY_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 LEGACY_ACCOUNT_UID = "kubernetes.io/service-account.uid"
 ROTATE, REVOKE, REVOKE_TOKEN = "tokenherd.io/rotate", "tokenherd.io/revoke", "tokenherd.io/revoke-token"
+REQUESTS = (ROTATE, REVOKE, REVOKE_TOKEN)
+AUTHOR = "tokenherd.io/author"
+AUTHORSHIP = (AUTHOR, *(f"{request}-{part}" for request in REQUESTS for part in ("author", "reason")))
+FIELD_MANAGERS = "fieldManagers"  # Among the fields of a snapshot, for a kind that has authors.
 KUBESPHERE_ROLE = "iam.kubesphere.io/role"
 MANAGED_PULL_SECRETS = "rbacmanager.reactiveops.io/managed-pull-secrets"
 
@@ -62,7 +66,7 @@ MANAGED_TOKEN = Kind(
     "managedtokens",
     ("spec", "status"),
     custom=True,
-    annotations=(ROTATE, REVOKE, REVOKE_TOKEN),
+    annotations=(*REQUESTS, *AUTHORSHIP),
 )
 # The stored version comes first, since reading it needs no conversion webhook.
 ADDON = Kind(

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from tokenherd.model.objects import Endpoint
+from tokenherd.model.tenant_limits import TenantLimits
 
 DEFAULT_NATS_URL = "nats://127.0.0.1:4222"
 DEFAULT_EVENT_LIMIT = 50_000
@@ -29,6 +30,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     namespace_event_limit: int = DEFAULT_EVENT_LIMIT  # Audit events a day. 0: no limit.
     owner_labels: tuple[str, ...] = ()  # The keys of those that are copied to audit events.
     stream_replicas: int | None = None  # None: as the streams have it, at first 1.
+    limits: TenantLimits = TenantLimits()
 
     def __repr__(self) -> str:
         # The NATS URL can hold a password.

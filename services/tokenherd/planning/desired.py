@@ -12,7 +12,7 @@ from tokenherd.model.api.managedtoken import LiveToken
 from tokenherd.model.api.rbacdefinition import Selector
 from tokenherd.model.cluster_labels import EVERY_CLUSTER, ClusterLabels, ClusterSelection
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.events.types import Grant
+from tokenherd.model.events.types import Author, Grant
 from tokenherd.model.kinds import NAMESPACE, Kind
 from tokenherd.model.marks import Adoption
 from tokenherd.model.objects import Endpoint, Json, Snapshot
@@ -99,6 +99,7 @@ class DesiredState(Struct, frozen=True):
     kept_as_is: frozenset[Ref] = frozenset()  # Neither updated nor removed.
     formerly: frozenset[Ref] = frozenset()  # What it asked for before its last edit, by its status.
     problems: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()  # They leave the owner ready.
     accepted: str = ""  # What all this was made from, for the status to remember.
 
     @property
@@ -145,6 +146,7 @@ class Outcome(Struct, frozen=True):
     accepted: str = ""
     warnings: tuple[Problem, ...] = ()
     grant_faults: tuple[Problem, ...] = ()
+    author: Author | None = None  # Of the spec.
 
 
 class InvalidOwner(Exception):
@@ -160,6 +162,7 @@ class SourceReader:
         self.installation = observed.installation.name
         self.external = observed.installation.external
         self.endpoint_of = observed.endpoint_of
+        self.limits = observed.limits
         self.used: set[Ref] = set()
         self.unguarded: Problem | None = None
 

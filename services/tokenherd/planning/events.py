@@ -11,6 +11,7 @@ from tokenherd.model.marks import MARKS, SEAL
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.tokens import delivery_in
+from tokenherd.planning.authors import with_author
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.steps import PendingEvent
 
@@ -29,6 +30,7 @@ def new_event(
     data = EventData(
         owner, Object.at(ref, uid), reason, owner_labels=context.state.owner_labels or None, **details
     )
+    data = with_author(context, what, data)
     return PendingEvent(what, replace(data, caused_by=_cause_of(context, what, data)), identity)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
+from tokenherd.model.authors import Authorship
 from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Problem
 from tokenherd.model.kinds import NAMESPACE, Kind
@@ -18,6 +19,7 @@ from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.permissions import Kinds, Missing
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.secret_keys import Form
+from tokenherd.model.tenant_limits import TenantLimits
 from tokenherd.model.text.names import fingerprint
 
 Answer = TypeVar("Answer")
@@ -30,6 +32,9 @@ def every(kind: Kind, cluster: str = LOCAL) -> Ref:
 
 def is_list(ref: Ref) -> bool:
     return ref.name == "*" and ref.kind == NAMESPACE.name
+
+
+_NO_LIMITS = TenantLimits()
 
 
 class Lookup(Struct, Generic[Answer], frozen=True):
@@ -73,6 +78,12 @@ class GuardFault(Lookup[str], frozen=True):
 
     kind: str
     version: str
+
+
+class WebhookVersion(Lookup[str], frozen=True):
+    """The version of the webhook's configuration, now that this record was read. Empty if it is off."""
+
+    record: Authorship
 
 
 class PreflightResult(Struct, frozen=True):
@@ -135,6 +146,7 @@ class ObservedState:
     def __init__(self, installation: Installation, endpoint_of: Callable[[str], Endpoint]) -> None:
         self.installation = installation
         self.endpoint_of = endpoint_of
+        self.limits = _NO_LIMITS
         self.marked: set[Ref] = set()  # May bear the owner's marks. Only the object can tell.
         self.written: set[Ref] = set()
         self.pending_deletes: set[Ref] = set()  # A deletion may be on its way. Any write makes that fail.

@@ -14,6 +14,7 @@ from tokenherd.model.journal import JournalState
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning import expiry, rate_limits
+from tokenherd.planning.authors import author_of_spec
 from tokenherd.planning.context import Inputs, PlanContext
 from tokenherd.planning.desired import InvalidOwner, Outcome, Source, SourceReader
 from tokenherd.planning.events import report_problems
@@ -145,6 +146,7 @@ class _Planner:
             return self._report_unavailable(desired.cluster)
         context.desired, context.ownership = desired, context.ownership.given(desired)
         context.problems += desired.problems
+        context.warnings += desired.warnings
         context.dependencies |= reader.used - context.ownership.owned.keys()
         observed.get_all(desired.refs)
         return True
@@ -206,6 +208,7 @@ class _Planner:
             self.accepted,
             warnings=tuple(context.warnings),
             grant_faults=check_grants(context) if context.desired.token else (),
+            author=author_of_spec(context),
         )
         if (status := context.source.status(context.owner, outcome)) is not None:
             context.observed.get_all_live(account.ref for account in context.desired.accounts)

@@ -9,6 +9,7 @@ from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
 from tokenherd.model.events.reasons import Problem
 from tokenherd.model.refs import LOCAL
+from tokenherd.model.tenant_limits import TenantLimits
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.reconciler.api_errors import unreachable
@@ -32,7 +33,10 @@ class ClusterHealth:
                 cluster.transport.endpoint(),
                 self._runtime.settings.external if name == LOCAL else None,
             )
-            return fingerprint(*map(versioned_json.dump, filter(None, addresses)), str(name in self.down))
+            # Every token depends on its cluster's state, so each is checked against a new limit at once.
+            limits = self._runtime.settings.limits
+            parts = (*addresses, limits if limits != TenantLimits() else None)
+            return fingerprint(*map(versioned_json.dump, filter(None, parts)), str(name in self.down))
         return fingerprint(fault) if (fault := self.clusters.faults.get(name)) else ""
 
     def probe_now(self, name: str) -> None:

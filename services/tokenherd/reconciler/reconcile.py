@@ -59,6 +59,7 @@ class Reconcile:
         self._runtime, self._bus, self._clients, self._journal = runtime, bus, clients, journal
         self._owner, self._cause = request.owner, request.cause
         self._observed = ObservedState(runtime.installation, clients.endpoint_of)
+        self._observed.limits = runtime.settings.limits
         self._state = copy.copy(journal.entry.state)
         self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state)
         self._outbox, self._event_limit = Outbox(runtime, bus), lookups.event_limit

@@ -1,7 +1,7 @@
 """Following one kind on one cluster: list once, then watch, each time from the last version seen."""
 
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import anyio
 
@@ -9,10 +9,10 @@ from tokenherd.kube.client import Cluster, NotServed, WatchExpired
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable
 from tokenherd.kube.token_reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, Kind
-from tokenherd.model.refs import LOCAL
+from tokenherd.model.objects import Snapshot
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.heartbeat import WatchHeartbeat
-from tokenherd.watcher.changes import ChangeHandler
 
 SHORTEST_WAIT, LONGEST_WAIT = 1, 5  # From one attempt to the next.
 # A server that stays away may come back from an etcd snapshot. A watch would then miss that, and say nothing.
@@ -21,30 +21,43 @@ KEYS_SECONDS = 60
 UNWATCHABLE_SECONDS = 300
 
 
+class Handler(Protocol):
+    def seen(self, snapshot: Snapshot, /) -> None: ...
+    def deleted(self, ref: Ref, uid: str = "", /) -> None: ...
+    def known(self, cluster: str, kind: str, /) -> set[Ref]: ...
+    async def wait_for_room(self) -> None: ...
+
+
 class ListWatch:
     def __init__(
         self,
         cluster: Cluster,
         kind: Kind,
-        handler: ChangeHandler,
+        handler: Handler,
         health: Health,
-        on_list: Callable[[], None],
+        on_list: Callable[[], None] = lambda: None,
+        service: str = "watcher",
     ) -> None:
         self._cluster, self._kind, self._handler, self._on_list = cluster, kind, handler, on_list
         is_local = cluster.name == LOCAL
         server = "the API server" if is_local else f"the cluster {cluster.name}"
-        self._server = health.dependency("watcher", server, essential=is_local)
+        self._server = health.dependency(service, server, essential=is_local)
         self._api = self._server  # One line for a cluster that refuses us is enough.
         if is_local:
             # Few owners have a ClusterRole, and an earlier release's rights lack this list.
-            essential = kind is not CLUSTER_ROLE
-            self._api = health.dependency("watcher", f"the list of {kind.plural}", essential=essential)
+            essential = kind is not CLUSTER_ROLE or service != "watcher"
+            self._api = health.dependency(service, f"the list of {kind.plural}", essential=essential)
         self._heartbeat = WatchHeartbeat(cluster.name, kind.name)
         self._version = ""  # Empty: list first.
         self._failures = 0
         self._attempt = anyio.CancelScope()
         self.listed, self.next_list = anyio.Event(), anyio.Event()
         self.answered = anyio.Event()  # It was listed, or the list was refused.
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it has been listed, and its watch has not failed since."""
+        return bool(self._version) and not self._failures
 
     def relist(self) -> None:
         self._version = ""
@@ -135,7 +148,7 @@ class ListWatch:
         return self.listed.set()
 
 
-async def follow_signing_keys(cluster: Cluster, handler: ChangeHandler, any_kind: ListWatch) -> NoReturn:
+async def follow_signing_keys(cluster: Cluster, handler: Handler, any_kind: ListWatch) -> NoReturn:
     """When a key is retired, its tokens die while all else looks fine.
 
     They are also read after each list, since new keys take a restart of the API server.

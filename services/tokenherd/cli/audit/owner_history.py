@@ -23,7 +23,7 @@ from tokenherd.cli.output import (
 )
 from tokenherd.history.comparison import LiveState, corrected, differences
 from tokenherd.history.fold import History, StreamInfo, fold
-from tokenherd.history.text import about, account_name, grant_name, rule_words, status_words
+from tokenherd.history.text import about, account_name, asked_by, grant_name, rule_words, status_words
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter
@@ -103,17 +103,24 @@ def _why_nothing(
 
 def _print_timeline(events: tuple[Event, ...]) -> None:
     if not sys.stdout.isatty():
-        rows = ((each.time, *what_and_why(each), each.trace_id, about(each), _cause(each)) for each in events)
-        print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT", "CAUSED BY"), rows)
+        rows = (
+            (each.time, *what_and_why(each), each.trace_id, about(each), _cause(each), asked_by(each))
+            for each in events
+        )
+        headers = ["TIME", "EVENT", "REASON", "TRACE", "ABOUT", "CAUSED BY"]
+        headers += ["AUTHOR"] if any(map(asked_by, events)) else []
+        print_table(headers, (row[: len(headers)] for row in rows))
         return
     # A trace is one cause with its effects. Naming it once leaves room for the rest.
     widths = column_widths(map(what_and_why, events))
-    for trace_id, group in groupby(events, lambda event: event.trace_id):
+    for (trace_id, author), group in groupby(events, lambda event: (event.trace_id, asked_by(event))):
         effects = list(group)
         cause = _cause(effects[0])
         print_line(
             Styled(effects[0].time, "bold"), cause and f"  {cause}", Styled(f"  trace {trace_id}", "dim")
         )
+        if author:
+            print_line(f"  author: {author}")
         for event in effects:
             print_row((*what_and_why(event), about(event)), widths, indent="  ")
 

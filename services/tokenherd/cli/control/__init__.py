@@ -22,6 +22,12 @@ def _command(verb: str, about: str) -> Callable[..., None]:
             str | None,
             typer.Option("--token-id", metavar="ID", help="Kill only this token.", hidden=verb != "revoke"),
         ] = None,
+        reason: Annotated[
+            str | None,
+            typer.Option(
+                metavar="TEXT", help="Why, for the audit events.", hidden=verb not in ("rotate", "revoke")
+            ),
+        ] = None,
         selector: options.Selector = None,
         everything: Annotated[
             bool, typer.Option("--all", help="All in the namespace, or with -A in the cluster.")
@@ -56,11 +62,24 @@ def _command(verb: str, about: str) -> Callable[..., None]:
         targets = Targets(
             "" if all_namespaces else namespace or config.namespace, name, selector or "", yes, own_namespace
         )
-        done = run_action(config, Action(verb, token_id), targets, seconds, output)
+        done = run_action(
+            config, Action(verb, token_id, _checked_reason(verb, reason)), targets, seconds, output
+        )
         raise typer.Exit(0 if done else 1)
 
     command.__doc__ = about
     return command
+
+
+def _checked_reason(verb: str, text: str | None) -> str:
+    from tokenherd.model.authors import MAX_REASON
+
+    if text is not None and verb not in ("rotate", "revoke"):
+        raise TokenherdError("--reason goes with `revoke` and `rotate`")
+    reason = (text or "").strip()
+    if len(reason) > MAX_REASON:
+        raise TokenherdError(f"--reason may have at most {MAX_REASON:,} characters")
+    return reason.encode(errors="backslashreplace").decode()  # An argument can hold bytes that are no text.
 
 
 rotate = _command(
@@ -74,7 +93,7 @@ revoke = _command(
     "revoke",
     """Kill every token so far, and issue a new one. The account and other owners' tokens stay.
 
-    Example: tokenherd revoke deployer -n ci
+    Example: tokenherd revoke deployer -n ci --reason "printed in a build log"
     """,
 )
 disable = _command(

@@ -4,6 +4,7 @@ import secrets
 import time
 
 from tokenherd.model.api.managedtoken import Handled, LiveToken, Status
+from tokenherd.model.authors import SEPARATOR, reason_key
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.text.times import rfc3339
@@ -12,11 +13,12 @@ _LEGACY = "That is a legacy token, which only deleting the account's own token S
 
 
 class Action:
-    def __init__(self, verb: str, token_id: str | None) -> None:
+    def __init__(self, verb: str, token_id: str | None, reason: str = "") -> None:
         """`verb` is rotate, revoke, disable or enable. With `token_id`, revoke kills only that token."""
         self.verb = verb
         self.kills_tokens = verb in ("revoke", "disable")
         self._token_id = token_id.removeprefix("JTI=") if token_id else None
+        self._reason = reason
         self._request_id = f"{rfc3339(time.time())}-{secrets.token_hex(3)}"
 
     def refusal(self, owner: Snapshot, status: Status) -> str | None:
@@ -39,8 +41,11 @@ class Action:
         if self.verb in ("disable", "enable"):
             return {"spec": {"disabled": self.verb == "disable"}}
         if self._token_id is not None:
-            return {"metadata": {"annotations": {REVOKE_TOKEN: self._token_id}}}
-        return {"metadata": {"annotations": {ROTATE if self.verb == "rotate" else REVOKE: self._request_id}}}
+            request, value = REVOKE_TOKEN, self._token_id
+        else:
+            request, value = ROTATE if self.verb == "rotate" else REVOKE, self._request_id
+        reason = value + SEPARATOR + self._reason if self._reason else None
+        return {"metadata": {"annotations": {request: value, reason_key(request): reason}}}
 
     def is_done(self, status: Status) -> bool:
         """The caller checks that the status is for the patched generation."""

@@ -9,6 +9,7 @@ import typer
 from msgspec.structs import replace
 
 from tokenherd.cli import options
+from tokenherd.cli.services import limits
 from tokenherd.cli.services.common import Listen, LogLevel, checked_log_level, exit_on_signals, listen_address
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import DEFAULT_EVENT_LIMIT, Settings
@@ -119,6 +120,11 @@ def serve(
             max=5,
         ),
     ] = None,
+    max_lifetime: limits.MaxLifetime = None,
+    allow_legacy_tokens: limits.AllowLegacyTokens = True,
+    allow_other_audiences: limits.AllowOtherAudiences = True,
+    allow_no_end_date: limits.AllowNoEndDate = True,
+    exempt_namespace: limits.ExemptNamespaces = None,
 ) -> None:
     exit_on_signals()
     settings = replace(
@@ -136,6 +142,9 @@ def serve(
         namespace_event_limit=namespace_event_limit,
         owner_labels=_label_keys(owner_label),
         stream_replicas=stream_replicas,
+        limits=limits.parse_limits(
+            max_lifetime, allow_legacy_tokens, allow_other_audiences, allow_no_end_date, exempt_namespace
+        ),
     )
     command = str(invocation.info_name)
     _import_runner()(("watcher", "reconciler") if command == "run" else (command,), settings)

@@ -15,7 +15,7 @@ MAX_PLACES = 12  # Pairs of an entry of bindings and a namespace. A policy can p
 _OWN_NAMESPACE, _ACCOUNT_NAMESPACE = "request.namespace", "variables.accountNamespace"
 _NEW, _OLD = "dyn(object.spec)", "dyn(oldObject.spec)"
 # Switching `disabled` on only takes away, so whoever may patch the object may do it.
-_ASKS_FOR_SOMETHING = (
+ASKS_FOR_SOMETHING = (
     "oldObject == null"
     f" || {_NEW}.exists(key, key != 'disabled' && !(key in {_OLD} && {_OLD}[key] == {_NEW}[key]))"
     f" || {_OLD}.exists(key, key != 'disabled' && !(key in {_NEW}))"
@@ -66,7 +66,7 @@ _HAS_INLINE_RULES = f"{_NEW}.?bindings.orValue([]).exists(binding, has(binding.r
 def managed_token_guard() -> list[Json]:
     """Three policies are on ManagedTokens, since one could not pay for all the questions."""
 
-    def policy(name: str, variables: Json, *validations: Json, when: str = _ASKS_FOR_SOMETHING) -> list[Json]:
+    def policy(name: str, variables: Json, *validations: Json, when: str = ASKS_FOR_SOMETHING) -> list[Json]:
         checks = (*_stays_in_namespace(), *validations)
         return policy_with_binding(name, MANAGED_TOKEN, when=when, variables=variables, validations=checks)
 
@@ -77,7 +77,7 @@ def managed_token_guard() -> list[Json]:
             "tokenherd-managedtoken-roles",
             _VARIABLES | _PLACES,
             *_inline_roles(),
-            when=f"{_HAS_INLINE_RULES} && ({_ASKS_FOR_SOMETHING})",
+            when=f"{_HAS_INLINE_RULES} && ({ASKS_FOR_SOMETHING})",
         ),
         *_privileged_label_policy(),
     ]

@@ -10,7 +10,12 @@ from tokenherd.model.objects import Json
 
 API_VERSION = "admissionregistration.k8s.io/v1"
 POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
-PLURALS = {POLICY: "validatingadmissionpolicies", BINDING: "validatingadmissionpolicybindings"}
+WEBHOOK = "ValidatingWebhookConfiguration"
+PLURALS = {
+    POLICY: "validatingadmissionpolicies",
+    BINDING: "validatingadmissionpolicybindings",
+    WEBHOOK: "validatingwebhookconfigurations",
+}
 _DECISIVE = ("failurePolicy", "matchConstraints", "matchConditions", "variables", "validations", "paramKind")
 
 
@@ -24,20 +29,13 @@ def policy_with_binding(
     subresources: Iterable[str] = (),
 ) -> list[Json]:
     """The server's cost budget allows a policy 28 questions to the authorizer."""
-    writes = {
-        "apiGroups": [kind.group],
-        "apiVersions": ["*"],
-        "operations": ["CREATE", "UPDATE"],
-        "resources": [kind.plural, *(f"{kind.plural}/{each}" for each in subresources)],
-        "scope": "*",
-    }
     policy = {
         "failurePolicy": "Fail",
         "matchConstraints": {
             "matchPolicy": "Equivalent",
             "namespaceSelector": {},
             "objectSelector": {},
-            "resourceRules": [writes],
+            "resourceRules": [writes_of(kind, subresources)],
         },
         "matchConditions": [{"name": "asks-for-something", "expression": when}],
         "variables": [{"name": key, "expression": value} for key, value in variables.items()],
@@ -48,6 +46,16 @@ def policy_with_binding(
         {"apiVersion": API_VERSION, "kind": kind_name, "metadata": {"name": name}, "spec": spec}
         for kind_name, spec in specs.items()
     ]
+
+
+def writes_of(kind: Kind, subresources: Iterable[str] = ()) -> Json:
+    return {
+        "apiGroups": [kind.group],
+        "apiVersions": ["*"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": [kind.plural, *(f"{kind.plural}/{each}" for each in subresources)],
+        "scope": "*",
+    }
 
 
 def rule(holds: str, otherwise: str) -> Json:
@@ -82,12 +90,25 @@ def _concatenated(words: list[str]) -> str:
 
 def flaw_in(installed: Json, expected: Json) -> str:
     """Empty if there is none. An older policy does not know a newer version's fields."""
+    if expected["kind"] == WEBHOOK:
+        differs = _decisive_webhooks(installed) != _decisive_webhooks(expected)
+        return "is narrowed, fails open, or is not that of this version of tokenherd" if differs else ""
     spec, wanted = installed.get("spec") or {}, expected["spec"]
     if expected["kind"] == POLICY:
         differs = any(spec.get(part) != wanted.get(part) for part in _DECISIVE)
         return "is not the one of this version of tokenherd" if differs else ""
     if spec.get("policyName") != wanted["policyName"] or "Deny" not in spec.get("validationActions", ()):
         return "does not deny by its policy"
+    if "paramRef" in wanted and spec.get("paramRef") != wanted["paramRef"]:
+        return "has another parameter than the webhook's configuration"
     limits = spec.get("matchResources") or {}
     is_narrowed = any(value for name, value in limits.items() if name != "matchPolicy")
     return "applies to only some objects" if is_narrowed else ""
+
+
+def _decisive_webhooks(configuration: Json) -> list[Json]:
+    """Where a webhook runs, and how long it may take, are the administrator's to choose."""
+    return [
+        {key: value for key, value in webhook.items() if key not in ("clientConfig", "timeoutSeconds")}
+        for webhook in configuration.get("webhooks") or ()
+    ]

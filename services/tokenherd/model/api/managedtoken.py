@@ -263,6 +263,15 @@ class PreflightStatus(Struct, frozen=True, rename="camel"):
     missing: Annotated[tuple[Lack, ...], about("The first 100 of them.")] = ()
 
 
+class SpecAuthor(Struct, frozen=True):
+    """Who last changed the spec, as the admission webhook saw. It is absent if the webhook did not."""
+
+    username: Annotated[str, about("The user's name.")] = ""
+    uid: Annotated[str, about("The user's UID, if the authenticator gives one.")] = ""
+    groups: Annotated[tuple[str, ...], about("The user's groups.")] = ()
+    generation: Annotated[int, about("The generation that the user wrote.")] = 0
+
+
 class Status(Struct, frozen=True, rename="camel"):
     """What tokenherd saw and did. It never holds a token."""
 
@@ -286,6 +295,7 @@ class Status(Struct, frozen=True, rename="camel"):
     accepted_spec: Annotated[
         str | None, about("The spec last accepted, as JSON. It stays in force while the guard is missing.")
     ] = None
+    author: SpecAuthor | None = None
     handled: Handled | None = None
     restarted_for: Annotated[
         str | None, about("The id of the last token that restarts were finished for.")
@@ -293,7 +303,10 @@ class Status(Struct, frozen=True, rename="camel"):
     preflight: PreflightStatus | None = None
     conditions: Annotated[
         tuple[Condition, ...],
-        about("Ready and GrantsEffective; RenewalOverdue, PreflightPassed and Throttled where they apply."),
+        about(
+            "Ready and GrantsEffective; RenewalOverdue, PreflightPassed, Throttled and LimitExceeded where "
+            "they apply."
+        ),
         Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = ()
 

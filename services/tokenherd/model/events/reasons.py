@@ -54,6 +54,7 @@ class Reason(StrEnum):
     SERVER_REFUSES_TOKEN = "ServerRefusesToken"
     WRITE_FAILED = "WriteFailed"
     RATE_LIMITED = "RateLimited"
+    LIMIT_EXCEEDED = "LimitExceeded"
     # Why a grant has no effect, besides RoleNotFound.
     NOT_GRANTED = "NotGranted"
     UNKNOWN_RESOURCE = "UnknownResource"

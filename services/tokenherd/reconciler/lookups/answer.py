@@ -6,6 +6,7 @@ from typing import Any
 from tokenherd.bus.connection import Bus
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.token_reviews import address_refuses_tokens, refuses
+from tokenherd.kube.webhook_configuration import webhook_version
 from tokenherd.model import digest
 from tokenherd.model.kinds import guard_state
 from tokenherd.model.objects import Snapshot
@@ -21,6 +22,7 @@ from tokenherd.planning.observed import (
     ObservedState,
     OwnersOfAccount,
     RegisteredClusters,
+    WebhookVersion,
 )
 from tokenherd.reconciler.api_errors import unavailable_problem
 from tokenherd.reconciler.clients import AtConcurrencyLimit, ClusterClients
@@ -55,6 +57,8 @@ class Lookups:
                 if lacking is None:
                     observed.invalidate([lookup.secret])
                 return lacking
+            case WebhookVersion():
+                return await webhook_version(self._clusters.local.transport)
             case GuardFault():
                 if fault := await self.guard.fault(lookup.kind):
                     observed.states[guard_state(lookup.kind)] = digest.term(guard_state(lookup.kind), fault)

@@ -3,6 +3,7 @@
 import msgspec
 
 from tokenherd.model.api.managedtoken import RESERVED_ON_ACCOUNTS, AccountSpec, Spec
+from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.marks import CLUSTER_LABEL, MANAGED_BY, PREFIX
@@ -81,6 +82,7 @@ class ManagedTokenSource(Source):
             # An account that only an unaccepted spec names may be handed to this owner. It keeps it.
             kept_as_is=self.accounts(owner),
             problems=tuple(grants.problems),
+            warnings=() if spec.disabled else _past_limits(reader.limits.exceeded_by(spec, here)),
             accepted=as_accepted(in_force),
             formerly=_formerly(owner, reader.installation, in_force),
         )
@@ -105,6 +107,10 @@ class ManagedTokenSource(Source):
 
     def summary(self, owner: Snapshot, now: float) -> StatusSummary:
         return summary_of(owner, now)
+
+
+def _past_limits(exceeded: dict[str, str]) -> tuple[Problem, ...]:
+    return tuple(Problem(Reason.LIMIT_EXCEEDED, name, sentence) for name, sentence in exceeded.items())
 
 
 def _formerly(owner: Snapshot, installation: str, in_force: Json) -> frozenset[Ref]:

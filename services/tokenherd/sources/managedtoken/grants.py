@@ -26,14 +26,20 @@ def rbac_stem(installation: str, owner: Ref) -> str:
     return f"{prefix}:{owner.namespace}:{owner.name}"
 
 
+def own_role_names(stem: str) -> tuple[str, str]:
+    """Of the roles for `rules`, and for the rules in `bindings`."""
+    return fit(stem), fit(f"{stem}:rules")
+
+
 class Grants:
     def __init__(self, stem: str, account: Ref, spec: Spec, matching: Matching) -> None:
         self._account, self._matching, self._subjects = account, matching, [account_subject(account)]
         self.objects: dict[Ref, Rbac] = {}
         self.by_binding: dict[Ref, Grant] = {}
         self.problems: list[Problem] = []
+        for_rules, for_bindings = own_role_names(stem)
         if spec.rules:
-            self._add_role(account.namespace, fit(stem), _as_stored(spec.rules))
+            self._add_role(account.namespace, for_rules, _as_stored(spec.rules))
         # The entries share one role in each place, so that its name does not depend on their order.
         inline: defaultdict[str, list[Json]] = defaultdict(list)
         for index, item in enumerate(spec.bindings):
@@ -44,7 +50,7 @@ class Grants:
                 else:
                     inline[namespace] += rules
         for namespace, rules in inline.items():
-            self._add_role(namespace, fit(f"{stem}:rules"), rules)
+            self._add_role(namespace, for_bindings, rules)
 
     def _places(self, path: str, item: Binding) -> Iterable[str]:
         if item.cluster_wide or item.namespace_selector is None:

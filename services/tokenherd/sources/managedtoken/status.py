@@ -103,6 +103,8 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
             State.OVERDUE,
             ready.message if overdue_reason else "Its renewal is late. Is tokenherd running?",
         )
+    elif past := conditions.get("LimitExceeded"):
+        state, reason, message = State.DEGRADED, past.reason, past.message
     elif grants and grants.status != "True":
         # That tokenherd may not check is no fault of the owner's.
         state = State.DEGRADED if grants.status == "False" else State.READY
@@ -151,11 +153,14 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
     fields: Json = {"observedGeneration": owner.generation}
     changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
     changed["Throttled"] = _throttled(outcome)
+    author = outcome.author and msgspec.json.decode(msgspec.json.encode(outcome.author))
+    fields["author"] = author and author | {"generation": owner.generation}
     if outcome.accepted:
         fields["acceptedSpec"] = outcome.accepted
     if outcome.desired:
         fields |= _token_fields(token, outcome)
         changed["GrantsEffective"] = _grants(outcome.grant_faults) if token and not token.expired else None
+        changed["LimitExceeded"] = _past_limits(outcome)
         if not (token and token.preflight):
             fields["preflight"] = changed["PreflightPassed"] = None
         elif outcome.preflight_result:
@@ -202,6 +207,12 @@ def _overdue(outcome: Outcome) -> Json | None:
 def _throttled(outcome: Outcome) -> Json | None:
     found = next(filter(is_throttling, (*outcome.problems, *outcome.warnings)), None)
     return _condition(True, found.reason.value, found.message) if found else None
+
+
+def _past_limits(outcome: Outcome) -> Json | None:
+    sentences = [each.message for each in outcome.warnings if each.reason is Reason.LIMIT_EXCEEDED]
+    advice = "It keeps its tokens, but its spec cannot be changed until it is within the limits."
+    return _condition(True, Reason.LIMIT_EXCEEDED.value, *sentences, advice) if sentences else None
 
 
 def _grants(faults: tuple[Problem, ...]) -> Json:

@@ -1,0 +1,52 @@
+"""Who asked for what an event reports."""
+
+import msgspec
+from msgspec.structs import replace
+
+from tokenherd.model.authors import SPEC, authorship_in, reason_in
+from tokenherd.model.events.reasons import Reason
+from tokenherd.model.events.types import Author, EventData
+from tokenherd.model.kinds import FIELD_MANAGERS, REVOKE, REVOKE_TOKEN, ROTATE
+from tokenherd.model.objects import Snapshot
+from tokenherd.planning.context import PlanContext
+from tokenherd.planning.observed import WebhookVersion
+from tokenherd.planning.status import status_of
+
+
+def with_author(context: PlanContext, what: str, data: EventData) -> EventData:
+    owner = context.owner
+    if owner is None or context.gone:  # Whoever wrote the spec did not ask for its deletion.
+        return data
+    request = _request_behind(context, owner, what, data)
+    author = _verified(context, owner, request) if request else author_of_spec(context)
+    manager = None if author else owner.fields.get(FIELD_MANAGERS, {}).get(request or SPEC)
+    reason = request and reason_in(owner.annotations, request)
+    return replace(data, author=author, field_manager=manager, request_reason=reason or None)
+
+
+def author_of_spec(context: PlanContext) -> Author | None:
+    """The status keeps it once it is verified, so it outlasts a change of the webhook's configuration."""
+    if (owner := context.owner) is None:
+        return None
+    kept = status_of(owner).get("author")
+    if kept and kept.get("generation") == owner.generation:
+        return msgspec.convert(kept, Author)
+    return _verified(context, owner, SPEC)
+
+
+def _verified(context: PlanContext, owner: Snapshot, part: str) -> Author | None:
+    about = str(owner.generation) if part == SPEC else owner.annotations.get(part, "")
+    claimed = authorship_in(owner.annotations, part, about)
+    if claimed and claimed.webhook and claimed.webhook == context.observed.look_up(WebhookVersion(claimed)):
+        return claimed.author
+    return None
+
+
+def _request_behind(context: PlanContext, owner: Snapshot, what: str, data: EventData) -> str | None:
+    if data.reason == Reason.ROTATION_REQUESTED:
+        return ROTATE
+    if data.reason != Reason.REVOCATION_REQUESTED:
+        return None
+    killed = data.token_id if what == "token.revoked" else data.previous_token_id
+    is_named = (killed or context.from_status.token_id) == owner.annotations.get(REVOKE_TOKEN, "")
+    return REVOKE_TOKEN if is_named else REVOKE
