@@ -8,6 +8,8 @@ PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
 .PHONY: tools platform bench-nats matrix release
+.PHONY: help bench bench-clusters bench-preflight bench-scan chaos demo test test-slow lint schemas picture sandbox lock
+.PHONY: tools platform
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -51,6 +53,9 @@ bench-nats: tools ## Measure what NATS's sync_interval costs
 
 bench-preflight: tools ## Time the preflight against one access review a permission
 	$(BIN)/python benchmarks/preflight.py $(ARGS)
+
+bench-scan: tools ## Time scan against kubectl on 5,000 and 50,000 Secrets; ARGS='--sizes 5000'
+	$(BIN)/python -m benchmarks.scan $(ARGS)
 
 schemas: $(INSTALLED) ## Generate schemas/, the chart's copies and docs/reference/
 	$(BIN)/python -m tokenherd.manifests.generate schemas deploy/chart/generated

@@ -34,6 +34,12 @@ CASES = {
     },
     "TokenherdPassesFailing": {'pass_duration_seconds_count{result="failed"}': ("0+9x5 45x55", "0+1x60")},
     "TokenherdNamespaceRateLimited": {"rate_limited_total{}": ("0x9 3x50", "0+1x60")},
+    "TokenherdScannerDown": {'ready{component="scanner"}': ("1x20 0x3 1x40", "1x20 0x40")},
+    "TokenherdHeldTokensDead": {
+        'held_tokens{state="foreign"}': ("9x60", "9x60"),
+        'held_tokens{state="dead"}': ("0x20 1x3 0x40", "0x20 1x40"),
+    },
+    "TokenherdHeldTokensExpiring": {"held_tokens_expiring{}": ("0x20 1x10 0x30", "0x20 1x40")},
     # A whole fleet's tokens dying once is a repair, not a fight.
     "TokenherdTokensKeepDying": {'invalidations_total{reason="AnchorDeleted"}': ("0x9 900x50", "0+2x60")},
 }

@@ -77,3 +77,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Something keeps killing tokens: {{ $labels.reason }}."
+
+      - alert: TokenherdScannerDown
+        # The scanner is optional, so its absence is no fault.
+        expr: max by (namespace) (tokenherd_ready{job="tokenherd", component="scanner"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The scanner is not ready, so the death of a token that tokenherd never issued goes unseen.
+
+      - alert: TokenherdHeldTokensDead
+        expr: max by (namespace) (tokenherd_held_tokens{job="tokenherd", state="dead"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Secrets or ConfigMaps hold {{ $value }} dead tokens."
+
+      - alert: TokenherdHeldTokensExpiring
+        expr: max by (namespace) (tokenherd_held_tokens_expiring{job="tokenherd"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Secrets or ConfigMaps hold {{ $value }} tokens that are about to expire."

@@ -13,6 +13,8 @@ from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.services.webhook import webhook
+from tokenherd.cli.scan import scan
+from tokenherd.cli.services.scanner import scanner
 from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status
 
@@ -39,6 +41,8 @@ app.command()(access)
 app.command()(kubeconfig)
 app.command(cls=ManyPathsCommand)(preflight)
 app.add_typer(cluster.app, name="cluster")
+app.command(cls=ManyPathsCommand)(scan)
+app.command()(scanner)
 app.command()(crds)
 app.command()(webhook)
 app.command()(plan)

@@ -3,7 +3,7 @@
 import re
 
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import EventFilter, owner_kind
+from tokenherd.model.events.filter import EventFilter, kind_in_events, owner_kind
 from tokenherd.model.kinds import MANAGED_TOKEN, SECRET
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label, is_object_name
 
@@ -26,7 +26,7 @@ def is_managed_token_kind(word: str) -> bool:
 def parse_managed_token(text: str, namespace: str | None) -> tuple[str | None, str]:
     """Its namespace, if the text or `-n` gives one, and its name."""
     owner = parse_owner(text, namespace)
-    if owner.kind and (kind := owner_kind(owner.kind)) != MANAGED_TOKEN.name:
+    if owner.kind and (kind := kind_in_events(owner.kind)) != MANAGED_TOKEN.name:
         raise TokenherdError(f"this takes a ManagedToken, not a {kind}; `tokenherd status -A` lists them")
     if namespace and owner.namespace != namespace:
         raise TokenherdError(

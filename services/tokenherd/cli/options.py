@@ -21,6 +21,7 @@ class Format(StrEnum):
     YAML = "yaml"
     WIDE = "wide"
     NAME = "name"
+    HTML = "html"
 
     @property
     def is_data(self) -> bool:

@@ -17,6 +17,7 @@ _STATE_AFTER: dict[str, State] = {
     "serviceaccount.replaced": "invalidated",
     "serviceaccount.deleted": "revoked",
 }
+_STATE_WHEN_FOUND: dict[str, State] = {"alive": "alive", "dead": "invalidated"}
 
 
 class TokenStatus(Struct, frozen=True, omit_defaults=True, kw_only=True, rename="camel"):
@@ -47,10 +48,13 @@ class TokenStatuses:
 
     def add(self, event: Event) -> None:
         data = event.data
+        known = self._tokens.get(data.token_id or "")
+        if data.owner.is_holder and known and not known.owner.is_holder:
+            return  # It is about a copy of a token whose own events say more.
         if event.what == "token.issued" or (data.token_id and event.what.startswith("token.")):
             token = TokenStatus(
                 token_id=data.token_id or "",
-                state="alive",
+                state=_STATE_WHEN_FOUND.get(data.state or "alive", "unknown"),
                 owner=data.owner,
                 account=data.object,
                 issued_at=event.time if event.what == "token.issued" else None,

@@ -1,11 +1,12 @@
 """Which tokens are the worst, and what to do about each."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from tokenherd.inventory.findings import Location
-from tokenherd.inventory.holders import HELM_RELEASE
+from tokenherd.inventory.holders import HELM_RELEASE, NOT_ADOPTABLE
 from tokenherd.inventory.report import Token
-from tokenherd.model.text.phrases import counted
+from tokenherd.model.text.phrases import some_of
 
 IDLE_AFTER = timedelta(days=30)
 EXPIRES_SOON = timedelta(days=7)
@@ -39,55 +40,62 @@ def severity(token: Token, now: datetime) -> tuple[object, ...]:
     return group, not is_idle(token, now), not is_admin, not token.risks, account, token.token_id
 
 
-def advice(token: Token, now: datetime) -> str:
+def advice(token: Token, now: datetime, flags: Mapping[str, str]) -> str:
+    """`flags` has, by cluster, what a command needs to reach it."""
     if token.state == "foreign":
         expired = token.expires_at and datetime.fromisoformat(token.expires_at) <= now
-        return f"{'It has expired. ' if expired else ''}Judge it on its own cluster: add that with --cluster."
+        return (
+            f"{'It has expired. ' if expired else ''}To judge it, add its cluster: --cluster NAME=KUBECONFIG"
+        )
     if token.state == "unknown":
         return f"{token.message} Try it with: tokenherd check"
+    copy = next(filter(_can_be_adopted, token.copies), None)
+    adopt = _command("tokenherd adopt", copy, flags) if copy else ""
     if token.state == "dead":
-        return _when_dead(token)
+        return _when_dead(token, adopt, flags)
     if token.legacy:
-        return _when_legacy(token, now)
+        return _when_legacy(token, adopt, flags, idle=is_idle(token, now))
     if token.managed:
         return "Nothing: tokenherd renews it. A copy made by hand will not follow."
-    adoptable = _adoptable(token)
-    renew = f"have it renewed: {_command('adopt', adoptable)}" if adoptable else "use a ManagedToken."
-    return f"It expires soon; {renew}" if expires_soon(token, now) else f"Before it expires, {renew}"
+    renew = f"have it renewed: {adopt}" if adopt else "replace it with a ManagedToken."
+    return f"It expires soon, so {renew}" if expires_soon(token, now) else f"Before it expires, {renew}"
 
 
-def _when_dead(token: Token) -> str:
-    if not token.copies:
-        own = token.found_in[0]
-        return f"Delete it: kubectl delete secret {own.name} -n {own.namespace}"
-    if all(each.holder.startswith(HELM_RELEASE) for each in token.copies):
-        return "Take it out of the release's values; a rollback would bring it back."
+def _when_dead(token: Token, adopt: str, flags: Mapping[str, str]) -> str:
     if token.managed:
-        return "Use the Secret that tokenherd delivers, and see: tokenherd status -A"
-    adoptable = _adoptable(token)
-    return (
-        f"Remove it, or replace it: {_command('adopt', adoptable)}" if adoptable else "Remove or replace it."
-    )
+        return "Use only the Secret that tokenherd delivers, and see: tokenherd status -A"
+    if adopt:
+        return f"Remove it, or replace it: {adopt}"
+    if token.copies:
+        return _by_hand(token.copies)
+    # Another key of that Secret may hold a dead token beside the living one.
+    if own := next((each for each in token.found_in if each.key == "token" and not each.annotation), None):
+        once = "Once nobody has missed it, delete" if token.reason == "MarkedInvalid" else "Delete"
+        return f"{once} its Secret: {_command('kubectl delete secret', own, flags)}"
+    return _by_hand(list(token.found_in))
 
 
-def _when_legacy(token: Token, now: datetime) -> str:
-    assert token.bound_to
+def _when_legacy(token: Token, adopt: str, flags: Mapping[str, str], *, idle: bool) -> str:
     if token.managed:
         return "Set token.legacy to false in its ManagedToken."
-    if adoptable := _adoptable(token):
-        return f"Replace the copy: {_command('adopt', adoptable)}"
+    if adopt:
+        return f"Replace the copy: {adopt}"
     if token.copies:
-        return f"Remove it from {counted(len(token.copies), 'other place')}, then retire it."
-    retire = _command("retire", Location("Secret", token.bound_to.namespace, token.bound_to.name, ""))
-    return f"It is idle: {retire}" if is_idle(token, now) else f"Give its user a ManagedToken, then: {retire}"
+        return f"{_by_hand(token.copies)} Then retire it."
+    own = token.found_in[0]
+    retire = _command("tokenherd retire", own, flags)
+    return f"It is idle: {retire}" if idle else f"Give its user a ManagedToken, then: {retire}"
 
 
-def _adoptable(token: Token) -> Location | None:
-    for each in token.copies:
-        if each.kind == "Secret" and not (each.annotation or each.holder.startswith(HELM_RELEASE)):
-            return each
-    return None
+def _by_hand(places: list[Location]) -> str:
+    if all(each.holder.startswith(HELM_RELEASE) for each in places):
+        return "Take it out of the release's values, and delete the old revisions that have it."
+    return f"Remove it from {some_of(list(map(str, places)), 1)}."
 
 
-def _command(verb: str, secret: Location) -> str:
-    return f"tokenherd {verb} {secret.name} -n {secret.namespace}"
+def _can_be_adopted(place: Location) -> bool:
+    return place.kind == "Secret" and not (place.annotation or place.holder.startswith(NOT_ADOPTABLE))
+
+
+def _command(verb: str, secret: Location, flags: Mapping[str, str]) -> str:
+    return f"{verb} {secret.name} -n {secret.namespace}{flags.get(secret.cluster, '')}"

@@ -21,9 +21,12 @@ class Location(Struct, frozen=True, order=True, omit_defaults=True):
     annotation: bool = False  # The key is an annotation's.
     holder: str = ""  # What the object is to its users, such as "Argo CD cluster prod".
 
+    @property
+    def whole(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
     def __str__(self) -> str:
-        whole = f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
-        return f"{whole}, {'annotation' if self.annotation else 'key'} {self.key}" if self.key else whole
+        return self.whole + (self.key and f", {'annotation' if self.annotation else 'key'} {self.key}")
 
 
 class Gap(Struct, frozen=True, omit_defaults=True, rename="camel"):

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from tokenherd.model.marks import MANAGED_BY
 from tokenherd.model.tokens import LEGACY_TYPE
 
-ARGO_CLUSTER = "Argo CD cluster"
 HELM_RELEASE = "Helm release"
 
 _BY_TYPE = {
@@ -28,12 +27,16 @@ _BY_LABEL = {
 }
 
 
+# In these, the token is nested too deeply to be replaced, or a controller would write its own back.
+NOT_ADOPTABLE = (HELM_RELEASE, "legacy token", "image pull", "OCM", "Gardener", "managed by")
+
+
 def holder_of(type_: str, labels: Mapping[str, str], data: Mapping[str, bytes | None]) -> str:
     """Empty if nothing says."""
     if labels.get("argocd.argoproj.io/secret-type") == "cluster":
         # A Secret's data is shown only if it is too short to be a token.
         name = data.get("name") or b""
-        return f"{ARGO_CLUSTER} {name.decode(errors='replace') if len(name) <= 63 else ''}".strip()
+        return f"Argo CD cluster {name.decode(errors='replace') if len(name) <= 63 else ''}".strip()
     if labels.get("owner") == "helm" and "name" in labels:
         return f"{HELM_RELEASE} {labels['name']}, revision {labels.get('version', '?')}"
     if labels.get("istio/multiCluster") == "true":

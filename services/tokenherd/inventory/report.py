@@ -58,6 +58,7 @@ class Report(Struct, frozen=True, kw_only=True, rename="camel"):
     tokens: list[Token]  # The worst first.
     complete: bool  # Nothing was skipped.
     skipped: list[Gap]
+    scope: list[str]  # Where it searched, in words.
     searched: dict[str, int]  # How many objects of each kind.
     scanned_at: str
     cannot_see: tuple[str, ...] = CANNOT_SEE

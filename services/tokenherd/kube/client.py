@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +21,7 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery, token_in
 
 T = TypeVar("T")
+Events = AsyncIterator[tuple[str, T]]
 
 PAGE_SIZE = 500
 LIST_TIMEOUT = 60
@@ -135,34 +136,11 @@ class Cluster:
         async for page in api.pages(read, {"limit": str(PAGE_SIZE), **scope}):
             yield [self._snapshot(raw, kind) for raw in page.items or ()], page.metadata.resource_version
 
-    @asynccontextmanager
-    async def watch(self, kind: Kind, version: str) -> AsyncIterator[AsyncIterator[tuple[str, Snapshot]]]:
-        """Events as a type and an object, until the server ends the watch."""
-        seconds = random.randint(*WATCH_SECONDS)
-        params = {
-            "watch": "1",
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(seconds),
-            **self._scope(kind),
-            "resourceVersion": version,
-        }
+    def watch(self, kind: Kind, version: str) -> AbstractAsyncContextManager[Events[Snapshot]]:
+        def read(raw: msgspec.Raw) -> Snapshot:
+            return self._snapshot(decode(raw, RawObject), kind)
 
-        async def events(lines: AsyncIterator[bytes]) -> AsyncIterator[tuple[str, Snapshot]]:
-            async for line in lines:
-                event = decode(line, RawEvent)
-                if event.type == "ERROR":
-                    raise WatchExpired(ApiError.from_status(410, bytes(event.object)).message)
-                yield event.type, self._snapshot(decode(event.object, RawObject), kind)
-
-        try:
-            async with self.transport.stream(
-                self._collection(kind), params=params, timeout=seconds + 15
-            ) as lines:
-                yield events(lines)
-        except ApiError as error:
-            if error.status in (404, 410):
-                raise WatchExpired(error.message) from error
-            raise
+        return watch_collection(self.transport, self._collection(kind), version, read, **self._scope(kind))
 
     def _scope(self, kind: Kind) -> dict[str, str]:
         return {"labelSelector": MANAGED_SELECTOR} if lists_only_ours(self.name, kind) else {}
@@ -200,6 +178,36 @@ class Cluster:
 
     def _snapshot(self, raw: RawObject, kind: Kind) -> Snapshot:
         return to_snapshot(raw, self.name, kind, self._version(kind))
+
+
+@asynccontextmanager
+async def watch_collection(
+    transport: Transport, path: str, version: str, read: Callable[[msgspec.Raw], T], **scope: str
+) -> AsyncIterator[Events[T]]:
+    """Events as a type and an object, until the server ends the watch."""
+    seconds = random.randint(*WATCH_SECONDS)
+    params = {
+        "watch": "1",
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": str(seconds),
+        **scope,
+        "resourceVersion": version,
+    }
+
+    async def events(lines: AsyncIterator[bytes]) -> Events[T]:
+        async for line in lines:
+            event = decode(line, RawEvent)
+            if event.type == "ERROR":
+                raise WatchExpired(ApiError.from_status(410, bytes(event.object)).message)
+            yield event.type, read(event.object)
+
+    try:
+        async with transport.stream(path, params=params, timeout=seconds + 15) as lines:
+            yield events(lines)
+    except ApiError as error:
+        if error.status in (404, 410):
+            raise WatchExpired(error.message) from error
+        raise
 
 
 def _with_metadata(body: Json, **fields: str) -> Json:

@@ -64,8 +64,8 @@ async def gather(
 def _is_in_own_secret(target: Target, found: Found) -> bool:
     """Such a token may be this cluster's, signed with a key that it accepts and does not publish."""
     own = found.claims.bound_to if found.claims.legacy else None
-    secret = target.secrets.get((own.namespace, own.name)) if own else None
-    return secret is not None and secret.held == found.digest
+    places = ((each.cluster, each.kind, each.namespace, each.name) for each in found.locations)
+    return own is not None and (target.name, own.kind, own.namespace, own.name) in places
 
 
 def _key(claims: Claims, named: Named) -> _Key:

@@ -51,6 +51,7 @@ class Target:
     transport: Transport
     namespace: str | None = ""  # Empty: all of them.
     own_namespace: str = ""  # Searched if no list of namespaces may be read.
+    flags: str = ""  # What a suggested command needs to reach it.
     # The search passes the Secrets that tokens depend on, which saves reading them again.
     secrets: dict[tuple[str, str], LiveObject] = field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """A whole scan: search, judge, and put the worst first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 
@@ -14,6 +14,7 @@ from tokenherd.inventory.verdict import Evidence, judge
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.rbac import read_rbac
 from tokenherd.model.permissions import Subject
+from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.times import rfc3339
 from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.preflight.report.dangerous import DangerousRights
@@ -39,15 +40,24 @@ async def scan(targets: Sequence[Target], findings: Findings | None = None, *, r
     ]
     for target in targets if risks else ():
         tokens = await _with_risks(target, tokens, gaps)
-    now = datetime.now(UTC)
+    now, flags = datetime.now(UTC), {target.name: target.flags for target in targets}
     tokens.sort(key=lambda token: severity(token, now))
     return Report(
-        tokens=[replace(token, advice=advice(token, now)) for token in tokens],
+        tokens=[replace(token, advice=advice(token, now, flags)) for token in tokens],
         complete=not gaps,
         skipped=list(dict.fromkeys(gaps)),
+        scope=list(_scope(targets, findings)),
         searched=findings.searched,
         scanned_at=rfc3339(now.timestamp()),
     )
+
+
+def _scope(targets: Sequence[Target], findings: Findings) -> Iterator[str]:
+    for target in (each for each in targets if each.namespace is not None):
+        within = f"namespace {target.namespace}" if target.namespace else "all namespaces"
+        yield f"{within} of {target.transport.endpoint().server if target.name == LOCAL else target.name}"
+    if findings.searched["File"]:
+        yield "the given paths"
 
 
 async def _with_risks(target: Target, tokens: list[Token], gaps: list[Gap]) -> list[Token]:

@@ -129,14 +129,15 @@ class EventPrinter:
 
 
 def _print_status(token: TokenStatus) -> None:
+    asks = "scan -A" if token.owner.is_holder else f"history {owner_name(token.owner)}"
     print_line()
     print_fields(
-        ("Issued for", f"{token.owner.kind} {token.owner.short}"),
+        ("Found in" if token.owner.is_holder else "Issued for", f"{token.owner.kind} {token.owner.short}"),
         ("Account", account_name(token.account)),
         ("Issued at", token.issued_at or "not in the record"),
         ("Replaced by", token.replaced_by or ""),
         ("State", Styled(status_words(token), "green" if token.state == "alive" else "red")),
-        ("Note", f"By the events alone. `tokenherd history {owner_name(token.owner)}` asks the cluster."),
+        ("Note", f"By the events alone. `tokenherd {asks}` asks the cluster."),
     )
 
 

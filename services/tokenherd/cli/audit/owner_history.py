@@ -26,8 +26,8 @@ from tokenherd.history.fold import History, StreamInfo, fold
 from tokenherd.history.text import about, account_name, asked_by, grant_name, rule_words, status_words
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.events.filter import EventFilter
-from tokenherd.model.events.types import Event, parse_event
+from tokenherd.model.events.filter import EventFilter, kind_in_events
+from tokenherd.model.events.types import HOLDER_KINDS, Event, parse_event
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
 
@@ -69,11 +69,15 @@ def print_history(
 
 def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Event], list[Event], StreamInfo]:
     """The owner's events, and the events of every owner with that name."""
+    if (kind := kind_in_events(named.kind or "")) in HOLDER_KINDS:
+        raise TokenherdError(
+            f"a {kind} has no history; for the scanner's events, use tokenherd audit --owner"
+        )
     read: list[Event | None] = []
     extent, since = anyio.run(
         read_stream, url, named.subject, None, lambda body: read.append(parse_event(body))
     )
-    same_name = [event for event in read if event and named.matches(event)]
+    same_name = [event for event in read if event and named.matches(event) and not event.data.owner.is_holder]
     events = [each for each in same_name if namespace is None or each.data.owner.namespace in (namespace, "")]
     if len(owners := _owners(events)) > 1:
         raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from tokenherd.model.api.selectors import is_label
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.subjects import escape
-from tokenherd.model.events.types import EVENT_TYPES, Event, short_type
+from tokenherd.model.events.types import EVENT_TYPES, HOLDER_KINDS, Event, short_type
 from tokenherd.model.kinds import ACCOUNT, ADDON, MANAGED_TOKEN, RBAC_DEFINITION
 from tokenherd.model.refs import is_dns_label
 
@@ -38,8 +38,8 @@ class EventFilter(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for pattern in self.types:
             _check_type(pattern)
-        if self.kind is not None and not owner_kind(self.kind):
-            kinds = ", ".join(kind.name for kind in _OWNER_KINDS)
+        if self.kind is not None and not kind_in_events(self.kind):
+            kinds = ", ".join((*(kind.name for kind in _OWNER_KINDS), *HOLDER_KINDS))
             raise TokenherdError(f"no owner is of the kind {self.kind!r}; the kinds are {kinds}")
         if self.namespace and not is_dns_label(self.namespace):
             raise TokenherdError(f"no namespace can be called {self.namespace!r}; name one, or none for all")
@@ -55,7 +55,7 @@ class EventFilter(Struct, frozen=True, kw_only=True):
         return (
             (not self.types or any(_is_of_type(event.what, pattern) for pattern in self.types))
             and self.namespace in (None, owner.namespace)
-            and (self.kind is None or owner_kind(self.kind) == owner.kind)
+            and (self.kind is None or kind_in_events(self.kind) == owner.kind)
             and self.name in (None, owner.name)
             and self.labels.items() <= (event.data.owner_labels or {}).items()
         )
@@ -65,7 +65,7 @@ class EventFilter(Struct, frozen=True, kw_only=True):
         """One subject that covers all matches, since NATS 2.9 takes no more for a consumer."""
         halves = [_spelled_out(pattern).split(".")[:2] for pattern in self.types]
         noun, verb = (_the_only({each[half] for each in halves}) for half in (0, 1))
-        parts = (noun, verb, None, self.namespace, self.kind and owner_kind(self.kind).lower(), self.name)
+        parts = (noun, verb, None, self.namespace, self.kind and kind_in_events(self.kind).lower(), self.name)
         return ".".join(("tokenherd.audit", *("*" if part is None else escape(part) for part in parts)))
 
 
@@ -73,6 +73,12 @@ def owner_kind(word: str) -> str:
     """The kind that kubectl would take the word for, as `mtok` or `managedtokens.tokenherd.io`. Or empty."""
     short = word.lower().partition(".")[0]
     return _KIND_WORDS.get(short) or _KIND_WORDS.get(short.removesuffix("s"), "")
+
+
+def kind_in_events(word: str) -> str:
+    """Likewise, but the scanner's holders count too."""
+    holders = {"cm": "ConfigMap"} | {kind.lower(): kind for kind in HOLDER_KINDS}
+    return owner_kind(word) or holders.get(word.lower().removesuffix("s"), "")
 
 
 def _check_type(pattern: str) -> None:

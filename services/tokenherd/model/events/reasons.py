@@ -37,6 +37,11 @@ class Reason(StrEnum):
     DELIVERY_ABANDONED = "DeliveryAbandoned"
     DELETION_ABANDONED = "DeletionAbandoned"
     RECOVERED = "Recovered"
+    # What the scanner tells of a token that a Secret or ConfigMap holds, besides some of the above.
+    TOKEN_FOUND = "TokenFound"
+    EXPIRES_SOON = "ExpiresSoon"
+    BOUND_OBJECT_DELETED = "BoundObjectDeleted"
+    BOUND_OBJECT_REPLACED = "BoundObjectReplaced"
     # What stands in an owner's way.
     CONFLICT = "Conflict"
     ACCOUNT_NOT_FOUND = "ServiceAccountNotFound"

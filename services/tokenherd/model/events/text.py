@@ -17,6 +17,13 @@ def narrate(event: Event) -> str:
             return f"{which} of {subject} no longer works."
         case "token.revoked":
             return f"Revoked token {data.token_id} of {subject}."
+        case "token.discovered":
+            holder = f"{data.owner.kind} {data.owner.short}"
+            return (
+                f"{holder} holds token {data.token_id} of ServiceAccount {subject.short}. It is {data.state}."
+            )
+        case "token.expiring" if data.owner.is_holder:
+            return f"Token {data.token_id} of ServiceAccount {subject.short} expires at {data.expires_at}."
         case "token.expiring":
             return (
                 f"Token {data.token_id} of {subject} is overdue for renewal. It expires at {data.expires_at}."

@@ -40,11 +40,21 @@ EVENT_TYPES = {
         ("secret",),
         ("tokenID", "previousTokenID", "expiresAt", "audiences", "grants"),
     ),
+    "token.discovered": EventType(
+        "The scanner found a token in a Secret or ConfigMap, which is the owner.",
+        ("tokenID", "state", "keys"),
+        ("expiresAt", "audiences"),
+    ),
     "token.invalidated": EventType(
-        "Someone else killed a token: its account, anchor or signing key went away.", maybe=("tokenID",)
+        "Someone else killed a token: its account, anchor or signing key went away.",
+        maybe=("tokenID", "expiresAt", "audiences", "state", "keys"),
     ),
     "token.revoked": EventType("tokenherd killed a token before it expired.", ("tokenID",)),
-    "token.expiring": EventType("A token's renewal is overdue.", ("tokenID", "expiresAt")),
+    "token.expiring": EventType(
+        "A token's renewal is overdue, or one that the scanner found is about to expire.",
+        ("tokenID", "expiresAt"),
+        ("audiences", "state", "keys"),
+    ),
     "access.expired": EventType("An owner's spec.expiresAt has come, so its access ends.", ("expiresAt",)),
     "preflight.passed": EventType("The account can now install its manifests.", maybe=("missing",)),
     "preflight.failed": EventType("The account cannot install its manifests.", maybe=("missing",)),
@@ -52,6 +62,8 @@ EVENT_TYPES = {
     "reconcile.failed": EventType("An owner has a new problem. A retry causes no event.", ("message",)),
     "reconcile.recovered": EventType("An owner's last problem is gone."),
 }
+
+HOLDER_KINDS = ("Secret", "ConfigMap")
 
 _INSTANT = Meta(extra_json_schema={"format": "date-time"})
 
@@ -67,6 +79,11 @@ class Owner(Struct, frozen=True):
     @property
     def short(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def is_holder(self) -> bool:
+        """It asked for nothing: the scanner found a token in it."""
+        return self.kind in HOLDER_KINDS
 
 
 class Object(Struct, frozen=True):
@@ -171,6 +188,12 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
     subjects: Annotated[list[Json] | None, Meta(description="All of the binding's subjects.")] = None
     missing: Annotated[
         tuple[Missing, ...] | None, Meta(description="The permissions that the account lacks.")
+    ] = None
+    state: Annotated[str | None, Meta(description="From the scanner: alive, dead, foreign or unknown.")] = (
+        None
+    )
+    keys: Annotated[
+        tuple[str, ...] | None, Meta(description="From the scanner: the keys and annotations that hold it.")
     ] = None
     caused_by: Cause | None = None
     owner_labels: Annotated[
