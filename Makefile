@@ -7,9 +7,7 @@ PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
-.PHONY: tools platform bench-nats matrix release
-.PHONY: help bench bench-clusters bench-preflight bench-scan chaos demo test test-slow lint schemas picture sandbox lock
-.PHONY: tools platform
+.PHONY: tools platform bench-scan bench-nats matrix release
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile

@@ -394,6 +394,25 @@ channels:
           $ref: '#/components/schemas/headers'
         payload:
           $ref: "./events/io.tokenherd.token.issued.v1.json"
+  token-discovered:
+    address: tokenherd.audit.token.discovered.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      token-discovered:
+        name: io.tokenherd.token.discovered.v1
+        summary: The scanner found a token in a Secret or ConfigMap, which is the owner.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.token.discovered.v1.json"
   token-invalidated:
     address: tokenherd.audit.token.invalidated.{cluster}.{namespace}.{kind}.{name}
     parameters:
@@ -446,7 +465,7 @@ channels:
     messages:
       token-expiring:
         name: io.tokenherd.token.expiring.v1
-        summary: A token's renewal is overdue.
+        summary: A token's renewal is overdue, or one that the scanner found is about to expire.
         headers:
           $ref: '#/components/schemas/headers'
         payload:
@@ -646,6 +665,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/token-issued'
+  send-token-discovered:
+    action: send
+    channel:
+      $ref: '#/channels/token-discovered'
   send-token-invalidated:
     action: send
     channel:

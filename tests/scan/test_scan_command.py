@@ -54,7 +54,8 @@ def filled(kube, tmp_path_factory):
     hold("argo", holders.argo_cluster(legacy, HOSTILE))
     hold("pull", holders.pull_secret(legacy))
     holders.make_legacy_token(kube, f"{ns}/plain", "retired")
-    kube.patch("Secret", f"{ns}/retired", {"metadata": {"labels": {LEGACY_INVALID: "2026-01-01"}}})
+    labels = {LEGACY_INVALID: "2026-01-01", LAST_USED: "2025-12-01"}
+    kube.patch("Secret", f"{ns}/retired", {"metadata": {"labels": labels}})
     hold("flux", holders.flux_kubeconfig(kube.mint(f"{ns}/deleted")))
     hold("istio", holders.istio_remote(kube.mint(f"{ns}/replaced")))
     hold("vault", holders.secret(jwt=kube.mint(f"{ns}/plain", audiences=["vault"])))
@@ -102,6 +103,7 @@ def test_each_token_is_judged_once_and_only_by_reading(kube, filled):
     assert (
         re.fullmatch("legacy-[0-9a-f]{16}", tokens["old"]["tokenID"]) and tokens["old"]["expiresAt"] is None
     )
+    assert (tokens["retired"]["lastUsed"], tokens["old"]["lastUsed"]) == ("2025-12-01", None)
     assert tokens["applied"]["tokenID"] == claims(filled.plain)["jti"]
     assert [(place["key"], place.get("holder")) for place in tokens["applied"]["foundIn"]] == [
         ("a", None),
@@ -120,6 +122,7 @@ def test_each_token_is_judged_once_and_only_by_reading(kube, filled):
     assert LAST_USED not in kube.get("Secret", f"{filled.ns}/old")["metadata"].get("labels", {})
 
 
+@pytest.mark.slow
 def test_the_table_the_terminal_and_the_page_keep_text_as_text(kube, filled):
     table, page = (scan(kube, "-n", filled.ns, *output).stdout for output in ((), ("-ohtml",)))
     screen, ours = pty.openpty()
@@ -151,6 +154,7 @@ def test_files_and_limits(kube, filled, ns, tmp_path):
 
     kube.create("Secret", f"{ns}/bomb", **holders.secret(a=gzip.compress(bytes(40 * 2**20), 1)))
     limited = scan(kube, "-n", ns)
+    kube.delete("Secret", f"{ns}/bomb")  # Other tests search the whole cluster.
     assert limited.returncode == 2 and f"{ns}/bomb, key a: it unpacks to more than" in limited.stdout
 
 

@@ -88,7 +88,10 @@ class Decoder:
         if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             text = text.decode("utf-16", "replace").encode()
         for _ in range(MAX_DEPTH + 1):
-            if b"\\" not in text or len(plain := _unescape(text)) == len(text):
+            if not (escapes := text.count(b"\\")):
+                return text
+            self._spend(len(text) // 4 + 16 * escapes)
+            if len(plain := _unescape(text)) == len(text):
                 return text
             text = plain
         self._skipped[f"it is escaped more than {MAX_DEPTH} layers deep"] = None
