@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.support.chart import CHART, helm, pick, render
+from tokenherd.cli.options import external_endpoint
 from tokenherd.sources import SOURCES
 
 TEXT = 'a: "b"\n- {{ c }} #'
@@ -28,6 +29,7 @@ def test_helm_lint_passes_and_the_chart_is_this_releases():
         ({"sources": ["nope"]}, "sources"),
         ({"nats": {"replicas": 2}}, "replicas"),
         ({"name": "Not A Label"}, "name"),
+        ({"externalServer": "k8s.example.com"}, "externalServer"),
         ({"guard": None}, "guard"),
         ({"clusters": {"edge": KUBECONFIG}}, "clusters needs name"),
         ({"name": "it", "clusters": {"local": KUBECONFIG}}, "local"),
@@ -42,6 +44,16 @@ def test_helm_lint_passes_and_the_chart_is_this_releases():
 def test_a_mistake_is_named(values, cause):
     done = helm("template", CHART, values=values)
     assert done.returncode and cause in done.stderr
+
+
+def test_the_external_address_reaches_the_reconciler():
+    pem = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+    manifests = render(externalServer="https://k8s.example.com:6443", externalCaBundle=pem)
+    (container,) = pick(manifests, "Deployment", "reconciler")["spec"]["template"]["spec"]["containers"]
+    settings = {each["name"]: each.get("value") for each in container["env"]}
+
+    found = external_endpoint(settings["TOKENHERD_EXTERNAL_SERVER"], settings["TOKENHERD_EXTERNAL_CA_BUNDLE"])
+    assert (found.server, found.ca_pem) == ("https://k8s.example.com:6443", pem)
 
 
 def test_text_stays_text():

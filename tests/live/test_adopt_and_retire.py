@@ -7,7 +7,7 @@ import secrets
 import pytest
 import yaml
 
-from tests.support.guard import author
+from tests.support.guard import author, member
 from tests.support.herd import kubeconfig_text, tokenherd
 from tests.support.kube import claims, condition
 from tests.support.tokens import Issuer
@@ -98,6 +98,26 @@ def test_copies_are_adopted_in_place_and_then_the_old_token_is_retired(herd, kub
     assert (left["type"], left["metadata"]["labels"]) == (made["type"], {"a": "b"})
     assert left["metadata"]["uid"] == made["metadata"]["uid"]
     assert kube.get("ServiceAccount", f"{ns}/bot") == account
+
+
+@pytest.mark.slow
+def test_the_other_commands_know_an_adopted_secret(herd, kube, ns, legacy, run):
+    kube.create("Secret", f"{ns}/copy", stringData={"credential": legacy})
+    editor = member(kube, ns, "edit")
+    printed = run("adopt", "copy", "-n", ns, "--as", editor.name).stdout
+    herd.stop("reconciler")
+    try:
+        kube.kubectl("apply", "-f", "-", "--as", editor.name, stdin=printed)
+        planned = run("plan").stdout
+    finally:
+        herd.start("reconciler")
+    assert f"adopt Secret {ns}/copy" in planned and legacy not in planned
+    herd.wait_for(f"{ns}/copy", "Delivered")
+
+    assert run("adopt", "copy", "-n", ns).stdout == printed
+    for command in ("revoke", "check", "access"):
+        result = run(command, "mtok/copy", "-n", ns, *(["--as", editor.name] if command == "revoke" else []))
+        assert result.returncode == 0, result
 
 
 def test_the_reconciler_refuses_too(herd, kube, ns, legacy):

@@ -16,6 +16,7 @@ NEEDED_BY = {
     ("escalate", "roles", RBAC): {"managedtoken", "addon"},
     ("bind", "clusterroles", RBAC): {"managedtoken", "rbacdefinition"},
     ("patch", "deployments", "apps"): {"managedtoken"},
+    ("patch", "pushsecrets", "external-secrets.io"): {"managedtoken"},
     ("list", "managedclusteraddons", upstream.ADDON_GROUP): {"addon"},
 }
 

@@ -66,6 +66,21 @@ def register(kube, name, kubeconfig):
     return kube.create("Secret", f"tokenherd/{name}", **fields)
 
 
+@pytest.mark.slow
+def test_a_secret_with_another_clusters_token_is_adopted(herd, kube, edge, ns):
+    edge.create("ServiceAccount", f"{ns}/argocd-manager")
+    old = edge.mint(f"{ns}/argocd-manager")
+    kube.create("Secret", f"{ns}/edge", stringData={"config": f'{{"bearerToken":"{old}"}}'})
+    there = f"edge={edge.sandbox.kubeconfig}"
+
+    printed = tokenherd("adopt", f"{ns}/edge", "--cluster", there, KUBECONFIG=kube.sandbox.kubeconfig)
+    kube.kubectl("apply", "-f", "-", stdin=printed.stdout)
+    herd.wait_for(f"{ns}/edge", "Delivered")
+
+    new = yaml.safe_load(kube.secret(f"{ns}/edge")["config"])["bearerToken"]
+    assert new != old and edge.accepts(new) and edge.accepts(old)
+
+
 def test_the_account_lives_there_and_the_secret_here_and_it_heals(herd, kube, edge, ns, tmp_path):
     grants = {"rules": [READ_PODS], "bindings": [{"clusterRole": "view", "clusterWide": True}]}
     first = herd.ready(f"{ns}/app", cluster="edge", **grants)

@@ -184,6 +184,16 @@ def test_another_name_gives_the_adopted_secret_back(cluster):
     assert cluster.secret(THEIRS) == with_token(token) and cluster.accepts(token)
 
 
+def test_an_orphaning_owner_leaves_its_token_alive_in_the_adopted_secret(cluster):
+    token = adopt(cluster, deletionPolicy="Orphan")
+    cluster.delete("ManagedToken", APP)
+    cluster.settle()
+    assert cluster.accepts(token) and cluster.get("Secret", THEIRS).labels == METADATA["labels"]
+
+    again = adopt(cluster)
+    assert cluster.secret(THEIRS) == with_token(again) and cluster.accepts(again)
+
+
 def test_the_preflight_holds_back_an_adoption(cluster):
     cluster.answers[CouldInstall] = lambda _: PreflightResult(fault="no such ConfigMap")
     adopt(cluster, preflight={"configMap": "bundle"})

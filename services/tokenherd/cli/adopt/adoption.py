@@ -102,8 +102,13 @@ async def _check_is_free(local: Cluster, secret: Snapshot, name: str) -> None:
         raise _Refusal(why)
     owner = Ref(LOCAL, MANAGED_TOKEN.name, secret.ref.namespace, name)
     marks = versioned_json.load(secret.annotations.get(MARKS), Marks)
-    if marks and marks.object == secret.ref.key and not (marks.adopted and marks.owners == (owner.key,)):
-        raise _Refusal(f"belongs to {some_of([str(Ref.from_key(key)) for key in marks.owners], 3)} already")
+    if marks and marks.object == secret.ref.key:
+        if marks.owners and not (marks.adopted and marks.owners == (owner.key,)):
+            raise _Refusal(
+                f"belongs to {some_of([str(Ref.from_key(key)) for key in marks.owners], 3)} already"
+            )
+        if not marks.owners and owner.key in marks.outlives:
+            raise _Refusal(f"was left by {owner}. Apply that one again, or choose another --name")
     existing = None
     with suppress(KubeError):  # tokenherd may not be installed yet.
         existing = await local.get(owner)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokenherd.diagnose.jwt import read_claims
 from tokenherd.kube.auth.credentials import ConnectionConfig, parse_bearer
 from tokenherd.kube.auth.kubeconfig import config_in
 from tokenherd.kube.auth.schema import (
@@ -24,6 +25,7 @@ from tokenherd.kube.auth.schema import (
     without_nulls,
 )
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.secret_keys import token_at
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.yaml import Reader
 
@@ -109,10 +111,20 @@ def token_in_secret(data: dict[str, bytes], origin: str, context: str | None) ->
             raise TokenherdError(f"the token in {origin} {error}") from None
     elif connection:
         token = _token_of(connection, origin)
+    elif len(elsewhere := _tokens_in_any_key(data)) == 1:
+        (token,) = elsewhere
     else:
         keys = some_of(list(data), 20) or "none"
         raise TokenherdError(f"{origin} has no token or kubeconfig in it; its keys: {keys}")
     return FoundToken(token, connection, has_own_trust=bool(connection and connection.ca))
+
+
+def _tokens_in_any_key(data: dict[str, bytes]) -> set[str]:
+    """`secret.keys` can give a bare token, or Argo CD's config, any name."""
+    found = (
+        token for value in data.values() for token in (token_at(value, "token"), token_at(value, "argocd"))
+    )
+    return {token for token in found if read_claims(token)}
 
 
 def _kubeconfig_in(data: dict[str, bytes], origin: str) -> Kubeconfig | None:

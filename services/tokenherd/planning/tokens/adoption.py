@@ -39,7 +39,7 @@ def why_not_adopt(secret: Snapshot) -> str:
     if controllers:
         return (
             f"is controlled by {controllers[0]}, which would write its own token back. "
-            "Take the Secret out of its hands first"
+            "Have it stop managing the Secret first"
         )
     return ""
 
