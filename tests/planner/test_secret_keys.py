@@ -194,6 +194,15 @@ def test_an_orphaning_owner_leaves_its_token_alive_in_the_adopted_secret(cluster
     assert cluster.secret(THEIRS) == with_token(again) and cluster.accepts(again)
 
 
+def test_the_first_release_would_take_an_adopted_secret_for_someone_elses(cluster):
+    """It knows its objects by their own address in the marks, or else by the seal."""
+    adopt(cluster)
+    secret = cluster.get("Secret", THEIRS)
+
+    assert json.loads(secret.annotations["tokenherd.io/marks"])["object"] != secret.ref.key
+    assert "tokenherd.io/seal" not in secret.labels
+
+
 def test_the_preflight_holds_back_an_adoption(cluster):
     cluster.answers[CouldInstall] = lambda _: PreflightResult(fault="no such ConfigMap")
     adopt(cluster, preflight={"configMap": "bundle"})

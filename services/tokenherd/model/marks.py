@@ -21,6 +21,9 @@ CLUSTER_LABEL = PREFIX + "cluster"  # On a Secret in tokenherd's own namespace: 
 PRIVILEGED = PREFIX + "privileged"  # On a namespace: its owners may reach outside it.
 ANCHOR_PREFIX = "tokenherd-anchor-"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Before the address in an adopted Secret's marks. A release that cannot adopt then takes them for a copy's,
+# so after a rollback it neither rewrites nor deletes that Secret.
+ADOPTED = "adopted:"
 MARKS = PREFIX + "marks"
 RESTARTED_FOR = PREFIX + "token-"  # With a hash of the owner: the token that a workload was rolled for.
 PLAN = PREFIX + "plan"  # Which plan wrote the object last: this is read after a crash.
@@ -37,7 +40,14 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     labels: dict[str, dict[str, str]] = {}
     annotations: dict[str, dict[str, str]] = {}
     outlives: tuple[str, ...] = ()  # The owners, present or gone, whose deletion leaves it in place.
-    adopted: bool = False  # A Secret that someone else made, and so is never deleted.
+
+    @property
+    def adopted(self) -> bool:
+        """It is a Secret that someone else made, and so is never deleted."""
+        return self.object.startswith(ADOPTED)
+
+    def are_of(self, ref: Ref) -> bool:
+        return self.object.removeprefix(ADOPTED) == ref.key
 
 
 class Adoption(Struct, frozen=True):
@@ -62,7 +72,7 @@ class Installation(Struct, frozen=True):
         if MARKS not in seen.annotations:
             return self._inherited(seen)
         marks = versioned_json.load(seen.annotations[MARKS], Marks)
-        return marks if marks and (marks.installation, marks.object) == (self.name, seen.ref.key) else None
+        return marks if marks and marks.installation == self.name and marks.are_of(seen.ref) else None
 
     def owners_of(self, seen: Snapshot) -> frozenset[Ref]:
         marks = self.marks_on(seen)
@@ -76,7 +86,7 @@ class Installation(Struct, frozen=True):
     def other_on(self, seen: Snapshot) -> str:
         """The name of the other installation that made the object, if one did."""
         marks = versioned_json.load(seen.annotations.get(MARKS, ""), Marks)
-        name = marks.installation if marks and marks.object == seen.ref.key else ""
+        name = marks.installation if marks and marks.are_of(seen.ref) else ""
         return name if name != self.name and is_dns_label(name) else ""
 
     def lost_its_marks(self, seen: Snapshot) -> bool:

@@ -102,7 +102,7 @@ async def _check_is_free(local: Cluster, secret: Snapshot, name: str) -> None:
         raise _Refusal(why)
     owner = Ref(LOCAL, MANAGED_TOKEN.name, secret.ref.namespace, name)
     marks = versioned_json.load(secret.annotations.get(MARKS), Marks)
-    if marks and marks.object == secret.ref.key:
+    if marks and marks.are_of(secret.ref):
         if marks.owners and not (marks.adopted and marks.owners == (owner.key,)):
             raise _Refusal(
                 f"belongs to {some_of([str(Ref.from_key(key)) for key in marks.owners], 3)} already"

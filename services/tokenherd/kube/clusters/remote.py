@@ -15,7 +15,7 @@ from tokenherd.manifests.registration import HUB_UID
 from tokenherd.manifests.remote_rbac import REMOTE_ACCESS, REMOTE_NAMESPACE, remote_manifests
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED
-from tokenherd.model.marks import MANAGED_BY, MANAGED_SELECTOR, MARKS, Installation, Marks
+from tokenherd.model.marks import ADOPTED, MANAGED_BY, MANAGED_SELECTOR, MARKS, Installation, Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
@@ -97,7 +97,7 @@ class Remote:
                     if self.installation.marks_on(seen) or self.installation.lost_its_marks(seen):
                         ours.append(seen)
                     elif marks and marks.installation == self.installation.name:
-                        other_names.add(marks.object.partition("/")[0])
+                        other_names.add(marks.object.removeprefix(ADOPTED).partition("/")[0])
         return ours, other_names - {self.name}
 
     async def why_namespace_stays(self, namespace: Json) -> str:

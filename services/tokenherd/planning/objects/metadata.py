@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tokenherd.model.marks import MARKS, SEAL, Marks
+from tokenherd.model.marks import ADOPTED, MARKS, SEAL, Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
@@ -24,7 +24,7 @@ def metadata_for(
     if (token := context.desired.token) and token.template.adopt and ref == token.secret:
         # With a seal, it would pass for one that we made if its annotations were wiped.
         del labels[SEAL]
-        marks = replace(marks, adopted=True)
+        marks = replace(marks, object=ADOPTED + ref.key)
     metadata: Json = {"labels": labels, "annotations": {MARKS: versioned_json.dump(marks)}}
     before = list(seen.owner_references) if seen else []
     if (references := _owner_references(context, before, marks)) != before:
