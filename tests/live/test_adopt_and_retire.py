@@ -115,6 +115,8 @@ def test_the_other_commands_know_an_adopted_secret(herd, kube, ns, legacy, run):
     herd.wait_for(f"{ns}/copy", "Delivered")
 
     assert run("adopt", "copy", "-n", ns).stdout == printed
+    herd.ready(f"{ns}/own", secret={"keys": {"value": "kubeconfig", "token": "token"}})
+    assert "can read its own Secret or" not in run("revoke", "own", "-n", ns, "--as", editor.name).stderr
     for command in ("revoke", "check", "access"):
         result = run(command, "mtok/copy", "-n", ns, *(["--as", editor.name] if command == "revoke" else []))
         assert result.returncode == 0, result

@@ -18,8 +18,10 @@ from tokenherd.model.kinds import LEGACY_ACCOUNT_NAME, MANAGED_TOKEN
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.secret_keys import token_at
+from tokenherd.model.text import versioned_json
 from tokenherd.model.text.phrases import some_of
-from tokenherd.model.tokens import LEGACY_INVALID
+from tokenherd.model.tokens import DELIVERY, LEGACY_INVALID, Delivery
 from tokenherd.sources import enabled
 
 
@@ -117,9 +119,16 @@ async def _review_for(
                 raise
     delivered = await read_secret(local, namespace, secret)
     data = delivered.data if delivered else {}
-    config = parse_kubeconfig(data.get("kubeconfig", b""), "its kubeconfig")
+    annotations = (delivered and delivered.metadata.annotations) or {}
+    delivery = versioned_json.load(annotations.get(DELIVERY), Delivery)
+    forms = (delivery and delivery.forms) or {"kubeconfig": "kubeconfig"}
+    content = next((data.get(key) for key, form in forms.items() if form == "kubeconfig"), None)
+    if not content:
+        raise TokenherdError("its Secret has no kubeconfig to ask with")
+    config = parse_kubeconfig(content, "its kubeconfig")
+    token = token_at(content, "kubeconfig") or data.get("token", b"").decode()
     # The token goes inline, since the kubeconfig may name a file in some pod.
-    users = tuple(replace(each, user=User(token=data.get("token", b"").decode())) for each in config.users)
+    users = tuple(replace(each, user=User(token=token)) for each in config.users)
     async with Transport(inline_config(replace(config, users=users), "its kubeconfig")) as itself:
         return await review(itself, None, permissions)
 
