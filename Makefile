@@ -7,7 +7,7 @@ PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
-.PHONY: tools platform bench-scan bench-nats matrix release
+.PHONY: tools platform bench-usage bench-scan bench-nats matrix release
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -48,6 +48,9 @@ bench-clusters: tools ## Measure what 200 other clusters cost
 
 bench-nats: tools ## Measure what NATS's sync_interval costs
 	$(BIN)/python -m benchmarks.nats_sync $(ARGS)
+
+bench-usage: tools ## Measure usage against a bare json.loads loop, its memory, and the collector
+	$(BIN)/python -m benchmarks.usage $(ARGS)
 
 bench-preflight: tools ## Time the preflight against one access review a permission
 	$(BIN)/python benchmarks/preflight.py $(ARGS)

@@ -470,6 +470,44 @@ channels:
           $ref: '#/components/schemas/headers'
         payload:
           $ref: "./events/io.tokenherd.token.expiring.v1.json"
+  token-used:
+    address: tokenherd.audit.token.used.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      token-used:
+        name: io.tokenherd.token.used.v1
+        summary: An audit log shows a token's first use.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.token.used.v1.json"
+  token-flagged:
+    address: tokenherd.audit.token.flagged.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      token-flagged:
+        name: io.tokenherd.token.flagged.v1
+        summary: A token was used from a new network, or after it was replaced.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.token.flagged.v1.json"
   access-expired:
     address: tokenherd.audit.access.expired.{cluster}.{namespace}.{kind}.{name}
     parameters:
@@ -681,6 +719,14 @@ operations:
     action: send
     channel:
       $ref: '#/channels/token-expiring'
+  send-token-used:
+    action: send
+    channel:
+      $ref: '#/channels/token-used'
+  send-token-flagged:
+    action: send
+    channel:
+      $ref: '#/channels/token-flagged'
   send-access-expired:
     action: send
     channel:

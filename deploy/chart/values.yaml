@@ -84,6 +84,21 @@ scanner:
   tolerations: []
   affinity: {}
 
+# Takes the API server's audit webhook, and keeps which token did what. Its stream takes up to 1Gi of nats.storage.
+collector:
+  enabled: false
+  replicas: 2
+  tlsSecret: ""  # With tls.crt and tls.key, for the address that the API server is given.
+  tokenSecret: ""  # With the key token: the bearer token that the API server sends.
+  # An API server cannot look up a Service's name, so give it a fixed address.
+  service: {type: ClusterIP, clusterIP: ""}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 # The admission webhook: authors may then grant what they hold, limits are enforced, and events name authors.
 webhook:
   enabled: false

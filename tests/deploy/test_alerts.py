@@ -32,6 +32,9 @@ CASES = {
         'api_calls_total{result="not_found"}': ("0+60x60", "0x60"),
         'api_calls_total{result="denied"}': ("0+1x60", "0+60x60"),
     },
+    "TokenherdCollectorSilent": {
+        'collector_posts_total{code="200"}': ("0+2x20 40x5 42+2x35", "0+2x20 40x40")
+    },
     "TokenherdPassesFailing": {'pass_duration_seconds_count{result="failed"}': ("0+9x5 45x55", "0+1x60")},
     "TokenherdNamespaceRateLimited": {"rate_limited_total{}": ("0x9 3x50", "0+1x60")},
     "TokenherdScannerDown": {'ready{component="scanner"}': ("1x20 0x3 1x40", "1x20 0x40")},

@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of API calls fail (cluster: {{ $labels.cluster }})."
 
+      - alert: TokenherdCollectorSilent
+        expr: sum by (namespace) (increase(tokenherd_collector_posts_total{job="tokenherd", code="200"}[10m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The collector stores no audit events, so the use of tokens is not observed.
+
       - alert: TokenherdPassesFailing
         expr: |
           sum by (namespace) (rate(tokenherd_pass_duration_seconds_count{job="tokenherd", result="failed"}[5m])) > 0

@@ -43,19 +43,23 @@ async def ensure_streams(bus: Bus, settings: Settings) -> dict[str, object]:
     """Returns when each was created: if a later answer differs, its data may have been lost."""
     created: dict[str, object] = {}
     for name, config in (_CONFIGS | {AUDIT: _CONFIGS[AUDIT] | _retention(settings)}).items():
-        try:
-            info = await stream_info(bus, name)
-        except Refused as refusal:
-            if refusal.code != STREAM_NOT_FOUND:
-                raise
-            wanted = StreamConfig(name, _DESCRIPTION + settings.name, storage=StorageType.FILE, **config)
-            with failures_as_bus_errors():
-                await bus.jetstream.add_stream(wanted, num_replicas=settings.stream_replicas)
-            info = await stream_info(bus, name)
-        _check_holder(info.config.description or "", settings.name)
-        created[name] = info.created
-        bus.read_directly[name] = bool(info.config.allow_direct) and info.config.num_replicas == 1
+        created[name] = (await ensure_stream(bus, name, config, settings)).created
     return created
+
+
+async def ensure_stream(bus: Bus, name: str, config: dict[str, Any], settings: Settings) -> StreamInfo:
+    try:
+        info = await stream_info(bus, name)
+    except Refused as refusal:
+        if refusal.code != STREAM_NOT_FOUND:
+            raise
+        wanted = StreamConfig(name, _DESCRIPTION + settings.name, storage=StorageType.FILE, **config)
+        with failures_as_bus_errors():
+            await bus.jetstream.add_stream(wanted, num_replicas=settings.stream_replicas)
+        info = await stream_info(bus, name)
+    _check_holder(info.config.description or "", settings.name)
+    bus.read_directly[name] = bool(info.config.allow_direct) and info.config.num_replicas == 1
+    return info
 
 
 async def stream_info(bus: Bus, name: str) -> StreamInfo:

@@ -17,6 +17,7 @@ from tokenherd.cli.services.scanner import scanner
 from tokenherd.cli.services.webhook import webhook
 from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status
+from tokenherd.cli.usage import collector, trim, usage
 
 app = typer.Typer(
     cls=Commands,
@@ -43,6 +44,9 @@ app.command(cls=ManyPathsCommand)(preflight)
 app.add_typer(cluster.app, name="cluster")
 app.command(cls=ManyPathsCommand)(scan)
 app.command()(scanner)
+app.command(cls=ManyPathsCommand)(usage)
+app.command(cls=ManyPathsCommand)(trim)
+app.command()(collector)
 app.command()(crds)
 app.command()(webhook)
 app.command()(plan)

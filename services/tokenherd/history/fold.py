@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tokenherd.history.token_status import TokenStatus, TokenStatuses
 from tokenherd.model.events.reasons import Reason
-from tokenherd.model.events.types import Event, Grant, Object, Owner
+from tokenherd.model.events.types import USE_TYPES, Event, Grant, Object, Owner
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import rfc3339
@@ -51,14 +51,15 @@ def fold(events: Iterable[Event], at: datetime, stream: StreamInfo) -> History |
     so_far = tuple(event for event in by_id.values() if event.at <= at)
     if not so_far:
         return None
-    state = _State()
-    for event in so_far:
+    state, changes = _State(), [event for event in so_far if event.what not in USE_TYPES]
+    for event in changes:
         state.add(event)
-    caveats = tuple(_caveats(so_far, stream))
+    caveats = tuple(_caveats(changes, stream)) if changes else ()
+    last = (changes or so_far)[-1].data
     return History(
         at=at,
-        owner=so_far[-1].data.owner,
-        deleted=so_far[-1].data.reason in (Reason.OWNER_DELETED, Reason.ORPHANED),
+        owner=last.owner,
+        deleted=last.reason in (Reason.OWNER_DELETED, Reason.ORPHANED),
         accounts=tuple(state.accounts.values()),
         grants=state.grants(),
         tokens=state.tokens.as_of(at),

@@ -18,7 +18,9 @@ def account_name(account: Object) -> str:
 
 def about(event: Event) -> str:
     data = event.data
-    if event.what.startswith("token."):
+    if data.address is not None:
+        words = f"{data.token_id or 'a legacy token'} from {data.address}"
+    elif event.what.startswith("token."):
         every = "every token" if event.what == "token.invalidated" else "the token"
         words = data.token_id or f"{every} of {data.object.ref.short}"
     elif event.what == "serviceaccount.replaced":

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tokenherd.model.events.reasons import Reason
-from tokenherd.model.events.types import Event, Object, Owner, instant_of
+from tokenherd.model.events.types import USE_TYPES, Event, Object, Owner, instant_of
 
 State = Literal["alive", "expired", "revoked", "invalidated", "unknown"]
 
@@ -51,6 +51,8 @@ class TokenStatuses:
         known = self._tokens.get(data.token_id or "")
         if data.owner.is_holder and known and not known.owner.is_holder:
             return  # It is about a copy of a token whose own events say more.
+        if event.what in USE_TYPES:
+            return
         if event.what == "token.issued" or (data.token_id and event.what.startswith("token.")):
             token = TokenStatus(
                 token_id=data.token_id or "",

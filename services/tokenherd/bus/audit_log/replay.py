@@ -40,14 +40,14 @@ class Stored(Struct, frozen=True):
         return cls(message.metadata.sequence.stream, message.metadata.timestamp)
 
 
-async def read_extent(bus: Bus) -> Extent:
+async def read_extent(bus: Bus, stream: str = AUDIT) -> Extent:
     try:
         with failures_as_bus_errors():
-            info = await bus.jetstream.stream_info(AUDIT)
+            info = await bus.jetstream.stream_info(stream)
     except Refused as refusal:
         if refusal.code != STREAM_NOT_FOUND:
             raise
-        raise BusError(f"it has no stream {AUDIT}: no tokenherd has run on this NATS account") from None
+        raise BusError(f"it has no stream {stream}: no tokenherd has run on this NATS account") from None
     return Extent(max(info.state.first_seq - 1, 0), info.state.last_seq, info.created or _EPOCH)
 
 
@@ -67,10 +67,12 @@ async def first_from(bus: Bus, start: datetime | int) -> Stored | None:
         return Stored.of(messages[0])
 
 
-async def replay(bus: Bus, subject: str, start: datetime | int, visit: Callable[[bytes], object]) -> Extent:
+async def replay(
+    bus: Bus, subject: str, start: datetime | int, visit: Callable[[bytes], object], stream: str = AUDIT
+) -> Extent:
     """Visits the events on `subject`, oldest first, as far as the extent that it returns."""
-    extent = await read_extent(bus)
-    async with _reading(bus, start, filter_subject=subject) as (consumer, subscription):
+    extent = await read_extent(bus, stream)
+    async with _reading(bus, start, stream, filter_subject=subject) as (consumer, subscription):
         left = consumer.num_pending
         while left and (messages := await fetch(subscription, min(left, _BATCH), REQUEST_SECONDS)):
             for message in messages:
@@ -78,28 +80,30 @@ async def replay(bus: Bus, subject: str, start: datetime | int, visit: Callable[
                     return extent
                 visit(message.data)
                 left = message.metadata.num_pending
-        if left and (await read_consumer(bus, consumer.name)).num_pending:
+        if left and (await read_consumer(bus, consumer.name, stream)).num_pending:
             raise BusError("it stopped sending events")
         return extent
 
 
 @asynccontextmanager
 async def _reading(
-    bus: Bus, start: Start, **config: Any
+    bus: Bus, start: Start, stream: str = AUDIT, **config: Any
 ) -> AsyncIterator[tuple[ConsumerInfo, JetStreamContext.PullSubscription]]:
     name = f"replay-{secrets.token_hex(8)}"
     config |= {"mem_storage": True, "num_replicas": 1, "inactive_threshold": IDLE_SECONDS}
-    consumer = await create_consumer(bus, name, start, ack_policy=AckPolicy.NONE, **config)
+    consumer = await create_consumer(bus, name, start, stream, ack_policy=AckPolicy.NONE, **config)
     try:
-        subscription = await bind(bus, name)
+        subscription = await bind(bus, name, stream)
         yield consumer, subscription
         with failures_as_bus_errors():
             await subscription.unsubscribe()
     finally:
-        await delete_consumer(bus, name)
+        await delete_consumer(bus, name, stream)
 
 
-async def create_consumer(bus: Bus, name: str, start: Start, **config: Any) -> ConsumerInfo:
+async def create_consumer(
+    bus: Bus, name: str, start: Start, stream: str = AUDIT, **config: Any
+) -> ConsumerInfo:
     match start:
         case None:
             config |= {"deliver_policy": DeliverPolicy.NEW}
@@ -108,24 +112,24 @@ async def create_consumer(bus: Bus, name: str, start: Start, **config: Any) -> C
         case datetime():
             config |= {"deliver_policy": DeliverPolicy.BY_START_TIME, "opt_start_time": max(start, _EPOCH)}
     with failures_as_bus_errors():
-        return await bus.jetstream.add_consumer(AUDIT, name=name, **config)
+        return await bus.jetstream.add_consumer(stream, name=name, **config)
 
 
-async def read_consumer(bus: Bus, name: str) -> ConsumerInfo:
+async def read_consumer(bus: Bus, name: str, stream: str = AUDIT) -> ConsumerInfo:
     with failures_as_bus_errors():
-        found: ConsumerInfo = await bus.jetstream.consumer_info(AUDIT, name)
+        found: ConsumerInfo = await bus.jetstream.consumer_info(stream, name)
     return found
 
 
-async def delete_consumer(bus: Bus, name: str) -> None:
+async def delete_consumer(bus: Bus, name: str, stream: str = AUDIT) -> None:
     """Best effort: the server removes an idle one by itself."""
     with suppress(BusError), failures_as_bus_errors():
-        await bus.jetstream.delete_consumer(AUDIT, name)
+        await bus.jetstream.delete_consumer(stream, name)
 
 
-async def bind(bus: Bus, consumer: str) -> JetStreamContext.PullSubscription:
+async def bind(bus: Bus, consumer: str, stream: str = AUDIT) -> JetStreamContext.PullSubscription:
     with failures_as_bus_errors():
-        return await bus.client.jetstream().pull_subscribe_bind(consumer, AUDIT)
+        return await bus.client.jetstream().pull_subscribe_bind(consumer, stream)
 
 
 async def fetch(subscription: JetStreamContext.PullSubscription, count: int, seconds: float) -> list[Msg]:

@@ -11,7 +11,7 @@ from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.times import parse_instant
 
-_TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
+TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
 _CREDENTIAL_ID = re.compile(r"JTI=([\w-]+)", re.IGNORECASE)
 
 
@@ -46,7 +46,7 @@ def audit(
         str | None,
         typer.Option(metavar="ID", help="One token's events and its status. An API audit log line will do."),
     ] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIMES)] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=TIMES)] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", "--watch", "-w", help="Go on with new events.")
     ] = False,
@@ -80,8 +80,8 @@ def audit(
         selection=EventFilter(
             types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
         ),
-        token_id=_token_id(token_id if credential is None else credential),
-        since=_instant("--since", since),
+        token_id=token_id_in(token_id if credential is None else credential),
+        since=instant_given("--since", since),
         follow=follow,
         output=output,
     )
@@ -92,7 +92,7 @@ def history(
     owner: Annotated[
         str, typer.Argument(metavar="[KIND/]NAME", help="A ManagedToken or another owner. It may be deleted.")
     ],
-    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"As it was then. {_TIMES}")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"As it was then. {TIMES}")] = None,
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     output: options.Output = options.Format.TABLE,
@@ -121,7 +121,7 @@ def history(
         nats or default_nats_url(installation),
         EventFilter(kind=named.kind, name=named.name),
         named.namespace or (None if all_namespaces else _context_namespace(kubeconfig, context)),
-        _instant("--at", at),
+        instant_given("--at", at),
         partial(local_config, kubeconfig, context),
         output=output,
     )
@@ -140,7 +140,7 @@ def _context_namespace(kubeconfig: str | None, context: str | None) -> str:
         return "default"
 
 
-def _token_id(text: str | None) -> str | None:
+def token_id_in(text: str | None) -> str | None:
     if text is None:
         return None
     token_id, *others = dict.fromkeys([found[1] for found in _CREDENTIAL_ID.finditer(text)] or [text.strip()])
@@ -154,6 +154,6 @@ def _token_id(text: str | None) -> str | None:
     return token_id
 
 
-def _instant(flag: str, text: str | None) -> datetime | None:
+def instant_given(flag: str, text: str | None) -> datetime | None:
     with options.parsing(flag):
         return None if text is None else parse_instant(text, datetime.now(UTC))

@@ -27,7 +27,7 @@ from tokenherd.history.text import about, account_name, asked_by, grant_name, ru
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter, kind_in_events
-from tokenherd.model.events.types import HOLDER_KINDS, Event, parse_event
+from tokenherd.model.events.types import HOLDER_KINDS, USE_TYPES, Event, parse_event
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
 
@@ -79,6 +79,9 @@ def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Eve
     )
     same_name = [event for event in read if event and named.matches(event) and not event.data.owner.is_holder]
     events = [each for each in same_name if namespace is None or each.data.owner.namespace in (namespace, "")]
+    # A ServiceAccount is the owner in events about the use of tokens that tokenherd did not issue.
+    if with_changes := _owners([each for each in events if each.what not in USE_TYPES]):
+        events = [each for each in events if _owners([each])[0] in with_changes]
     if len(owners := _owners(events)) > 1:
         raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
     return events, same_name, StreamInfo(since, extent.dropped > 0, read.count(None))

@@ -19,6 +19,7 @@ _STYLES = {
     "revoked": "magenta",
     "replaced": "yellow",
     "expiring": "yellow",
+    "flagged": "yellow",
 }
 
 

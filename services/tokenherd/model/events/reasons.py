@@ -42,6 +42,10 @@ class Reason(StrEnum):
     EXPIRES_SOON = "ExpiresSoon"
     BOUND_OBJECT_DELETED = "BoundObjectDeleted"
     BOUND_OBJECT_REPLACED = "BoundObjectReplaced"
+    # Why a token's use is reported.
+    FIRST_USE = "FirstUse"
+    NEW_NETWORK = "NewNetwork"
+    USED_AFTER_REPLACEMENT = "UsedAfterReplacement"
     # What stands in an owner's way.
     CONFLICT = "Conflict"
     ACCOUNT_NOT_FOUND = "ServiceAccountNotFound"

@@ -55,6 +55,14 @@ EVENT_TYPES = {
         ("tokenID", "expiresAt"),
         ("audiences", "state", "keys"),
     ),
+    "token.used": EventType(
+        "An audit log shows a token's first use.", ("address", "userAgent"), ("tokenID", "secret")
+    ),
+    "token.flagged": EventType(
+        "A token was used from a new network, or after it was replaced.",
+        ("address", "userAgent"),
+        ("tokenID", "secret"),
+    ),
     "access.expired": EventType("An owner's spec.expiresAt has come, so its access ends.", ("expiresAt",)),
     "preflight.passed": EventType("The account can now install its manifests.", maybe=("missing",)),
     "preflight.failed": EventType("The account cannot install its manifests.", maybe=("missing",)),
@@ -62,6 +70,8 @@ EVENT_TYPES = {
     "reconcile.failed": EventType("An owner has a new problem. A retry causes no event.", ("message",)),
     "reconcile.recovered": EventType("An owner's last problem is gone."),
 }
+# What an audit log says of a token. Unlike the rest, these tell of no change.
+USE_TYPES = ("token.used", "token.flagged")
 
 HOLDER_KINDS = ("Secret", "ConfigMap")
 
@@ -195,6 +205,8 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
     keys: Annotated[
         tuple[str, ...] | None, Meta(description="From the scanner: the keys and annotations that hold it.")
     ] = None
+    address: Annotated[str | None, Meta(description="Where the request came from.")] = None
+    user_agent: Annotated[str | None, Meta(description="The client's own name for itself.")] = None
     caused_by: Cause | None = None
     owner_labels: Annotated[
         dict[str, str] | None, Meta(description="Those of the owner's labels that the administrator chose.")

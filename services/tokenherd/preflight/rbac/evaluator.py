@@ -74,7 +74,7 @@ class _BoundRules:
         bound = defaultdict[str, set[RoleKey]](set)
         for (namespace, _), binding in rbac.bindings.items():
             for member in binding.subjects or ():
-                if _matches(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
+                if matches(subject, member, namespace) and (role := binding.role(namespace)) in rbac.roles:
                     bound[namespace].add(role)
         self._roles = {namespace: frozenset(roles) for namespace, roles in bound.items()}
         self._indexes: dict[frozenset[RoleKey], RuleSet] = {}  # Namespaces with the same roles share one.
@@ -128,7 +128,7 @@ class Evaluator:
         )
 
 
-def _matches(subject: Subject, member: BindingSubject, binding_namespace: str) -> bool:
+def matches(subject: Subject, member: BindingSubject, binding_namespace: str) -> bool:
     if member.kind == "Group":
         return member.name in subject.groups
     if member.kind == "ServiceAccount":

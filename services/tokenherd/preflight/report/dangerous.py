@@ -93,6 +93,14 @@ class DangerousRights:
             yield Risk(allows, verb, group, resource, named, namespace, str(bound), str(role), bool(admin))
 
 
+def danger_in(permission: Permission) -> str:
+    """What one permission allows, in words. Empty if it is harmless."""
+    namespace, group, resource, name, verb, url = permission
+    rule = Rule((verb,), (group,), (resource,), (name,) if name else None)
+    found = [] if url else _rights_in([rule], in_namespace=bool(namespace))
+    return found[0][0] if found else ""
+
+
 def _rights_in(rules: list[Rule], *, in_namespace: bool) -> list[tuple[str, list[Permission]]]:
     held, found = RuleSet(rules), defaultdict[str, list[Permission]](list)
     names = sorted({name for rule in rules for name in texts(rule.resource_names)})

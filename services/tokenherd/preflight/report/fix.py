@@ -32,10 +32,10 @@ def fix(missing: Iterable[Missing], subject: Subject, absent: Mapping[str, Json]
     for namespace, group in groupby(sorted(set(permissions)), lambda each: each.namespace):
         scoped = list(group)
         if namespace:
-            objects += _granting([each for each in scoped if not each.url], "Role", namespace, subject)
+            objects += granting([each for each in scoped if not each.url], "Role", namespace, subject)
             # A Role cannot name URLs. Bound in a namespace they allow no request, but can be granted there.
             scoped = [each for each in scoped if each.url]
-        objects += _granting(scoped, "ClusterRole", namespace, subject)
+        objects += granting(scoped, "ClusterRole", namespace, subject)
     return objects
 
 
@@ -43,11 +43,13 @@ def _is_on_namespace(permission: Permission) -> bool:
     return permission[1:4] == ("", "namespaces", permission.namespace)
 
 
-def _granting(permissions: Collection[Permission], kind: str, namespace: str, subject: Subject) -> list[Json]:
+def granting(
+    permissions: Collection[Permission], kind: str, namespace: str, subject: Subject, name: str = ""
+) -> list[Json]:
     if not permissions:
         return []
     # Named for its content, so that the fix for another bundle adds to this one and never replaces it.
-    name = (
+    name = name or (
         f"preflight-{fingerprint(str(subject), *(part for each in permissions for part in each), length=10)}"
     )
     within = {"namespace": namespace} if namespace else {}
@@ -55,7 +57,7 @@ def _granting(permissions: Collection[Permission], kind: str, namespace: str, su
         "apiVersion": _API_VERSION,
         "kind": kind,
         "metadata": {"name": name, **(within if kind == "Role" else {})},
-        "rules": list(_rules(permissions)),
+        "rules": list(rules_for(permissions)),
     }
     binding = {
         "apiVersion": _API_VERSION,
@@ -67,7 +69,7 @@ def _granting(permissions: Collection[Permission], kind: str, namespace: str, su
     return [role, binding]
 
 
-def _rules(permissions: Iterable[Permission]) -> Iterator[Json]:
+def rules_for(permissions: Iterable[Permission]) -> Iterator[Json]:
     """Lists are merged only where every combination of them is missing."""
     verbs_by_target = defaultdict[tuple[str, str, str, str], list[str]](list)
     for each in permissions:

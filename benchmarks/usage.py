@@ -1,0 +1,104 @@
+"""`tokenherd usage` against a bare json.loads loop, its memory, and the collector's rate on one core.
+
+Each command runs as a process, and its time includes its start.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import psutil
+
+from tests.support.audit_logs import Collector, busy_cluster, event_list
+from tests.support.bus import BusClient
+from tests.support.herd import TOKENHERD, tokenherd
+from tokenherd.concurrency import in_batches
+from tokenherd.sandbox import NatsServer, ensure_tools
+
+BARE = [sys.executable, "-c", "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"]
+# A child's peak starts at its parent's size, so a small process starts the command.
+PEAK = (
+    "import resource, subprocess, sys\nsubprocess.run(sys.argv[1:], check=True)\n"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"
+)
+
+
+def run(command):
+    """Seconds, peak memory in MB, and the output."""
+    began = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", PEAK, *command], capture_output=True, check=True)
+    peak = int(done.stderr.split()[-1]) / (1e6 if sys.platform == "darwin" else 1e3)
+    return time.perf_counter() - began, peak, done.stdout
+
+
+def is_by_account(event):
+    return event["user"]["username"].startswith("system:serviceaccount:")
+
+
+def requests_in(report):
+    return sum(each["requests"] for each in json.loads(report)["accounts"])
+
+
+def measure_reading(folder, sizes, repeats):
+    path, events, written, expected = folder / "audit.log", busy_cluster(max(sizes)), 0, 0
+    print("   events      MB   json.loads s   usage s   ratio   usage peak MB")
+    for size in sorted(sizes):
+        with path.open("ab") as log:
+            for _, event in zip(range(size - written), events, strict=False):
+                log.write(msgspec.json.encode(event) + b"\n")
+                expected += is_by_account(event)
+            os.fsync(log.fileno())
+        written = size
+        ours = [*TOKENHERD, "usage", "-f", path, "-o", "json"]
+        pairs = [(run([*BARE, path]), run(ours)) for _ in range(repeats)]
+        (bare, *_), (seconds, peak, report) = map(min, zip(*pairs, strict=True))
+        assert requests_in(report) == expected
+        megabytes = path.stat().st_size / 1e6
+        print(f"{size:9,} {megabytes:7.0f} {bare:14.2f} {seconds:9.2f} {bare / seconds:7.2f} {peak:15.0f}")
+
+
+def measure_collector(folder, count):
+    events = list(busy_cluster(count, share=1))
+    bodies = [msgspec.json.encode(event_list(batch)) for batch in in_batches(events, 400)]
+    with (
+        NatsServer(ensure_tools().nats_server) as nats,
+        Collector(folder / "collector", nats.url) as collector,
+    ):
+        process = psutil.Process(collector.service.pid)
+        began, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
+        with ThreadPoolExecutor(4) as posting:
+            assert set(posting.map(collector.post, bodies)) == {200}
+        seconds, cpu = time.perf_counter() - began, sum(process.cpu_times()[:2]) - cpu
+        with BusClient(nats.url) as bus:
+            stored = bus.stream("TOKENHERD_USAGE").state.bytes
+        began = time.perf_counter()
+        assert requests_in(tokenherd("usage", "-o", "json", NATS_URL=nats.url).stdout) == count
+        print(
+            f"collector: {count / seconds:,.0f} events a second, {count / cpu:,.0f} a second of its CPU; "
+            f"{process.memory_info().rss / 1e6:.0f} MB; {stored / count:.0f} bytes an event in NATS; "
+            f"read back in {time.perf_counter() - began:.1f} s"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, nargs="*", default=[100_000, 1_000_000])
+    parser.add_argument("--repeats", type=int, default=3, help="the best of these counts")
+    parser.add_argument("--posted", type=int, default=60_000, help="events for the collector")
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        if arguments.events:
+            measure_reading(Path(folder), arguments.events, arguments.repeats)
+        if arguments.posted:
+            measure_collector(Path(folder), arguments.posted)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""When a token was last used, as far as an audit log was there to see it."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tokenherd.model.text.times import rfc3339
+
+
+class LastUse(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    state: Literal["used", "notUsed", "notObserved"]
+    last_used: datetime | None = None
+    address: str = ""
+    # With notUsed, unless all of the token's life was observed: the latest period that was.
+    observed_from: datetime | None = None
+    observed_to: datetime | None = None
+
+    def __str__(self) -> str:
+        if self.last_used:
+            return f"last used at {_time(self.last_used)}" + (self.address and f" from {self.address}")
+        if self.observed_from and self.observed_to:
+            return f"not used from {_time(self.observed_from)} to {_time(self.observed_to)}"
+        return "not used" if self.state == "notUsed" else "not observed"
+
+
+NOT_OBSERVED = LastUse("notObserved")
+
+
+def _time(instant: datetime) -> str:
+    return rfc3339(instant.timestamp())

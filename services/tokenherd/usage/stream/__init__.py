@@ -1,0 +1,1 @@
+"""What the usage streams hold, and what follows from it."""

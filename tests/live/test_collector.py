@@ -1,0 +1,147 @@
+"""The collector, `usage --publish`, and last use in other commands, on a real NATS."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.live.test_usage import call
+from tests.support.audit_logs import (
+    BEARER,
+    Collector,
+    busy_cluster,
+    compact,
+    event,
+    event_list,
+    lines,
+    received,
+)
+from tests.support.bus import BusClient
+from tests.support.herd import kubeconfig_text, tokenherd
+from tests.support.kube import Kube, claims
+from tests.support.waiting import eventually
+from tokenherd.collector.service import MAX_BODY
+from tokenherd.sandbox import Sandbox
+
+
+@pytest.fixture(scope="module")
+def receiver(herd):
+    with Collector(herd.folder / "collector", herd.nats.url) as running:
+        yield running
+
+
+def usage(url, *arguments):
+    done = tokenherd("usage", "-o", "json", *arguments, NATS_URL=url)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def uses(herd, ns):
+    found = (each for each in herd.audit(ns) if each["what"] in ("token.used", "token.flagged"))
+    return [(each["what"], each["data"]["reason"], each["data"]["tokenID"]) for each in found]
+
+
+def now():
+    return datetime.now(UTC)
+
+
+def test_a_post_needs_the_token_and_a_bounded_event_list(receiver, herd):
+    stored, batch = herd.bus.stream("TOKENHERD_USAGE").state.messages, [event()]
+
+    assert [receiver.post(batch, bearer) for bearer in (None, "wrong", BEARER + "x")] == [401] * 3
+    assert [receiver.post(body) for body in ("", "{", "[]", '{"kind": "Pod"}', '{"items": [1]}')] == [400] * 5
+    assert receiver.post(compact(event_list(batch)).ljust(MAX_BODY + 1)) == 413
+    assert receiver.post([]) == 200
+    assert herd.bus.stream("TOKENHERD_USAGE").state.messages == stored
+    assert receiver.service.metric("tokenherd_collector_posts_total") == 10
+    assert receiver.service.fetch("/readyz").ok
+
+
+def test_repeats_count_once_through_the_collector_and_from_a_file(receiver, herd, ns, tmp_path):
+    events = [event(at, account=f"{ns}:app", code=403 if at < 3 else 200) for at in range(30)]
+    batches = [events[:20], events[:20], [*map(received, events[:25]), {"damaged": 1}], events[10:25]]
+
+    with ThreadPoolExecutor(4) as posting:
+        assert set(posting.map(receiver.post, batches)) == {200}
+    (tmp_path / "export").write_text(lines(events[15:]))
+    assert usage(herd.nats.url, "-f", tmp_path / "export", "--publish")["tokens"][0]["requests"] == 15
+
+    (token,) = usage(herd.nats.url, "--service-account", f"{ns}/app")["tokens"]
+    assert (token["requests"], token["denied"], token["actions"][0]["name"]) == (30, 3, "settings")
+    assert uses(herd, ns) == [("token.used", "FirstUse", "t1")]
+
+
+def test_a_managed_tokens_use_is_told_in_events_history_and_status(receiver, herd, kube, ns):
+    old, account = herd.ready(f"{ns}/app"), f"{ns}:app"
+    old_id, idle_id = claims(old)["jti"], claims(herd.ready(f"{ns}/idle"))["jti"]
+    settings = {"NATS_URL": herd.nats.url, "KUBECONFIG": kube.sandbox.kubeconfig}
+    herd.told(f"{ns}/idle", "token.issued")
+
+    def history(name):
+        found = json.loads(tokenherd("history", name, "-n", ns, "-o", "json", **settings).stdout)
+        assert found["complete"], found
+        return {each["tokenID"]: each["use"] for each in found["tokens"]}
+
+    assert history("idle") == {idle_id: {"state": "notObserved"}}
+    assert receiver.post([event(now(), old_id, account), event(now(), "by-hand", account)]) == 200
+    kube.patch("ManagedToken", f"{ns}/app", {"metadata": {"annotations": {"tokenherd.io/rotate": "1"}}})
+    new_id = herd.told(f"{ns}/app", "token.issued", previousTokenID=old_id)["tokenID"]
+    late = [event(now(), old_id, account, ip="203.0.113.9")]
+    assert [receiver.post(late), receiver.post(late)] == [200, 200]
+
+    assert [each for each in uses(herd, ns) if old_id in each] == [
+        ("token.used", "FirstUse", old_id),
+        ("token.flagged", "NewNetwork", old_id),
+        ("token.flagged", "UsedAfterReplacement", old_id),
+    ]
+    assert herd.told(f"{ns}/app", "token.used", tokenID=old_id)["owner"]["kind"] == "ManagedToken"
+    assert herd.told(f"{ns}/app", "token.used", tokenID="by-hand")["owner"]["kind"] == "ServiceAccount"
+    used = history("app")
+    assert (used[old_id]["address"], used[new_id]["state"]) == ("203.0.113.9", "notUsed")
+    assert "not used" in tokenherd("status", "-n", ns, "-o", "wide", **settings).stdout
+    (finding,) = usage(herd.nats.url, "--token-id", old_id)["findings"]
+    assert (finding["kind"], finding["guess"], finding["address"]) == ("ReplacedToken", False, "203.0.113.9")
+
+
+@pytest.mark.slow
+def test_nothing_is_acknowledged_without_nats_and_a_lost_projection_is_replayed(nats_server, tmp_path):
+    batch = list(busy_cluster(900, tokens=5, share=1))
+    with Collector(tmp_path, nats_server.url) as receiver, BusClient(nats_server.url) as bus:
+        nats_server.stop()
+        assert receiver.post(batch) == 503
+        nats_server.start()
+        eventually(lambda: receiver.post(batch) == 200, "NATS to be back")
+        before = {each.subject: each.data for each in bus.messages("TOKENHERD_LAST_USE")}
+
+        bus.call(lambda js: js.delete_stream("TOKENHERD_LAST_USE"))
+
+        eventually(lambda: receiver.post(batch[:1]) == 200, "the stream to be made again")
+        assert {each.subject: each.data for each in bus.messages("TOKENHERD_LAST_USE")} == before
+        assert (
+            len(before),
+            len({each.headers["Nats-Msg-Id"] for each in bus.messages("TOKENHERD_AUDIT")}),
+        ) == (6, 5)
+        assert sum(each["requests"] for each in usage(nats_server.url)["tokens"]) == 900
+
+
+@pytest.mark.slow
+def test_a_real_api_server_posts_to_it(tools, nats_server, tmp_path):
+    with Collector(tmp_path, nats_server.url) as receiver:
+        config = tmp_path / "webhook.kubeconfig"
+        config.write_text(kubeconfig_text(receiver.url, (tmp_path / "ca.crt").read_text(), BEARER))
+        flags = [f"--audit-webhook-config-file={config}", "--audit-webhook-batch-max-wait=200ms"]
+        with Sandbox(
+            tools, nats=False, audit_log=True, controller_manager=False, apiserver_flags=flags
+        ) as sandbox:
+            kube = Kube(sandbox)
+            ns = kube.namespace()
+            kube.create("ServiceAccount", f"{ns}/app")
+            token = kube.mint(f"{ns}/app")
+            assert [call(kube, token, "GET", path) for path in ("/version", "/api/v1/pods")] == [200, 403]
+
+            def collected():
+                tokens = usage(nats_server.url, "-n", ns)["tokens"]
+                return [(each["tokenID"], each["requests"], each["denied"]) for each in tokens]
+
+            eventually(lambda: collected() == [(claims(token)["jti"], 2, 1)], "the requests to be collected")
