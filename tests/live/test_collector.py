@@ -18,11 +18,16 @@ from tests.support.audit_logs import (
     received,
 )
 from tests.support.bus import BusClient
+from tests.support.chart import render
+from tests.support.containers import Pods
 from tests.support.herd import kubeconfig_text, tokenherd
 from tests.support.kube import Kube, claims
 from tests.support.waiting import eventually
+from tokenherd.cli.usage.last_use import last_uses
 from tokenherd.collector.service import MAX_BODY
-from tokenherd.sandbox import Sandbox
+from tokenherd.sandbox import ReservedPort, Sandbox
+from tokenherd.usage.stream.last_use import Lifetime
+from tokenherd.usage.uses import Credential
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +107,41 @@ def test_a_managed_tokens_use_is_told_in_events_history_and_status(receiver, her
     assert "not used" in tokenherd("status", "-n", ns, "-o", "wide", **settings).stdout
     (finding,) = usage(herd.nats.url, "--token-id", old_id)["findings"]
     assert (finding["kind"], finding["guess"], finding["address"]) == ("ReplacedToken", False, "203.0.113.9")
+
+
+def test_retire_names_who_still_uses_a_legacy_token(receiver, herd, kube, ns):
+    kube.create("ServiceAccount", f"{ns}/app")
+    for name in ("busy", "idle"):
+        metadata = {"annotations": {"kubernetes.io/service-account.name": "app"}}
+        kube.create("Secret", f"{ns}/{name}", metadata, type="kubernetes.io/service-account-token")
+        eventually(lambda name=name: kube.secret(f"{ns}/{name}").get("token"), "the legacy token")
+    named = {"authentication.k8s.io/legacy-token-manual-secret": "busy"}
+    assert receiver.post([event(now(), None, f"{ns}:app", ip="203.0.113.7", annotations=named)]) == 200
+
+    def run(*arguments, **settings):
+        return tokenherd(*arguments, "-n", ns, KUBECONFIG=kube.sandbox.kubeconfig, **settings)
+
+    busy, idle = (run("retire", name, "--dry-run", NATS_URL=herd.nats.url) for name in ("busy", "idle"))
+    assert (busy.returncode, idle.returncode) == (1, 0)
+    assert "from 203.0.113.7" in busy.stdout and "not used" in idle.stdout
+    with ReservedPort() as closed:
+        alone = run("retire", "idle", "--dry-run", NATS_URL=f"nats://127.0.0.1:{closed}")
+    assert (alone.returncode, "not observed" in alone.stdout, "warning" in alone.stderr) == (0, True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_on_the_charts_nats_the_services_write_usage_and_audit_readers_read_it(tools, tmp_path):
+    (tmp_path / "log").write_text(lines([event(), event(1)]))
+    with Pods(render(), tools) as pods:
+        pods.start_nats()
+        writer, reader = pods.nats_url("tokenherd", "services"), pods.nats_url("audit", "audit")
+
+        usage(writer, "-f", tmp_path / "log", "--publish")
+
+        assert [usage(url)["tokens"][0]["requests"] for url in (writer, reader)] == [2, 2]
+        (use,) = await last_uses(reader, [Lifetime("local", Credential("ci", "deployer", "t1"))])
+        assert use.state == "used"
 
 
 @pytest.mark.slow

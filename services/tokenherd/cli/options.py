@@ -90,6 +90,15 @@ Nats = Annotated[
         help="NATS, with JetStream. Default: that of a running `tokenherd run`, else nats://127.0.0.1:4222.",
     ),
 ]
+UsageNats = Annotated[
+    str | None,
+    typer.Option(
+        "--nats",
+        envvar="NATS_URL",
+        metavar="URL",
+        help="For last use by the audit log. Default: that of a running `tokenherd run`, else none.",
+    ),
+]
 Sources = Annotated[
     list[str] | None,
     typer.Option(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.events.types import USE_TYPES, Event, Object, Owner, instant_of
+from tokenherd.model.last_use import LastUse
 
 State = Literal["alive", "expired", "revoked", "invalidated", "unknown"]
 
@@ -30,6 +31,7 @@ class TokenStatus(Struct, frozen=True, omit_defaults=True, kw_only=True, rename=
     replaced_by: str | None = None
     ended_at: str | None = None
     end_reason: str | None = None
+    use: LastUse | None = None  # From the usage streams, and only for the present.
 
     def as_of(self, instant: datetime) -> "TokenStatus":
         if self.state == "alive" and self.expires_at and instant_of(self.expires_at) <= instant:

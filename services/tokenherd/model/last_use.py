@@ -1,11 +1,14 @@
 """When a token was last used, as far as an audit log was there to see it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
 
 from tokenherd.model.text.times import rfc3339
+
+# A cluster's log is never silent for this long. So a longer silence is a time that was not observed.
+MAX_SILENCE = timedelta(minutes=10)
 
 
 class LastUse(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -22,6 +25,16 @@ class LastUse(Struct, frozen=True, omit_defaults=True, rename="camel"):
         if self.observed_from and self.observed_to:
             return f"not used from {_time(self.observed_from)} to {_time(self.observed_to)}"
         return "not used" if self.state == "notUsed" else "not observed"
+
+    def brief(self, now: float) -> str:
+        """For a table's column. Observation that has stopped must not pass for a token at rest."""
+        if self.last_used:
+            return _time(self.last_used)
+        if not (self.observed_from and self.observed_to):
+            return str(self)
+        if now - self.observed_to.timestamp() > MAX_SILENCE.total_seconds():
+            return f"not observed since {_time(self.observed_to)}"
+        return f"not used since {_time(self.observed_from)}"
 
 
 NOT_OBSERVED = LastUse("notObserved")

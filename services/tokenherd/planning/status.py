@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from tokenherd.model.last_use import LastUse
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.text.times import rfc3339
 
@@ -55,6 +56,7 @@ class StatusSummary(Struct, frozen=True):
     expires_at: float | None = None
     account: str | None = None
     secret: str | None = None
+    use: LastUse | None = None  # Only `status -o wide` looks it up.
 
     @property
     def rank(self) -> tuple[int, bool, float]:

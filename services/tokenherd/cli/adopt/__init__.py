@@ -88,6 +88,8 @@ def retire(
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    nats: options.UsageNats = None,
+    name: options.Name = None,
 ) -> None:
     """End a legacy token, in a way that can be undone. It refuses while anything may still need the token.
 
@@ -102,10 +104,16 @@ def retire(
     from tokenherd.cli.adopt.retirement import Search, print_retirement, retire_token, revive_token
     from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import parse_secret
+    from tokenherd.cli.usage.last_use import nats_at_hand
     from tokenherd.model.text.times import parse_span
 
     with options.parsing("--idle"):
-        search = Search(min(parse_span(idle), 10**9), filename or [], options.cluster_paths(cluster))
+        search = Search(
+            min(parse_span(idle), 10**9),
+            filename or [],
+            options.cluster_paths(cluster),
+            nats_at_hand(nats, name),
+        )
     config = local_config(kubeconfig, context)
     ref = parse_secret(secret, namespace, config.namespace)
     if undo:

@@ -1,6 +1,7 @@
 """Ends and revives a legacy token, by the label that the API server honours."""
 
 import time
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -8,12 +9,15 @@ from msgspec import Struct
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import Styled, print_data, print_line
 from tokenherd.cli.targets import open_targets
+from tokenherd.cli.usage.last_use import last_uses
 from tokenherd.diagnose.validity import LAST_USED
 from tokenherd.inventory.findings import Findings, Gap, Location
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.http.transport import Transport
+from tokenherd.model.api.fields import LEGACY_PREFIX
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.last_use import NOT_OBSERVED, LastUse
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.times import rfc3339
@@ -21,12 +25,15 @@ from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE
 from tokenherd.search.files import search_files
 from tokenherd.search.objects import Target, search_cluster
 from tokenherd.search.workloads import Use, uses_of
+from tokenherd.usage.stream.last_use import Lifetime
+from tokenherd.usage.uses import Credential
 
 
 class Search(NamedTuple):
     idle: float  # Seconds.
     paths: list[str]
     clusters: dict[str, str]
+    usage_at: str | None = None  # The NATS to ask for last use.
 
 
 class Retirement(Struct, rename="camel"):
@@ -38,14 +45,21 @@ class Retirement(Struct, rename="camel"):
     copies: list[Location] = []
     workloads: list[Use] = []
     skipped: list[Gap] = []
+    use: LastUse = NOT_OBSERVED  # By the audit log, where `last_used` is by the Secret's label.
 
     @property
     def obstacles(self) -> list[str]:
         return [
             *(f"A copy is in {place}{_remarks(place)}." for place in self.copies),
             *(f"{use}." for use in self.workloads),
-            *([f"It was last used on {self.last_used}."] if self.used_lately else []),
+            *([self._when_used] if self.used_lately else []),
         ]
+
+    @property
+    def _when_used(self) -> str:
+        if self.use.last_used and _day(self.use.last_used.timestamp()) >= (self.last_used or ""):
+            return f"It was {self.use}."
+        return f"It was last used on {self.last_used}."
 
 
 async def retire_token(
@@ -61,9 +75,11 @@ async def retire_token(
         workloads = await uses_of(local.transport, ref.namespace, ref.name, findings.gaps)
         secret = await _legacy_secret(local, ref)  # It may have been used meanwhile.
         now, last_used = time.time() + (local.transport.clock.offset or 0), secret.labels.get(LAST_USED)
-        used_lately = bool(search.idle and last_used and last_used >= _day(now - search.idle))
+        use = await _last_use(search.usage_at, secret)
+        last_day = max(last_used or "", _day(use.last_used.timestamp()) if use.last_used else "")
+        used_lately = bool(search.idle and last_day >= _day(now - search.idle))
         gaps = list(dict.fromkeys(findings.gaps))
-        result = Retirement("refused", dry_run, None, last_used, used_lately, copies, workloads, gaps)
+        result = Retirement("refused", dry_run, None, last_used, used_lately, copies, workloads, gaps, use)
         if force or not (result.obstacles or gaps):
             result.outcome, result.invalid_since = "retired", _day(now)
             if not dry_run:
@@ -105,6 +121,8 @@ def print_retirement(result: Retirement, ref: Ref, output: Format) -> None:
         print_line(Styled(f"{token} {is_now} retired{', in spite of this:' if doubts else '.'}", "green"))
     for doubt in doubts:
         print_line(f"  {doubt}")
+    if not (result.used_lately and result.use.last_used):
+        print_line(Styled(f"By the audit log: {result.use}.", "dim"))
     if result.outcome == "refused":
         adopt = "Replace a Secret's copy with `tokenherd adopt`. " if result.copies else ""
         print_line(f"{adopt}--force retires it all the same, and --undo revives it.")
@@ -124,6 +142,13 @@ async def _legacy_secret(local: Cluster, ref: Ref) -> Snapshot:
             f"`tokenherd scan -n {ref.namespace}` names the Secret to retire"
         )
     return secret
+
+
+async def _last_use(url: str | None, secret: Snapshot) -> LastUse:
+    account = secret.annotations.get(f"{LEGACY_PREFIX}name", "")
+    credential = Credential(secret.ref.namespace, account, secret=secret.ref.name)
+    (use,) = await last_uses(url, [Lifetime(LOCAL, credential, datetime.fromtimestamp(secret.created, UTC))])
+    return use
 
 
 async def _token(local: Cluster, secret: Snapshot) -> str:

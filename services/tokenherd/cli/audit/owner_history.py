@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 import anyio
+from msgspec.structs import replace
 
 from tokenherd.cli.audit.cluster_state import read_live_state
 from tokenherd.cli.audit.stream import read_stream, what_and_why
@@ -21,15 +22,19 @@ from tokenherd.cli.output import (
     print_row,
     print_table,
 )
+from tokenherd.cli.usage.last_use import last_uses
 from tokenherd.history.comparison import LiveState, corrected, differences
 from tokenherd.history.fold import History, StreamInfo, fold
 from tokenherd.history.text import about, account_name, asked_by, grant_name, rule_words, status_words
+from tokenherd.history.token_status import TokenStatus
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter, kind_in_events
-from tokenherd.model.events.types import HOLDER_KINDS, USE_TYPES, Event, parse_event
+from tokenherd.model.events.types import HOLDER_KINDS, USE_TYPES, Event, instant_of, parse_event
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
+from tokenherd.usage.stream.last_use import Lifetime
+from tokenherd.usage.uses import Credential
 
 _EVENT_LAG_SECONDS = 1  # An event is published after its write, so a difference is checked twice.
 _MAX_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
@@ -59,6 +64,8 @@ def print_history(
         time.sleep(_EVENT_LAG_SECONDS)
     assert history and latest
     history = corrected(history, latest, live, is_present=at is None)
+    if at is None:
+        history = _with_last_use(url, history)
     if output.is_data:
         print_data(history, output)
     else:
@@ -85,6 +92,19 @@ def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Eve
     if len(owners := _owners(events)) > 1:
         raise TokenherdError(f"several owners have that name; choose one of {some_of(owners, 10)}")
     return events, same_name, StreamInfo(since, extent.dropped > 0, read.count(None))
+
+
+def _with_last_use(url: str, history: History) -> History:
+    def lifetime(token: TokenStatus) -> Lifetime:
+        # An audit log names a legacy token by a Secret that the events do not.
+        token_id = "" if token.token_id.startswith("legacy-") else token.token_id
+        start, end = (instant_of(each) if each else None for each in (token.issued_at, token.ended_at))
+        account = token.account
+        return Lifetime(account.cluster, Credential(account.namespace, account.name, token_id), start, end)
+
+    uses = anyio.run(last_uses, url, list(map(lifetime, history.tokens)))
+    tokens = (replace(token, use=use) for token, use in zip(history.tokens, uses, strict=True))
+    return replace(history, tokens=tuple(tokens))
 
 
 async def _try_live_state(load_config: Callable[[], ConnectionConfig], latest: History) -> LiveState:
@@ -171,6 +191,6 @@ def _tokens(history: History) -> Iterator[Cell]:
         yield Styled(f"{len(dead) - _MAX_DEAD_TOKENS} earlier ones are dead", "dim")
     for token in (*dead[-_MAX_DEAD_TOKENS:], *(token for token in history.tokens if token.state == "alive")):
         yield Styled(
-            f"{token.token_id or 'legacy'} {status_words(token)}",
+            f"{token.token_id or 'legacy'} {status_words(token)}" + (f"; {token.use}" if token.use else ""),
             "green" if token.state == "alive" else "dim",
         )

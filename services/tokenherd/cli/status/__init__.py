@@ -20,6 +20,7 @@ def status(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     name: options.Name = None,
+    nats: options.UsageNats = None,
 ) -> None:
     """Show every owner, its token's remaining life and what is wrong, worst first. It needs only the cluster.
 
@@ -35,6 +36,7 @@ def status(
     from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import is_managed_token_kind, parse_owner
     from tokenherd.cli.status.run import Query, print_status
+    from tokenherd.cli.usage.last_use import nats_at_hand
     from tokenherd.model.events.filter import EventFilter
 
     within = None if all_namespaces else namespace or local_config(kubeconfig, context).namespace
@@ -42,5 +44,6 @@ def status(
         named = EventFilter(kind=owner, namespace=within)
     else:
         named = parse_owner(owner, within)
-    ready = anyio.run(print_status, settings, Query(named, selector or ""), watch, output)
+    usage_at = nats_at_hand(nats, name) if output is options.Format.WIDE else None
+    ready = anyio.run(print_status, settings, Query(named, selector or "", usage_at), watch, output)
     raise typer.Exit(0 if ready else 1)

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 
 import anyio
 import typer
+from msgspec.structs import replace
 
 from tokenherd.cli.connect import open_clusters
 from tokenherd.cli.options import Format
@@ -24,6 +25,7 @@ from tokenherd.cli.output import (
     rich_table,
     warn,
 )
+from tokenherd.cli.usage.last_use import last_uses
 from tokenherd.dryrun.run import dry_run
 from tokenherd.kube.client import NotServed
 from tokenherd.kube.clusters.manager import ClusterManager
@@ -33,17 +35,20 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter, owner_kind
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import KINDS, MANAGED_TOKEN, Kind
+from tokenherd.model.last_use import NOT_OBSERVED
 from tokenherd.model.objects import Json
-from tokenherd.model.refs import Ref
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.rate_limits import ANOTHER_WRITER
 from tokenherd.planning.status import State, StatusSummary, as_message
 from tokenherd.sources import enabled
+from tokenherd.usage.stream.last_use import Lifetime
+from tokenherd.usage.uses import Credential
 
 WATCH_SECONDS = 2
 _HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN")
-_WIDE_HEADERS = ("ACCOUNT", "SECRET", "EXPIRES", "TOKEN-ID")
+_WIDE_HEADERS = ("ACCOUNT", "SECRET", "EXPIRES", "TOKEN-ID", "LAST-USED")
 _STYLES = {State.READY: "green", State.DISABLED: "dim", State.ENDED: "dim"} | dict.fromkeys(
     (State.PENDING, State.DEGRADED, State.OVERDUE), "yellow"
 )
@@ -54,6 +59,7 @@ Rows = list[tuple[Ref, StatusSummary]]
 class Query(NamedTuple):
     named: EventFilter
     selector: str
+    usage_at: str | None = None  # The NATS to ask for last use.
 
 
 async def print_status(settings: Settings, query: Query, watch: bool, output: Format) -> bool:
@@ -104,7 +110,20 @@ async def _read_rows(clusters: ClusterManager, settings: Settings, query: Query)
         if named.name in (None, ref.name) and (named.kind is None or owner_kind(named.kind) == ref.kind)
     ]
     rows = [(ref, _with_failure(summary, failures.get(ref))) for ref, summary in rows]
+    if query.usage_at:
+        rows = await _with_last_use(query.usage_at, rows)
     return sorted(rows, key=lambda row: (row[1].rank, row[0]))
+
+
+async def _with_last_use(url: str, rows: Rows) -> Rows:
+    tokens = {}
+    for ref, summary in rows:
+        if summary.account and summary.token_id and not summary.token_id.startswith("legacy-"):
+            cluster, _, account = summary.account.rpartition(":")
+            namespace, _, name = account.partition("/")
+            tokens[ref] = Lifetime(cluster or LOCAL, Credential(namespace, name, summary.token_id))
+    uses = dict(zip(tokens, await last_uses(url, list(tokens.values())), strict=True))
+    return [(ref, replace(summary, use=uses.get(ref))) for ref, summary in rows]
 
 
 async def _failure_events(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
@@ -161,7 +180,7 @@ async def _watch(
         has_headers = False
         while True:
             gone = [(ref, StatusSummary(State.DELETED)) for ref in sorted(shown.keys() - dict(rows).keys())]
-            changed, shown = [row for row in rows if shown.get(row[0]) != row[1]] + gone, dict(rows)
+            changed, shown = [row for row in rows if _differs(shown.get(row[0]), row[1])] + gone, dict(rows)
             if live:
                 live.update(rich_table(*_table(rows, output)), refresh=True)
             elif output.is_data:
@@ -180,6 +199,11 @@ async def _watch(
                 warn(error)
 
 
+def _differs(shown: StatusSummary | None, summary: StatusSummary) -> bool:
+    """A later use is no change, or a busy token would get a line at each look."""
+    return shown is None or replace(shown, use=summary.use) != summary
+
+
 def _print_names(rows: Rows) -> None:
     for ref, _ in rows:
         print_name(ref.kind, KINDS[ref.kind].group, ref.name)
@@ -195,7 +219,8 @@ def _cells(row: tuple[Ref, StatusSummary], wide: bool) -> tuple[Cell, ...]:
     left = "" if summary.expires_at is None else _time_left(summary.expires_at - time.time())
     detail = ": ".join(filter(None, (summary.reason, summary.message)))
     expiry = summary.expires_at and rfc3339(summary.expires_at)
-    more = (summary.account, summary.secret, expiry, summary.token_id) if wide else ()
+    used = summary.token_id and (summary.use or NOT_OBSERVED).brief(time.time())
+    more = (summary.account, summary.secret, expiry, summary.token_id, used) if wide else ()
     return (
         ref.namespace,
         ref.kind,

@@ -2,21 +2,19 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
 from hashlib import blake2b
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from tokenherd.model.last_use import MAX_SILENCE
 from tokenherd.model.text.versioned_json import FORMAT
 from tokenherd.usage.reading.event import AuditEvent, Instant
 from tokenherd.usage.tally import Tally
 from tokenherd.usage.uses import Issue, Use, action_of, issue_of, use_of
 
 MAX_EVENTS = 400  # As many as an API server sends at once.
-# A cluster's log is never silent for this long. So a longer silence is a time that was not observed.
-MAX_SILENCE = timedelta(minutes=10)
 
 Period = tuple[Instant, Instant]
 

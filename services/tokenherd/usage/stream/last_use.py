@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from tokenherd.model.last_use import NOT_OBSERVED, LastUse
-from tokenherd.usage.stream.batch import MAX_SILENCE, Period
+from tokenherd.model.last_use import MAX_SILENCE, NOT_OBSERVED, LastUse
+from tokenherd.usage.stream.batch import Period
 from tokenherd.usage.stream.projection import Seen
 from tokenherd.usage.tally import EARLIEST
 from tokenherd.usage.uses import Credential
