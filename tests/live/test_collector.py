@@ -133,7 +133,7 @@ def test_retire_names_who_still_uses_a_legacy_token(receiver, herd, kube, ns):
 @pytest.mark.anyio
 async def test_on_the_charts_nats_the_services_write_usage_and_audit_readers_read_it(tools, tmp_path):
     (tmp_path / "log").write_text(lines([event(), event(1)]))
-    with Pods(render(), tools) as pods:
+    with Pods(render()) as pods:
         pods.start_nats()
         writer, reader = pods.nats_url("tokenherd", "services"), pods.nats_url("audit", "audit")
 
