@@ -109,7 +109,7 @@ def test_a_managed_tokens_use_is_told_in_events_history_and_status(receiver, her
     assert (finding["kind"], finding["guess"], finding["address"]) == ("ReplacedToken", False, "203.0.113.9")
 
 
-def test_retire_names_who_still_uses_a_legacy_token(receiver, herd, kube, ns):
+def test_retire_and_scan_name_who_still_uses_a_legacy_token(receiver, herd, kube, ns):
     kube.create("ServiceAccount", f"{ns}/app")
     for name in ("busy", "idle"):
         metadata = {"annotations": {"kubernetes.io/service-account.name": "app"}}
@@ -124,6 +124,11 @@ def test_retire_names_who_still_uses_a_legacy_token(receiver, herd, kube, ns):
     busy, idle = (run("retire", name, "--dry-run", NATS_URL=herd.nats.url) for name in ("busy", "idle"))
     assert (busy.returncode, idle.returncode) == (1, 0)
     assert "from 203.0.113.7" in busy.stdout and "not used" in idle.stdout
+    scanned = json.loads(run("scan", "-o", "json", NATS_URL=herd.nats.url).stdout)["tokens"]
+    assert [(each["boundTo"]["name"], each["use"]["state"], bool(each["lastUsed"])) for each in scanned] == [
+        ("idle", "notUsed", False),
+        ("busy", "used", True),
+    ]
     with ReservedPort() as closed:
         alone = run("retire", "idle", "--dry-run", NATS_URL=f"nats://127.0.0.1:{closed}")
     assert (alone.returncode, "not observed" in alone.stdout, "warning" in alone.stderr) == (0, True, True)

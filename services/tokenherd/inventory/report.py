@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from tokenherd.diagnose.jwt import Named
 from tokenherd.inventory.findings import Gap, Location
+from tokenherd.model.last_use import NOT_OBSERVED, LastUse
 from tokenherd.preflight.report.dangerous import Risk
 
 State = Literal["alive", "dead", "foreign", "unknown"]
@@ -32,7 +33,8 @@ class Token(Struct, frozen=True, kw_only=True, rename="camel"):
     legacy: bool
     bound_to: Named | None  # For a legacy token, its own Secret.
     expires_at: str | None
-    last_used: str | None  # The day that the API server noted. Only legacy tokens have one.
+    last_used: str | None  # The later of `use` and the day that the API server noted on a legacy token.
+    use: LastUse = NOT_OBSERVED  # By the audit log.
     risks: tuple[Risk, ...] = ()
     risks_known: bool = False
     managed: bool  # tokenherd issued or delivered it.

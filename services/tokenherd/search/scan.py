@@ -1,6 +1,6 @@
 """A whole scan: search, judge, and put the worst first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 
@@ -22,7 +22,13 @@ from tokenherd.search.judging import gather, read_key_set
 from tokenherd.search.objects import Target, search_cluster, why_unread
 
 
-async def scan(targets: Sequence[Target], findings: Findings | None = None, *, risks: bool = True) -> Report:
+async def scan(
+    targets: Sequence[Target],
+    findings: Findings | None = None,
+    *,
+    risks: bool = True,
+    add_use: Callable[[list[Token]], Awaitable[list[Token]]] | None = None,
+) -> Report:
     """`findings` may already hold tokens, as from files. It is filled as the search goes."""
     findings = findings or Findings()
     for target in targets:
@@ -40,6 +46,8 @@ async def scan(targets: Sequence[Target], findings: Findings | None = None, *, r
     ]
     for target in targets if risks else ():
         tokens = await _with_risks(target, tokens, gaps)
+    if add_use:
+        tokens = await add_use(tokens)
     now, flags = datetime.now(UTC), {target.name: target.flags for target in targets}
     tokens.sort(key=lambda token: severity(token, now))
     return Report(

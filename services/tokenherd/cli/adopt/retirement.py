@@ -11,11 +11,10 @@ from tokenherd.cli.output import Styled, print_data, print_line
 from tokenherd.cli.targets import open_targets
 from tokenherd.cli.usage.last_use import last_uses
 from tokenherd.diagnose.validity import LAST_USED
-from tokenherd.inventory.findings import Findings, Gap, Location
+from tokenherd.inventory.findings import Findings, Found, Gap, Location
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.http.transport import Transport
-from tokenherd.model.api.fields import LEGACY_PREFIX
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.last_use import NOT_OBSERVED, LastUse
 from tokenherd.model.objects import Snapshot
@@ -70,12 +69,12 @@ async def retire_token(
         secret = await _legacy_secret(local, ref)
         if secret.labels.get(LEGACY_INVALID):
             return _as_it_is(secret, dry_run)
-        findings = Findings()
-        copies = await _copies(targets, findings, search.paths, ref, await _token(local, secret))
+        findings, token = Findings(), await _token(local, secret)
+        copies = await _copies(targets, findings, search.paths, ref, token)
         workloads = await uses_of(local.transport, ref.namespace, ref.name, findings.gaps)
         secret = await _legacy_secret(local, ref)  # It may have been used meanwhile.
         now, last_used = time.time() + (local.transport.clock.offset or 0), secret.labels.get(LAST_USED)
-        use = await _last_use(search.usage_at, secret)
+        use = await _last_use(search.usage_at, secret, findings.tokens.get(token))
         last_day = max(last_used or "", _day(use.last_used.timestamp()) if use.last_used else "")
         used_lately = bool(search.idle and last_day >= _day(now - search.idle))
         gaps = list(dict.fromkeys(findings.gaps))
@@ -144,9 +143,10 @@ async def _legacy_secret(local: Cluster, ref: Ref) -> Snapshot:
     return secret
 
 
-async def _last_use(url: str | None, secret: Snapshot) -> LastUse:
-    account = secret.annotations.get(f"{LEGACY_PREFIX}name", "")
-    credential = Credential(secret.ref.namespace, account, secret=secret.ref.name)
+async def _last_use(url: str | None, secret: Snapshot, found: Found | None) -> LastUse:
+    if not (found and (account := found.claims.account)):
+        return NOT_OBSERVED
+    credential = Credential(account.namespace, account.name, secret=secret.ref.name)
     (use,) = await last_uses(url, [Lifetime(LOCAL, credential, datetime.fromtimestamp(secret.created, UTC))])
     return use
 

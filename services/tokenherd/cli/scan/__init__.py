@@ -41,6 +41,8 @@ def scan(
             help="Another cluster, on which its tokens are judged. It is not searched. Repeatable.",
         ),
     ] = None,
+    nats: options.UsageNats = None,
+    name: options.Name = None,
 ) -> None:
     """Find the tokens in Secrets, ConfigMaps and files, and say which are dead or dangerous.
 
@@ -55,6 +57,7 @@ def scan(
     Example: tokenherd scan -A -o html > tokens.html
     """
     from tokenherd.cli.scan.run import Scope, exit_status, print_report, run_scan
+    from tokenherd.cli.usage.last_use import nats_at_hand
 
     scope = Scope(
         kubeconfig=kubeconfig,
@@ -62,6 +65,7 @@ def scan(
         others=options.cluster_paths(cluster),
         namespace="" if all_namespaces else namespace or None,
         files=files or [],
+        usage_at=nats_at_hand(nats, name),
     )
     report = run_scan(scope)
     print_report(report, output)

@@ -23,7 +23,8 @@ small { display: block; opacity: .75 }
 """
 _METHOD = (
     "Each token was judged from its claims, its signature and the objects that it depends on. None was "
-    "presented to a server, and none is on this page. Kubernetes notes the last use of legacy tokens only. "
+    "presented to a server, and none is on this page. Kubernetes notes the last use of legacy tokens; that "
+    "of others is known only where tokenherd collects the audit log. "
     "A foreign token is signed by another cluster, and may well work there."
 )
 

@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -12,6 +13,7 @@ import typer
 from tokenherd.cli.connect import local_config
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import print_data, warn
+from tokenherd.cli.scan.last_use import with_last_use
 from tokenherd.cli.scan.table import print_tokens
 from tokenherd.cli.scan.words import gap_words, searched_words
 from tokenherd.concurrency import for_each
@@ -36,6 +38,7 @@ class Scope(NamedTuple):
     others: dict[str, str]  # The kubeconfigs of clusters that only judge.
     namespace: str | None  # Empty: all. None: that of each context.
     files: list[str]
+    usage_at: str | None = None  # The NATS to ask for last use.
 
 
 class _Given(NamedTuple):
@@ -52,7 +55,7 @@ def run_scan(scope: Scope) -> Report:
     given = list(_clusters(scope, findings))
     with _progress(findings):
         search_files(findings, scope.files)
-        report = anyio.run(_scan, given, findings)
+        report = anyio.run(_scan, given, findings, scope)
     if report.skipped and not any(report.searched.values()):
         raise TokenherdError(f"could not search {some_of(list(map(gap_words, report.skipped)), 3)}")
     return report
@@ -75,7 +78,7 @@ def _clusters(scope: Scope, findings: Findings) -> Iterator[_Given]:
         yield _Given(name, load_config(path), None, f" --kubeconfig {shlex.quote(path)}")
 
 
-async def _scan(given: list[_Given], findings: Findings) -> Report:
+async def _scan(given: list[_Given], findings: Findings, scope: Scope) -> Report:
     async def ping(target: Target) -> None:
         try:
             await Cluster(target.name, target.transport).ping()
@@ -89,7 +92,7 @@ async def _scan(given: list[_Given], findings: Findings) -> Report:
             transport = await stack.enter_async_context(Transport(config, user_agent="tokenherd-scan"))
             targets.append(Target(name, transport, namespace, config.namespace, flags))
         await for_each(targets, ping)
-        return await scan(targets, findings)
+        return await scan(targets, findings, add_use=partial(with_last_use, scope.usage_at, scope.contexts))
 
 
 @contextmanager

@@ -48,6 +48,6 @@ def _cells(token: Token, at_most: int, *, wide: bool) -> list[Cell]:
         *([token.token_id] if wide else []),
         words.account_words(token),
         Styled(words.expiry_words(token), "yellow" if is_alive and not token.expires_at else ""),
-        words.use_words(token) or "-",
+        words.use_words(token),
         Styled(words.risk_words(token, at_most), "red" if is_alive and token.risks else ""),
     ]

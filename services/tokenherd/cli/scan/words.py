@@ -1,5 +1,6 @@
 """The phrases that the table and the page share."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -18,7 +19,9 @@ def expiry_words(token: Token) -> str:
 
 
 def use_words(token: Token) -> str:
-    return token.last_used or ("never" if token.legacy and token.state == "alive" else "")
+    return token.last_used or (
+        "never" if token.legacy and token.state == "alive" else token.use.brief(time.time())
+    )
 
 
 def risk_words(token: Token, at_most: int) -> str:
