@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -10,12 +11,13 @@ from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.kubeconfig import impersonating, load_config
 from tokenherd.kube.auth.schema import User
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
-from tokenherd.telemetry.logs import set_up_logs
+
+if TYPE_CHECKING:
+    from tokenherd.kube.clusters.manager import ClusterManager
 
 
 def local_config(kubeconfig: str | None, context: str | None) -> ConnectionConfig:
@@ -28,7 +30,11 @@ def local_config(kubeconfig: str | None, context: str | None) -> ConnectionConfi
 
 
 @asynccontextmanager
-async def open_clusters(settings: Settings) -> AsyncIterator[ClusterManager]:
+async def open_clusters(settings: Settings) -> AsyncIterator["ClusterManager"]:
+    # These load the services' logging and metrics, which would slow the start of every other command.
+    from tokenherd.kube.clusters.manager import ClusterManager
+    from tokenherd.telemetry.logs import set_up_logs
+
     set_up_logs("warning")
     async with Transport(local_config(settings.kubeconfig, settings.context)) as transport:
         clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")

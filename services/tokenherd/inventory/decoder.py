@@ -29,7 +29,6 @@ _TO_MASK = bytes(ord("a" if byte in _URL_ALPHABET + b"+/" else " ") for byte in 
 _SHORTEST_LINE = b"a" * 40
 _SHORTEST_RUN = 128  # No token is shorter, even compressed.
 _WRAPPED = re.compile(rb"((?:[\w+/-]{40,199}+\s++)++)([\w+/-]{0,199}+={0,2}+(?![\w+/:.-]))?")
-_ONE_LINE = re.compile(rb"[\w+/-]++={0,2}")
 # It starts at the payload: a search from the header would be quadratic in "eyJeyJeyJ...".
 _AFTER_HEADER = re.compile(rb"\.eyJ(?=([\w-]{100,16384}+\.[\w-]{1,2048}+))")
 _CONTINUED_LINE = re.compile(rb"\\\r?\n[ \t]*")
@@ -173,16 +172,16 @@ def _unescape(text: bytes) -> bytes:
 
 def _base64_runs(text: bytes) -> Iterator[bytes]:
     """Each with its padding, and with its lines joined."""
-    mask, position = text.translate(_TO_MASK), 0
+    mask, position = text.translate(_TO_MASK) + b" ", 0
     while (start := mask.find(_SHORTEST_LINE, position)) >= 0:
-        if wrapped := _WRAPPED.match(text, start):
+        end = mask.find(b" ", start)
+        if end - start < 200 and (wrapped := _WRAPPED.match(text, start)):
             run, last, position = b"".join(wrapped[1].split()), wrapped[2], wrapped.end(1)
             # What follows the full lines may as well be the next word of the document.
             if last and (len(run) + len(last)) % 4 == 0:
                 run, position = run + last, wrapped.end()
         else:
-            line = _ONE_LINE.match(text, start)
-            assert line
-            run, position = line[0], line.end()
+            position = end + text.startswith(b"=", end) + text.startswith(b"==", end)
+            run = text[start:position]
         if len(run) >= _SHORTEST_RUN:
             yield run
