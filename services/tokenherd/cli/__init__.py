@@ -12,15 +12,19 @@ from tokenherd.model.errors import TokenherdError, first_of
 COULD_NOT_ANSWER = 2
 
 
-def main() -> None:
+def main(name: str = "tokenherd") -> None:
     gc.set_threshold(20_000)  # The default collects far more often than needed.
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="tokenherd", standalone_mode=False))
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name=name, standalone_mode=False))
     except Exception as error:
         from tokenherd.model.text.phrases import printable
 
         print("error:", printable(" ".join(_cause(first_of(error)).split())), file=sys.stderr)
         sys.exit(COULD_NOT_ANSWER)
+
+
+def kubectl_plugin() -> None:
+    main("kubectl tokenherd")
 
 
 def _cause(error: BaseException) -> str:

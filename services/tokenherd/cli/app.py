@@ -8,8 +8,10 @@ from tokenherd.cli import audit, cluster, control, services
 from tokenherd.cli.access import access
 from tokenherd.cli.adopt import adopt, retire
 from tokenherd.cli.check import check
+from tokenherd.cli.completion import completion
+from tokenherd.cli.create import CreateCommand, create
+from tokenherd.cli.delivery import kubeconfig, sync, token
 from tokenherd.cli.group import Commands
-from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.scan import scan
@@ -22,7 +24,7 @@ from tokenherd.cli.usage import collector, trim, usage
 app = typer.Typer(
     cls=Commands,
     help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
-    epilog="Example: tokenherd check secret/deployer-token -n ci",
+    epilog="Example: tokenherd create deployer -n ci --clusterrole edit",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -39,7 +41,11 @@ app.command()(check)
 app.command()(adopt)
 app.command()(retire)
 app.command()(access)
+app.command(cls=CreateCommand)(create)
 app.command()(kubeconfig)
+app.command()(token)
+app.command()(sync)
+app.command()(completion)
 app.command(cls=ManyPathsCommand)(preflight)
 app.add_typer(cluster.app, name="cluster")
 app.command(cls=ManyPathsCommand)(scan)

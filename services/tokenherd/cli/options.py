@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tokenherd.cli import completion
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.refs import LOCAL, is_dns_label
@@ -50,7 +51,9 @@ def output_option(*formats: Format, help: str = "How to print the answer.") -> A
 
 MANAGED_TOKEN = "The ManagedToken: NAME, NAMESPACE/NAME or mtok/NAME."
 
-ManagedTokenName = Annotated[str, typer.Argument(metavar="NAME", help=MANAGED_TOKEN)]
+ManagedTokenName = Annotated[
+    str, typer.Argument(metavar="NAME", help=MANAGED_TOKEN, autocompletion=completion.managed_tokens)
+]
 Output = Annotated[Format, output_option(Format.JSON, Format.YAML)]
 WideOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE)]
 ListOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE, Format.NAME)]
@@ -65,7 +68,13 @@ Timeout = Annotated[
 ]
 Namespace = Annotated[
     str | None,
-    typer.Option("--namespace", "-n", metavar="NAME", help="Default: that of the kubeconfig's context."),
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="Default: that of the kubeconfig's context.",
+        autocompletion=completion.namespaces,
+    ),
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Kubeconfig = Annotated[
@@ -79,7 +88,12 @@ Kubeconfig = Annotated[
 ]
 Context = Annotated[
     str | None,
-    typer.Option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
+    typer.Option(
+        "--context",
+        metavar="NAME",
+        help="The kubeconfig's context. Default: its current one.",
+        autocompletion=completion.contexts,
+    ),
 ]
 Nats = Annotated[
     str | None,

@@ -22,6 +22,8 @@ class _Resource(Struct, rename="camel"):
     resource: str
     scope: str = ""
     response_kind: _Named | None = None
+    singular_resource: str = ""
+    short_names: list[str] | None = None
 
 
 class _Version(Struct):
@@ -44,7 +46,7 @@ class _Release(Struct, rename="camel"):
     git_version: str
 
 
-async def read_kinds(transport: Transport) -> Kinds:
+async def _read_groups(transport: Transport) -> list[_Group]:
     """Two requests, which any authenticated caller may make."""
     groups: list[_Group] = []
 
@@ -55,8 +57,23 @@ async def read_kinds(transport: Transport) -> Kinds:
         groups.extend(listing.items or ())
 
     await for_each(("/api", "/apis"), read)
+    return groups
+
+
+async def read_resource_names(transport: Transport) -> list[tuple[str, str, str]]:
+    """Each word that kubectl takes for a resource, with its group and plural. The core group comes first."""
+    return [
+        (word, group.metadata.name, each.resource)
+        for group in sorted(await _read_groups(transport), key=lambda group: bool(group.metadata.name))
+        for version in group.versions or ()
+        for each in version.resources or ()
+        for word in (each.resource, each.singular_resource or each.resource, *(each.short_names or ()))
+    ]
+
+
+async def read_kinds(transport: Transport) -> Kinds:
     served, unavailable = {}, set()
-    for group in groups:
+    for group in await _read_groups(transport):
         for version in group.versions or ():
             api_version = f"{group.metadata.name}/{version.version}".removeprefix("/")
             served[api_version] = {

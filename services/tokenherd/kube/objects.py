@@ -74,6 +74,12 @@ async def list_legacy_secrets(transport: Transport, namespace: str) -> list[Meta
     return [each.metadata for each in page.items or ()]
 
 
+async def list_names(transport: Transport, collection: str, timeout: float) -> list[str]:
+    accept = _ONLY_METADATA.replace("Metadata", "MetadataList")
+    page = await api.get(transport, collection, Page[_Any], accept=accept, timeout=timeout)
+    return [each.metadata.name for each in page.items or ()]
+
+
 async def config_map(cluster: Cluster, ref: Ref) -> dict[str, bytes] | None:
     """Its `data` and `binaryData`, sorted by key."""
     path = api.collection("v1", "configmaps", ref.namespace)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import options
+from tokenherd.cli import completion, options
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.times import parse_instant
 
@@ -90,7 +90,12 @@ def audit(
 
 def history(
     owner: Annotated[
-        str, typer.Argument(metavar="[KIND/]NAME", help="A ManagedToken or another owner. It may be deleted.")
+        str,
+        typer.Argument(
+            metavar="[KIND/]NAME",
+            help="A ManagedToken or another owner. It may be deleted.",
+            autocompletion=completion.managed_tokens,
+        ),
     ],
     at: Annotated[str | None, typer.Option(metavar="TIME", help=f"As it was then. {TIMES}")] = None,
     namespace: options.Namespace = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import options
+from tokenherd.cli import completion, options
 from tokenherd.model.errors import TokenherdError
 
 _Output = Annotated[
@@ -16,7 +16,10 @@ _Output = Annotated[
 def _command(verb: str, about: str) -> Callable[..., None]:
     def command(
         name: Annotated[
-            str | None, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, show_default=False)
+            str | None,
+            typer.Argument(
+                metavar="NAME", help=options.MANAGED_TOKEN, autocompletion=completion.managed_tokens
+            ),
         ] = None,
         token_id: Annotated[
             str | None,
@@ -87,6 +90,8 @@ rotate = _command(
     """Issue a new token now. The one that it replaces lives out its overlap.
 
     Example: tokenherd rotate deployer -n ci
+
+    Example: tokenherd rotate -l team=payments -A
     """,
 )
 revoke = _command(

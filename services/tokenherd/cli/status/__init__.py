@@ -4,12 +4,15 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import options
+from tokenherd.cli import completion, options
 
 
 def status(
     owner: Annotated[
-        str | None, typer.Argument(metavar="[KIND/]NAME", help="Only this owner.", show_default=False)
+        str | None,
+        typer.Argument(
+            metavar="[KIND/]NAME", help="Only this owner.", autocompletion=completion.managed_tokens
+        ),
     ] = None,
     selector: options.Selector = None,
     watch: options.Watch = False,

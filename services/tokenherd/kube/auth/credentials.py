@@ -46,6 +46,7 @@ class ConnectionConfig(Opaque, frozen=True):
     authorization: ReloadingFile[str] | None = None
     key_pair: ReloadingFile[bytes] | None = None
     provider: CredentialProvider | None = None
+    context: str = ""  # Its name, if it came from a kubeconfig.
 
     def with_token(self, token: bytes | None) -> "ConnectionConfig":
         """With no other credential. As in kubectl, a server without TLS gets none at all."""

@@ -50,6 +50,11 @@ def load_config(kubeconfig: str | None, context: str | None = None) -> Connectio
     raise TokenherdError("there is no kubeconfig at ~/.kube/config: set KUBECONFIG or pass --kubeconfig")
 
 
+def context_names(kubeconfig: str | None) -> list[str]:
+    files = _read([name for name in (kubeconfig or "~/.kube/config").split(os.pathsep) if name])
+    return sorted({each.name for file in files.values() for each in file.contexts})
+
+
 def inline_config(config: Kubeconfig, origin: str) -> ConnectionConfig:
     """For a kubeconfig that others can write. It may neither run a program nor name one of our files."""
     outside = {"certificate-authority" for each in config.clusters if each.cluster.certificate_authority}
@@ -140,7 +145,7 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> C
     with _errors_prefixed(f"{cluster_file}: cluster {context.cluster!r}"):
         connection = _connection_to(cluster, cluster_file.parent, context.namespace or "default")
     with _errors_prefixed(f"{user_file}: user {context.user!r}"):
-        connection = replace(connection, headers=connection.headers + _impersonation(user))
+        connection = replace(connection, headers=connection.headers + _impersonation(user), context=name)
         if connection.server.scheme == "http":
             return connection  # As in kubectl, credentials never travel in the clear.
         connection = _with_stored_credentials(connection, user, user_file.parent)
