@@ -7,7 +7,7 @@ PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
-.PHONY: tools platform bench-usage bench-scan bench-nats matrix release
+.PHONY: tools rights platform bench-usage bench-scan bench-nats matrix release
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -60,6 +60,9 @@ bench-scan: tools ## Time scan against kubectl on 5,000 and 50,000 Secrets; ARGS
 
 schemas: $(INSTALLED) ## Generate schemas/, the chart's copies and docs/reference/
 	$(BIN)/python -m tokenherd.manifests.generate schemas deploy/chart/generated
+
+rights: tools ## Copy the services' rights from the chart, for `tokenherd doctor`
+	$(BIN)/python -m tests.deploy.test_doctor_rights
 
 picture: $(INSTALLED) ## Draw the README's picture from real output
 	$(BIN)/python -m tokenherd.demo.picture docs/picture.svg

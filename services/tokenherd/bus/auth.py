@@ -7,8 +7,11 @@ import base64
 import os
 import re
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from tokenherd.model.errors import TokenherdError
@@ -17,9 +20,35 @@ _JWT = re.compile(rb"BEGIN NATS USER JWT-+\s+([\w.=-]+)\s+-+END")
 _SEED = re.compile(rb"BEGIN USER NKEY SEED-+\s+(SUA[A-Z2-7]{55})\s+-+END")
 
 
+class Tunnel(NamedTuple):
+    """The server behind a forwarded port, whose certificate does not name that port's address."""
+
+    tls_host: str = ""  # Empty if it has no TLS.
+    ca_pem: str = ""  # Empty: NATS_CA.
+
+
+_tunnel: ContextVar[Tunnel | None] = ContextVar("tunnel", default=None)
+
+
+@contextmanager
+def tunnelled(tunnel: Tunnel) -> Iterator[None]:
+    """For the connections that are made inside the block."""
+    before = _tunnel.set(tunnel)
+    try:
+        yield
+    finally:
+        _tunnel.reset(before)
+
+
 def connect_options(server: str) -> dict[str, Any]:
     """Arguments for nats-py's `connect`. A login in the server's URL comes before those of the settings."""
-    return (_login_in(server) or _login_from_settings()) | _tls()
+    return (_login_in(server) or _login_from_settings()) | (
+        _tls() if (tunnel := _tunnel.get()) is None else _tls_through(tunnel)
+    )
+
+
+def _tls_through(tunnel: Tunnel) -> dict[str, Any]:
+    return _tls(tunnel.ca_pem) | {"tls_hostname": tunnel.tls_host} if tunnel.tls_host else {}
 
 
 def _login_in(server: str) -> dict[str, Any]:
@@ -57,15 +86,16 @@ def _signing_with(path: str) -> dict[str, Any]:
     }
 
 
-def _tls() -> dict[str, Any]:
+def _tls(ca_pem: str = "") -> dict[str, Any]:
     """With any of these set, a server that offers no TLS is refused before a password is sent."""
     authority, (certificate, key) = os.environ.get("NATS_CA"), _both("NATS_CERT", "NATS_KEY")
-    if not (authority or certificate):
+    if not (authority or certificate or ca_pem):
         return {}
     try:
-        context = ssl.create_default_context(cafile=authority or None)
+        context = ssl.create_default_context(cafile=authority or None, cadata=ca_pem or None)
     except OSError as error:
-        raise TokenherdError(f"NATS_CA must name a file of PEM certificates: {error.strerror}") from None
+        what = "NATS's ca.crt must hold" if ca_pem else "NATS_CA must name a file of"
+        raise TokenherdError(f"{what} PEM certificates: {error.strerror}") from None
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # From Python 3.13 it refuses CAs that Go accepts.
     if certificate:
         try:

@@ -57,7 +57,7 @@ async def ensure_stream(bus: Bus, name: str, config: dict[str, Any], settings: S
         with failures_as_bus_errors():
             await bus.jetstream.add_stream(wanted, num_replicas=settings.stream_replicas)
         info = await stream_info(bus, name)
-    _check_holder(info.config.description or "", settings.name)
+    check_holder(info.config.description or "", settings.name)
     bus.read_directly[name] = bool(info.config.allow_direct) and info.config.num_replicas == 1
     return info
 
@@ -104,7 +104,7 @@ def _retention(settings: Settings) -> dict[str, Any]:
     return limits
 
 
-def _check_holder(description: str, installation: str) -> None:
+def check_holder(description: str, installation: str) -> None:
     holder = description.removeprefix(_DESCRIPTION)
     if description.startswith(_DESCRIPTION) and holder != installation:
         raise TokenherdError(

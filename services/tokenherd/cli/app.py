@@ -11,6 +11,7 @@ from tokenherd.cli.check import check
 from tokenherd.cli.completion import completion
 from tokenherd.cli.create import CreateCommand, create
 from tokenherd.cli.delivery import kubeconfig, sync, token
+from tokenherd.cli.doctor import doctor
 from tokenherd.cli.group import Commands
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
@@ -41,6 +42,7 @@ app.command()(check)
 app.command()(adopt)
 app.command()(retire)
 app.command()(access)
+app.command()(doctor)
 app.command(cls=CreateCommand)(create)
 app.command()(kubeconfig)
 app.command()(token)

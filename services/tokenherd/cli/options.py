@@ -113,6 +113,24 @@ UsageNats = Annotated[
         help="For last use by the audit log. Default: that of a running `tokenherd run`, else none.",
     ),
 ]
+NatsToRead = Annotated[
+    str | None,
+    typer.Option(
+        "--nats",
+        envvar="NATS_URL",
+        metavar="URL",
+        help="Default: that of a running `tokenherd run`, else the chart's, else nats://127.0.0.1:4222.",
+    ),
+]
+ChartNamespace = Annotated[
+    str | None,
+    typer.Option(
+        "--own-namespace",
+        envvar="TOKENHERD_NAMESPACE",
+        metavar="NAME",
+        help="Where tokenherd is installed. Default: where its ClusterRoleBindings lead, else tokenherd.",
+    ),
+]
 Sources = Annotated[
     list[str] | None,
     typer.Option(

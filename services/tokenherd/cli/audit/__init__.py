@@ -51,11 +51,11 @@ def audit(
         bool, typer.Option("--follow", "-f", "--watch", "-w", help="Go on with new events.")
     ] = False,
     output: options.Output = options.Format.TABLE,
-    nats: options.Nats = None,
+    nats: options.NatsToRead = None,
     name: options.Name = None,
-    # These two are ignored. They are for scripts that pass them to every command.
-    kubeconfig: Annotated[str | None, typer.Option(hidden=True)] = None,
-    context: Annotated[str | None, typer.Option(hidden=True)] = None,
+    own_namespace: options.ChartNamespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
 ) -> None:
     """Print the audit events that NATS has kept, oldest first. With -o json, one a line.
 
@@ -66,17 +66,16 @@ def audit(
     Example: tokenherd audit JTI=0f8a6c1e-5b7d-4e0a-9c3f-2d1b8e7a6f50
     """
     from tokenherd.cli.audit.events import EventPrinter
+    from tokenherd.cli.chart.nats import NatsOptions
     from tokenherd.cli.names import parse_owner
-    from tokenherd.embedded_nats.private import default_nats_url
     from tokenherd.model.events.filter import EventFilter
 
     if credential and token_id:
         raise TokenherdError("give the token id once: as the argument, or with --token-id")
     within = None if all_namespaces else namespace or None
     named = EventFilter(namespace=within) if owner is None else parse_owner(owner, within)
-    installation = options.installation_name(name)
     printer = EventPrinter(
-        url=nats or default_nats_url(installation),
+        nats=NatsOptions(nats, name, kubeconfig, context, own_namespace),
         selection=EventFilter(
             types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
         ),
@@ -101,8 +100,9 @@ def history(
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     output: options.Output = options.Format.TABLE,
-    nats: options.Nats = None,
+    nats: options.NatsToRead = None,
     name: options.Name = None,
+    own_namespace: options.ChartNamespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
@@ -114,23 +114,25 @@ def history(
 
     Example: tokenherd history deployer -n ci --at 2027-01-02T15:04:05Z
     """
+    import anyio
+
     from tokenherd.cli.audit.owner_history import print_history
+    from tokenherd.cli.chart.nats import NatsOptions
     from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import parse_owner
-    from tokenherd.embedded_nats.private import default_nats_url
     from tokenherd.model.events.filter import EventFilter
 
     named = parse_owner(owner, None if all_namespaces else namespace)
-    installation = options.installation_name(name)
-    found = print_history(
-        nats or default_nats_url(installation),
+    printing = partial(
+        print_history,
+        NatsOptions(nats, name, kubeconfig, context, own_namespace),
         EventFilter(kind=named.kind, name=named.name),
         named.namespace or (None if all_namespaces else _context_namespace(kubeconfig, context)),
         instant_given("--at", at),
         partial(local_config, kubeconfig, context),
         output=output,
     )
-    raise typer.Exit(0 if found else 1)
+    raise typer.Exit(0 if anyio.run(printing) else 1)
 
 
 def _context_namespace(kubeconfig: str | None, context: str | None) -> str:

@@ -9,6 +9,7 @@ import msgspec
 
 from tokenherd.bus.audit_log.subscribe import Gap, Subscriber
 from tokenherd.cli.audit.stream import read_stream, what_and_why
+from tokenherd.cli.chart.nats import NatsOptions, reach_nats
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import (
     Cell,
@@ -33,7 +34,7 @@ _WIDTHS = (24, 24, 26, 22)  # For --follow, which prints a row before it knows t
 
 @dataclass(kw_only=True)
 class EventPrinter:
-    url: str
+    nats: NatsOptions
     selection: EventFilter
     token_id: str | None
     since: datetime | None
@@ -49,18 +50,22 @@ class EventPrinter:
         return self.follow or not self.token_id or self._token() is not None
 
     async def _print(self) -> None:
+        async with reach_nats(self.nats) as address:
+            await self._print_from(address.url)
+
+    async def _print_from(self, url: str) -> None:
         # A token's status needs all of its events, even those that are not shown.
         wanted, since = (
             (EventFilter(types=("token",)), None) if self.token_id else (self.selection, self.since)
         )
-        extent, whole_since = await read_stream(self.url, wanted.subject, since, self._visit)
+        extent, whole_since = await read_stream(url, wanted.subject, since, self._visit)
         if self._rows:
             print_table(_HEADERS, self._rows)
         if extent.dropped and not (self.since and self.since >= whole_since):
             warn(f"retention has dropped the events from before {rfc3339(whole_since.timestamp())}")
         self._print_summary()
         if self.follow:
-            await Subscriber(extent.last_seq + 1, None, self._on_new, _on_gap, _on_connection).run(self.url)
+            await Subscriber(extent.last_seq + 1, None, self._on_new, _on_gap, _on_connection).run(url)
 
     async def _print_until_stopped(self) -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:

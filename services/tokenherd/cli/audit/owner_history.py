@@ -1,7 +1,6 @@
 """Prints one owner's history."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import groupby
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from tokenherd.cli.audit.cluster_state import read_live_state
 from tokenherd.cli.audit.stream import read_stream, what_and_why
+from tokenherd.cli.chart.nats import NatsOptions, reach_nats
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import (
     Cell,
@@ -40,8 +40,8 @@ _EVENT_LAG_SECONDS = 1  # An event is published after its write, so a difference
 _MAX_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
 
 
-def print_history(
-    url: str,
+async def print_history(
+    nats: NatsOptions,
     named: EventFilter,
     namespace: str | None,
     at: datetime | None,
@@ -50,22 +50,23 @@ def print_history(
     output: Format,
 ) -> bool:
     """Returns False if there is none. As in kubectl, an owner without a namespace is found from any."""
-    for is_retry in (False, True):
-        events, same_name, stream = _read(url, named, namespace)
-        # The reconciler's clock may be ahead of this one.
-        latest = fold(events, max([datetime.now(UTC), *(event.at for event in events)]), stream)
-        history = fold(events, at, stream) if at else latest
-        if history is None or latest is None:
-            print_line(_why_nothing(events, same_name, named, namespace, stream), err=True)
-            return False
-        live = anyio.run(_try_live_state, load_config, latest)
-        if is_retry or not any(differences(latest, live)):
-            break
-        time.sleep(_EVENT_LAG_SECONDS)
-    assert history and latest
-    history = corrected(history, latest, live, is_present=at is None)
-    if at is None:
-        history = _with_last_use(url, history)
+    async with reach_nats(nats) as address:
+        for is_retry in (False, True):
+            events, same_name, stream = await _read(address.url, named, namespace)
+            # The reconciler's clock may be ahead of this one.
+            latest = fold(events, max([datetime.now(UTC), *(event.at for event in events)]), stream)
+            history = fold(events, at, stream) if at else latest
+            if history is None or latest is None:
+                print_line(_why_nothing(events, same_name, named, namespace, stream), err=True)
+                return False
+            live = await _try_live_state(load_config, latest)
+            if is_retry or not any(differences(latest, live)):
+                break
+            await anyio.sleep(_EVENT_LAG_SECONDS)
+        assert history and latest
+        history = corrected(history, latest, live, is_present=at is None)
+        if at is None:
+            history = await _with_last_use(address.url, history)
     if output.is_data:
         print_data(history, output)
     else:
@@ -74,16 +75,16 @@ def print_history(
     return True
 
 
-def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Event], list[Event], StreamInfo]:
+async def _read(
+    url: str, named: EventFilter, namespace: str | None
+) -> tuple[list[Event], list[Event], StreamInfo]:
     """The owner's events, and the events of every owner with that name."""
     if (kind := kind_in_events(named.kind or "")) in HOLDER_KINDS:
         raise TokenherdError(
             f"a {kind} has no history; for the scanner's events, use tokenherd audit --owner"
         )
     read: list[Event | None] = []
-    extent, since = anyio.run(
-        read_stream, url, named.subject, None, lambda body: read.append(parse_event(body))
-    )
+    extent, since = await read_stream(url, named.subject, None, lambda body: read.append(parse_event(body)))
     same_name = [event for event in read if event and named.matches(event) and not event.data.owner.is_holder]
     events = [each for each in same_name if namespace is None or each.data.owner.namespace in (namespace, "")]
     # A ServiceAccount is the owner in events about the use of tokens that tokenherd did not issue.
@@ -94,7 +95,7 @@ def _read(url: str, named: EventFilter, namespace: str | None) -> tuple[list[Eve
     return events, same_name, StreamInfo(since, extent.dropped > 0, read.count(None))
 
 
-def _with_last_use(url: str, history: History) -> History:
+async def _with_last_use(url: str, history: History) -> History:
     def lifetime(token: TokenStatus) -> Lifetime:
         # An audit log names a legacy token by a Secret that the events do not.
         token_id = "" if token.token_id.startswith("legacy-") else token.token_id
@@ -102,7 +103,7 @@ def _with_last_use(url: str, history: History) -> History:
         account = token.account
         return Lifetime(account.cluster, Credential(account.namespace, account.name, token_id), start, end)
 
-    uses = anyio.run(last_uses, url, list(map(lifetime, history.tokens)))
+    uses = await last_uses(url, list(map(lifetime, history.tokens)))
     tokens = (replace(token, use=use) for token, use in zip(history.tokens, uses, strict=True))
     return replace(history, tokens=tuple(tokens))
 

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from datetime import datetime
 
 from tokenherd.bus.audit_log.replay import Extent, replay, whole_since
-from tokenherd.bus.connection import BusError, connect, without_credentials
+from tokenherd.bus.connection import connect
 from tokenherd.cli.output import Styled
-from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.reasons import REPAIRS
 from tokenherd.model.events.types import Event
 
@@ -27,12 +26,9 @@ async def read_stream(
     url: str, subject: str, since: datetime | None, visit: Callable[[bytes], object]
 ) -> tuple[Extent, datetime]:
     """Also returns the time since which no event has been dropped."""
-    try:
-        async with connect(url, "tokenherd-cli") as bus:
-            extent = await replay(bus, subject, since or 1, visit)
-            return extent, await whole_since(bus, extent)
-    except BusError as error:
-        raise TokenherdError(f"cannot read from NATS at {without_credentials(url)}: {error}") from None
+    async with connect(url, "tokenherd-cli") as bus:
+        extent = await replay(bus, subject, since or 1, visit)
+        return extent, await whole_since(bus, extent)
 
 
 def what_and_why(event: Event) -> tuple[Styled, Styled]:

@@ -57,8 +57,11 @@ def usage(
     ] = False,
     output: options.Output = options.Format.TABLE,
     cluster_name: ClusterName = LOCAL,
-    nats: options.Nats = None,
+    nats: options.NatsToRead = None,
     name: options.Name = None,
+    own_namespace: options.ChartNamespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
 ) -> None:
     """Show which token did what, and from where, by the API server's audit log. With -f it needs no cluster.
 
@@ -95,12 +98,11 @@ def usage(
                 tally.add(events)
             report = report_of(tally, logs.skipped, logs.warnings)
         else:
+            from tokenherd.cli.chart.nats import NatsOptions
             from tokenherd.cli.usage.stream import report_with_nats
 
-            installation = options.installation_name(name)
-            report = report_with_nats(
-                nats, installation, _cluster(cluster_name), tally, Logs(files) if files else None
-            )
+            given = NatsOptions(nats, name, kubeconfig, context, own_namespace)
+            report = report_with_nats(given, _cluster(cluster_name), tally, Logs(files) if files else None)
     print_report(report, tally, output)
 
 

@@ -9,7 +9,8 @@ from tokenherd.bus.usage_log import USAGE, read_info, replay_batches
 from tokenherd.cli.output import print_line
 from tokenherd.cli.usage.files import Logs
 from tokenherd.collector.publisher import EVENTS_AN_HOUR, Publisher, issues_on
-from tokenherd.embedded_nats.private import default_nats_url
+from tokenherd.cli.chart.nats import NatsOptions, reach_nats
+from tokenherd.cli.options import installation_name
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.phrases import counted
@@ -20,24 +21,23 @@ from tokenherd.usage.stream.events import IssuedTokens
 from tokenherd.usage.tally import Tally
 
 
-def report_with_nats(
-    url: str | None, installation: str, cluster: str, tally: Tally, logs: Logs | None
-) -> Report:
-    address = url or default_nats_url(installation)
-
+def report_with_nats(nats: NatsOptions, cluster: str, tally: Tally, logs: Logs | None) -> Report:
     async def run() -> Report:
-        async with connect(address, "tokenherd-cli") as bus:
-            if logs:
-                return await _publish(bus, Settings(name=installation), cluster, tally, logs)
-            return await _read(bus, cluster, tally)
+        async with reach_nats(nats, "services" if logs else "audit") as address:
+            try:
+                async with connect(address.url, "tokenherd-cli") as bus:
+                    if logs:
+                        return await _publish(
+                            bus, Settings(name=installation_name(nats.name)), cluster, tally, logs
+                        )
+                    return await _read(bus, cluster, tally)
+            except BusError as error:
+                doing, hint = (
+                    ("publish to", "") if logs else ("read from", "; to read a log, give it with -f")
+                )
+                raise TokenherdError(f"cannot {doing} NATS at {address.shown}: {error}{hint}") from None
 
-    try:
-        return anyio.run(run)
-    except BusError as error:
-        doing, hint = ("publish to", "") if logs else ("read from", "; to read a log, give it with -f")
-        raise TokenherdError(
-            f"cannot {doing} NATS at {without_credentials(address)}: {error}{hint}"
-        ) from None
+    return anyio.run(run)
 
 
 async def _publish(bus: Bus, settings: Settings, cluster: str, tally: Tally, logs: Logs) -> Report:

@@ -127,6 +127,25 @@ class Transport:
             response.close()
             await lines.aclose()
 
+    async def websocket(
+        self, path: str, params: Mapping[str, str], protocol: str, *, timeout: float = 10
+    ) -> aiohttp.ClientWebSocketResponse:
+        """Open. The caller closes it."""
+        async with self._until(_now() + timeout, timeout):
+            credential = await self._credential()
+            try:
+                return await self._client.pool_manager.ws_connect(
+                    URL(self._server + _target(path, params), encoded=True),
+                    protocols=[protocol],
+                    headers=self._prepare(credential, {}),
+                    proxy=self._proxy,
+                    server_hostname=self._config.tls_server_name or None,
+                )
+            except (aiohttp.WSServerHandshakeError, Redirected) as refusal:
+                if refusal.status == 401:
+                    self._credentials.refused(credential)
+                raise ApiError.from_status(refusal.status, b"") from None
+
     async def _lines(
         self, response: ClientResponse, deadline: float, timeout: float
     ) -> AsyncGenerator[bytes, None]:
@@ -182,16 +201,20 @@ class Transport:
     def _ca_pem(self) -> str:
         return self._config.ca.current() if self._config.ca else ""
 
-    async def _exchange(
-        self, credential: Credential, method: str, target: str, headers: dict[str, str], body: bytes | None
-    ) -> ClientResponse:
+    def _prepare(self, credential: Credential, headers: dict[str, str]) -> CIMultiDict[str]:
+        """Brings TLS up to date for the credential, and returns all the headers."""
         inputs = (self._ca_pem(), credential.key_pair)
         if inputs != self._tls_inputs:
             self._tls = client_context(inputs[0], insecure=self._config.insecure, key_pair=inputs[1])
             self._tls_inputs = inputs
         login = [("Authorization", credential.authorization)] if credential.authorization else []
+        return CIMultiDict([*self._headers, *login, *headers.items()])
+
+    async def _exchange(
+        self, credential: Credential, method: str, target: str, headers: dict[str, str], body: bytes | None
+    ) -> ClientResponse:
         # Not the dict that the library declares, since Impersonate-Group is repeated.
-        every_header: Any = CIMultiDict([*self._headers, *login, *headers.items()])
+        every_header: Any = self._prepare(credential, headers)
         try:
             response: ClientResponse = await self._client.request(
                 method,
