@@ -172,13 +172,14 @@ def secret(name, data):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": encoded}
 
 
-def tls_files():
+def tls_files(*hosts):
     """As cert-manager writes them, for a server on loopback that is its peers' client too."""
     authority = Authority()
     template = x509.load_pem_x509_certificate(authority.issue_for_server()[0].encode())
+    names = template.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     certificate, key = authority._issue(
         _name("nats"),
         x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
-        template.extensions.get_extension_for_class(x509.SubjectAlternativeName).value,
+        x509.SubjectAlternativeName([*names, *map(x509.DNSName, hosts)]),
     )
     return {"ca.crt": authority.pem, "tls.crt": certificate, "tls.key": key}
