@@ -214,12 +214,12 @@ def test_the_charts_installation_from_a_laptop(fresh, tokenherd, environment, tm
             older = [
                 {
                     "op": "remove",
-                    "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/expiresAt",
+                    "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/restart",
                 }
             ]
             kube.kubectl("patch", "crd", "managedtokens.tokenherd.io", "--type=json", "-p", json.dumps(older))
             found = troubles(tokenherd("doctor", "-ojson", **laptop))
-            assert "lacks spec.expiresAt" in found["crd"] and "is missing" in found["guard"]
+            assert "lacks spec.restart" in found["crd"] and "is missing" in found["guard"]
             assert "tokenherd-watcher lacks" in found["rights"] and "0 of 2 pods" in found["services"]
 
             (fix,) = {found[check].split("`")[1] for check in ("crd", "guard", "rights")}

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.commands.conftest import HUB
+from tests.support.guard import allow
 from tests.support.guides import Guide
 from tests.support.kube import claims
 from tests.support.waiting import eventually
@@ -66,6 +67,7 @@ def test_a_cluster_for_argo_cd_or_flux(herd, kube, tmp_path):
 
 def test_temporary_access_by_a_namespaces_admin(herd, kube, ns, tmp_path):
     kube.kubectl("create", "rolebinding", "owner", "-n", ns, "--clusterrole=admin", "--user=owner")
+    allow(kube, "owner", (ns, "bind", "clusterroles.rbac.authorization.k8s.io", "view"))
     login = yaml.safe_load(kube.sandbox.kubeconfig.read_text())
     login["users"][0]["user"]["as"] = "owner"
     (tmp_path / "owner").write_text(yaml.safe_dump(login))
