@@ -104,7 +104,7 @@ def list_clusters(
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
-    nats: options.Nats = None,
+    nats: options.NatsToRead = None,
     name: HubName = None,
     own_namespace: HubNamespace = "tokenherd",
     cluster: options.Clusters = None,

@@ -7,15 +7,15 @@ from msgspec import Struct
 from nats.aio.msg import Msg
 
 from tokenherd.bus import journal, kv
-from tokenherd.bus.connection import BusError, connect, without_credentials
+from tokenherd.bus.connection import connect
 from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
+from tokenherd.cli.chart.nats import NatsOptions, reach_nats
 from tokenherd.cli.cluster.connect import installation_on, open_hub
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import Cell, Styled, print_data, print_line, print_table, warn
 from tokenherd.concurrency import for_each
 from tokenherd.diagnose.jwt import read_claims
-from tokenherd.embedded_nats.private import default_nats_url
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.clusters import registration
 from tokenherd.kube.discovery import read_version
@@ -74,7 +74,11 @@ async def print_clusters(settings: Settings, nats: str | None, output: Format) -
     await for_each(entries, describe, at_once=64)
     pending = _moved(owners)
     if any(row.health != HEALTHY for row in rows.values()):  # A clean-up waits for no other cluster.
-        await _add_deleted(pending, nats or default_nats_url(installation), owners)
+        await _add_deleted(
+            pending,
+            NatsOptions(nats, installation, settings.kubeconfig, settings.context, settings.namespace),
+            owners,
+        )
     for row in rows.values():
         row.pending_cleanups = sorted(owner.short for owner in pending[row.name])
     _print([rows[name] for name in sorted(rows)], output, settings)
@@ -143,7 +147,9 @@ def _moved(owners: list[Snapshot]) -> defaultdict[str, set[Ref]]:
     return pending
 
 
-async def _add_deleted(pending: defaultdict[str, set[Ref]], url: str, owners: list[Snapshot]) -> None:
+async def _add_deleted(
+    pending: defaultdict[str, set[Ref]], nats: NatsOptions, owners: list[Snapshot]
+) -> None:
     """Only the journal remembers an owner that was deleted."""
     wanted = {owner.ref: cluster_of(owner) for owner in owners}
 
@@ -153,10 +159,10 @@ async def _add_deleted(pending: defaultdict[str, set[Ref]], url: str, owners: li
                 pending[cluster].add(owner)
 
     try:
-        async with connect(url, "tokenherd-cli") as bus:
+        async with reach_nats(nats, "services") as address, connect(address.url, "tokenherd-cli") as bus:
             await scan(bus, JOURNAL, journal.OWNERS + "*.managedtoken.>", visit)
-    except BusError as error:
-        warn(f"clean-ups of deleted owners are missing: NATS at {without_credentials(url)}: {error}")
+    except TokenherdError as error:
+        warn(f"clean-ups of deleted owners are missing: {error}")
 
 
 def _print(rows: list[Row], output: Format, settings: Settings) -> None:

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Iterator
 
 from tokenherd.cli.chart.release import Release
 from tokenherd.cli.doctor.findings import Finding, State
+from tokenherd.kube.guard import read_guard
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.manifests.admission import guard_for
-from tokenherd.manifests.admission.policy import PLURALS, flaw_in
 from tokenherd.manifests.prerequisites import prerequisites
 from tokenherd.model.objects import Json
 from tokenherd.model.settings import Settings
@@ -83,12 +83,9 @@ def _fields(crd: Json) -> Iterator[str]:
 
 
 async def check_guard(transport: Transport, settings: Settings, release: Release) -> AsyncIterator[Finding]:
-    guard, flaws = guard_for(settings.sources), []
-    for expected in guard:
-        kind, name = expected["kind"], expected["metadata"]["name"]
-        found = await api.find(transport, api.collection(expected["apiVersion"], PLURALS[kind]), name, Json)
-        if flaw := flaw_in(found, expected) if found else "is missing":
-            flaws.append(f"the {kind} {name} {flaw}")
+    guard = guard_for(settings.sources)
+    found = await read_guard(transport, guard)
+    flaws = sorted(found.flaws)
     if settings.no_guard:
         risk = (
             "Whoever may write a ManagedToken can get any token and any role" if flaws else "It is installed"
@@ -97,7 +94,13 @@ async def check_guard(transport: Transport, settings: Settings, release: Release
         yield Finding("guard", State.WARNING, message, "Set the chart's value guard=true.")
     elif flaws:
         message = f"No new or changed spec is accepted: {some_of(flaws, 2)}."
-        yield Finding("guard", State.FAILED, message, _install(settings, release))
+        fix = _install(settings, release)
+        if found.relies_on_webhook and not release.deployments:
+            fix = "Apply the webhook's set-up again."
+        yield Finding("guard", State.FAILED, message, fix)
+    elif found.unreadable:
+        message = f"You may not read {min(found.unreadable)}."
+        yield Finding("guard", State.SKIPPED, message, "Have an administrator run this check.")
     else:
         yield Finding(
             "guard", State.OK, "Its policies are in place." if guard else "These sources need none."
