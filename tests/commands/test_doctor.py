@@ -200,10 +200,15 @@ def test_the_charts_installation_from_a_laptop(fresh, tokenherd, environment, tm
             )
             pods.callback(following.kill)
             following.wait_until(lambda: first in following.log.read_text(), 30)
+
+            def follows_a_rotation():
+                new = tokenherd("rotate", "app", "-ojson", **laptop).json[0]["tokenID"]
+                following.wait_until(lambda: new in following.log.read_text(), 30)
+
+            follows_a_rotation()
             server.stop()
             pods.start_nats_pod("tokenherd-nats-0")
-            second = tokenherd("rotate", "app", "-ojson", **laptop).json[0]["tokenID"]
-            following.wait_until(lambda: second in following.log.read_text(), 30)
+            follows_a_rotation()
             assert following.stop() == 0 and pods.password("audit") not in following.log.read_text()
 
             kube.delete("ValidatingAdmissionPolicyBinding", "tokenherd-managedtoken-roles")
