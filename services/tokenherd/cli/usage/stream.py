@@ -3,14 +3,14 @@
 import anyio
 
 from tokenherd.bus.audit_log.replay import replay
-from tokenherd.bus.connection import Bus, BusError, connect, without_credentials
+from tokenherd.bus.connection import Bus, BusError, connect
 from tokenherd.bus.streams import ensure_streams
 from tokenherd.bus.usage_log import USAGE, read_info, replay_batches
+from tokenherd.cli.chart.nats import NatsOptions, reach_nats
+from tokenherd.cli.options import installation_name
 from tokenherd.cli.output import print_line
 from tokenherd.cli.usage.files import Logs
 from tokenherd.collector.publisher import EVENTS_AN_HOUR, Publisher, issues_on
-from tokenherd.cli.chart.nats import NatsOptions, reach_nats
-from tokenherd.cli.options import installation_name
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.phrases import counted
