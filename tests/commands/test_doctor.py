@@ -227,7 +227,7 @@ def test_the_charts_installation_from_a_laptop(fresh, tokenherd, environment, tm
             assert "lacks spec.restart" in found["crd"] and "is missing" in found["guard"]
             assert "tokenherd-watcher lacks" in found["rights"] and "0 of 2 pods" in found["services"]
 
-            (fix,) = {found[check].split("`")[1] for check in ("crd", "guard", "rights")}
+            (fix,) = {" ".join(found[check].split("`")[1:4:2]) for check in ("crd", "guard", "rights")}
             done = helm(*fix.replace("CHART", str(CHART)).split()[1:], kubeconfig=kube.sandbox.kubeconfig)
             assert done.returncode == 0, done.stderr
             assert troubles(tokenherd("doctor", "-ojson", **laptop)).keys() == {"services"}

@@ -32,14 +32,17 @@ def version_finding(version: str, server: str) -> Finding:
     return Finding("cluster", State.OK, message)
 
 
-def upgrade_command(release: Release) -> str:
-    name = release.instance or "RELEASE"
-    return f"`helm upgrade {name} CHART -n {release.namespace} --reset-then-reuse-values`"
+def upgrade(release: Release) -> str:
+    command = f"helm upgrade {release.instance or 'RELEASE'} CHART -n {release.namespace}"
+    return (
+        f"With this version's chart, run `{command} --reset-then-reuse-values`. "
+        "To undo an edit by hand, Helm 4 also needs `--force-conflicts`."
+    )
 
 
 def _install(settings: Settings, release: Release) -> str:
     if release.deployments:
-        return f"With this version's chart, run {upgrade_command(release)}."
+        return upgrade(release)
     return f"Run `tokenherd crds --source {','.join(settings.sources)} | kubectl apply -f -`."
 
 
@@ -119,7 +122,7 @@ async def check_deployments(release: Release) -> AsyncIterator[Finding]:
             "services",
             State.FAILED,
             f"There is no Deployment of the {service}.",
-            f"Run {upgrade_command(release)}.",
+            upgrade(release),
         )
     for deployment in release.deployments.values():
         yield deployment_finding(deployment)

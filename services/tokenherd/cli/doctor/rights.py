@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tokenherd.cli.chart.release import Release
 from tokenherd.cli.doctor.findings import Finding, State
-from tokenherd.cli.doctor.installed import upgrade_command
+from tokenherd.cli.doctor.installed import upgrade
 from tokenherd.kube.access_reviews import review
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.objects import Json
@@ -43,8 +43,7 @@ async def check_rights(transport: Transport, settings: Settings, release: Releas
         if lacking := await lacking_rights(
             transport, subject, (each.rule for each in needed if each.service == service)
         ):
-            fix = f"With this version's chart, run {upgrade_command(release)}."
-            yield Finding("rights", State.FAILED, f"The {subject} lacks {lacking}.", fix)
+            yield Finding("rights", State.FAILED, f"The {subject} lacks {lacking}.", upgrade(release))
         else:
             yield Finding("rights", State.OK, f"The {subject} has all that the {service} needs.")
 
