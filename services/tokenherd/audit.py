@@ -9,7 +9,6 @@ asyncio.run(audit.subscribe(on_event, types=["token.invalidated"], durable="page
 import inspect
 import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, NoReturn, TypeVar
@@ -19,7 +18,7 @@ from anyio.abc import TaskStatus
 from opentelemetry import context, trace
 
 from tokenherd.bus.audit_log.replay import Start
-from tokenherd.bus.audit_log.subscribe import Gap, Subscriber
+from tokenherd.bus.audit_log.subscribe import Gap, Subscriber, check_durable
 from tokenherd.bus.connection import without_credentials
 from tokenherd.embedded_nats.private import default_nats_url
 from tokenherd.model.errors import TokenherdError
@@ -54,8 +53,6 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-
-_DURABLE = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 _log = logging.getLogger(__name__)
 _tracer = trace.get_tracer(__name__)
@@ -97,8 +94,8 @@ async def subscribe(
     Raises:
         TokenherdError: An argument cannot be used, such as a filter that no event can fit.
     """
-    if durable is not None and not _DURABLE.fullmatch(durable):
-        raise TokenherdError(f"durable must be 1 to 64 letters, digits, '-' and '_', not {durable!r}")
+    if durable is not None:
+        check_durable("durable", durable)
     start, patterns = _start(since), (types,) if isinstance(types, str) else tuple(types)
     selection = EventFilter(
         types=patterns, namespace=namespace, kind=kind, name=name, labels=dict(labels or {})

@@ -17,6 +17,7 @@ from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.scan import scan
 from tokenherd.cli.services.scanner import scanner
+from tokenherd.cli.services.forward import forward
 from tokenherd.cli.services.webhook import webhook
 from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 for name, about in services.HELP.items():
     app.command(name, help=about)(services.serve)
+app.command()(forward)
 app.command()(status)
 app.command("rotate")(control.rotate)
 app.command("revoke")(control.revoke)

@@ -5,6 +5,7 @@ retention has dropped events. A reader can also change its filters and keep its 
 A stream that was lost, or restored from an older copy, no longer holds the last event that was seen.
 """
 
+import re
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from nats.js.api import ConsumerInfo
 from tokenherd.bus.audit_log import replay
 from tokenherd.bus.connection import Bus, BusError, Refused, connect, failures_as_bus_errors
 from tokenherd.concurrency import task_group
+from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.times import rfc3339
 
 ACK_WAIT_SECONDS = 15
@@ -41,6 +43,16 @@ class Gap(Struct, frozen=True):
         return f"retention dropped {self.count:,} unread audit event{'s' * (self.count > 1)} before {since}"
 
 
+class Lag(Struct):
+    events: int = 0  # Not yet acknowledged, whether its filters fit them or not.
+    since: datetime | None = None  # When the event that is being handled was stored.
+
+
+def check_durable(setting: str, name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise TokenherdError(f"{setting} must be 1 to 64 letters, digits, '-' and '_', not {name!r}")
+
+
 class _Position(Struct, frozen=True):
     stream_seq: int
     consumer_seq: int  # Counts deliveries, repeated ones too.
@@ -59,9 +71,15 @@ class Subscriber:
         handle: Callable[[bytes], Awaitable[bool]],
         on_gap: Callable[[Gap], Awaitable[object]],
         on_connection: Callable[[str | None], object],
+        *,
+        in_order: bool = False,
     ) -> None:
-        """`handle` returns False to get the event again later. `on_connection` gets the error, or None."""
-        self._start, self._durable = start, durable
+        """`handle` returns False to get the event again later. `on_connection` gets the error, or None.
+
+        With `in_order`, NATS gives no replica an event until the one before it is acknowledged.
+        """
+        self._start, self._durable, self._in_order = start, durable, in_order
+        self.lag = Lag()
         self._name = durable or f"follow-{secrets.token_hex(8)}"
         self._handle, self._on_gap, self._on_connection = handle, on_gap, on_connection
         self._stream_created: datetime | None = None
@@ -116,10 +134,11 @@ class Subscriber:
     async def _create_consumer(self, bus: Bus, extent: replay.Extent) -> None:
         start = self._seen.stream_seq + 1 if self._seen else self._start
         life = {"durable_name": self._name} if self._durable else {"inactive_threshold": replay.IDLE_SECONDS}
-        # An event that waits for a retry counts as pending, and must not block the others.
+        # An event that waits for a retry counts as pending, and so would block the others.
+        most_pending = 1 if self._in_order else -1
         self._seen = _Position.of(
             await replay.create_consumer(
-                bus, self._name, start, ack_wait=ACK_WAIT_SECONDS, max_ack_pending=-1, **life
+                bus, self._name, start, ack_wait=ACK_WAIT_SECONDS, max_ack_pending=most_pending, **life
             )
         )
         if isinstance(start, int):
@@ -155,15 +174,17 @@ class Subscriber:
 
     async def _deliver(self, bus: Bus, message: Msg) -> None:
         retry_in: float | None = 0  # If this is cancelled, another replica gets the event at once.
+        self.lag = Lag(message.metadata.num_pending + 1, message.metadata.timestamp)
         try:
             async with task_group() as tasks:
-                tasks.start_soon(_extend_ack_deadline, message)
+                tasks.start_soon(self._extend_ack_deadline, bus, message)
                 await self._check_sequence(bus, message)
                 done = await self._handle(message.data)
                 backoff = min(2 ** min(message.metadata.num_delivered - 1, 10), LONGEST_RETRY_SECONDS)
                 retry_in = None if done else backoff
                 tasks.cancel_scope.cancel()
         finally:
+            self.lag = Lag(self.lag.events - (retry_in is None))
             # A lost ack only causes a repeat, and the next fetch finds the broken connection.
             with anyio.move_on_after(1, shield=True), suppress(BusError), failures_as_bus_errors():
                 await (message.ack() if retry_in is None else message.nak(retry_in))
@@ -183,7 +204,7 @@ class Subscriber:
     async def _check_for_gap(self, bus: Bus, *, attached: bool = False) -> None:
         # In this order, an event that another replica takes in between cannot count as dropped.
         extent = await replay.read_extent(bus)
-        now = _Position.of(await replay.read_consumer(bus, self._name))
+        now = _Position.of(await self._read_consumer(bus))
         if attached:
             self._raise_if_behind(now)
         await self._report_dropped(bus, extent.dropped - self._accounted_for(now), extent)
@@ -203,10 +224,15 @@ class Subscriber:
         if dropped > 0:
             await self._on_gap(Gap(dropped, await replay.whole_since(bus, extent)))
 
+    async def _read_consumer(self, bus: Bus) -> ConsumerInfo:
+        consumer = await replay.read_consumer(bus, self._name)
+        self.lag.events = (consumer.num_pending or 0) + (consumer.num_ack_pending or 0)
+        return consumer
 
-async def _extend_ack_deadline(message: Msg) -> None:
-    """However long a handler takes, the event goes to no other replica while this one lives."""
-    with suppress(BusError), failures_as_bus_errors():
+    async def _extend_ack_deadline(self, bus: Bus, message: Msg) -> None:
+        """However long a handler takes, the event goes to no other replica while this one lives."""
         while True:
             await anyio.sleep(ACK_WAIT_SECONDS / 3)
-            await message.in_progress()
+            with suppress(BusError), failures_as_bus_errors():
+                await message.in_progress()
+                await self._read_consumer(bus)

@@ -1,0 +1,1 @@
+"""`tokenherd forward`: a durable subscriber that sends audit events on."""
