@@ -56,6 +56,7 @@ podSecurityContext:
   fsGroup: 65532
 
 watcher:
+  replicas: 2  # They share the clusters, and take over from each other.
   rescheduleAfterSeconds: 10  # How long it stays on a node that has failed. Kubernetes' default is 300.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -120,6 +121,21 @@ limits:
   allowOtherAudiences: true
   allowNoEndDate: true  # With false, each ManagedToken needs spec.expiresAt.
   exemptNamespaces: []
+
+# Sends audit events to a SIEM, a chat channel or the pod's log. See docs/forwarding.md.
+forward:
+  enabled: false
+  # By name, each with any of urlSecret, caSecret, format, types, namespace, labels and since. For example:
+  #   siem: {urlSecret: siem, since: start}
+  #   payments: {urlSecret: payments-slack, format: slack, types: [token.invalidated], labels: {team: payments}}
+  routes: {}
+  replicas: 1  # For each route. More add no speed, since one event is sent at a time.
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
 
 nats:
   enabled: true  # With false, fill in externalNats.

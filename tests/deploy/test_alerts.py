@@ -18,7 +18,14 @@ CASES = {
         'ready{component="reconciler", pod="a"}': ("0x60", "0x60"),
         'ready{component="reconciler", pod="b"}': ("1x20 0x3 1x40", "1x20 stale"),
     },
-    "TokenherdWatcherDown": {'ready{component="watcher"}': ("1x20 0x3 1x40", "1x20 0x40")},
+    "TokenherdWatcherDown": {
+        'ready{component="watcher", pod="a"}': ("1x20 0x3 1x40", "1x20 0x40"),
+        'watched_clusters{cluster="home", pod="a"}': ("1x60", "1x60"),
+        'ready{component="watcher", pod="b"}': ("1x60", "1x60"),
+        'watched_clusters{cluster="home", pod="b"}': ("0x60", "0x60"),
+    },
+    "TokenherdForwardLagging": {'forward_lag_seconds{durable="siem"}': ("0+60x8 0x52", "0+60x60")},
+    "TokenherdForwardDown": {'ready{component="forward"}': ("1x20 0x5 1x35", "1x20 0x40")},
     "TokenherdTokensOverdue": {"tokens_overdue{}": ("0x20 1 0x40", "0x20 1x40")},
     "TokenherdTokensNotReady": {
         'managedtokens{reason="Delivered"}': ("9x60", "9x60"),

@@ -30,6 +30,7 @@ def test_helm_lint_passes_and_the_chart_is_this_releases():
         ({"nats": {"replicas": 2}}, "replicas"),
         ({"name": "Not A Label"}, "name"),
         ({"externalServer": "k8s.example.com"}, "externalServer"),
+        ({"forward": {"enabled": True}}, "needs forward.routes"),
         ({"guard": None}, "guard"),
         ({"clusters": {"edge": KUBECONFIG}}, "clusters needs name"),
         ({"name": "it", "clusters": {"local": KUBECONFIG}}, "local"),
@@ -113,7 +114,8 @@ def test_only_the_services_its_peers_and_named_readers_reach_nats():
     assert selected(policy["podSelector"]) == selected(routes["from"][0]["podSelector"]) == {"tokenherd-nats"}
     assert selected(clients["from"][0]["podSelector"]) == {"tokenherd-watcher", "tokenherd-reconciler"}
     assert clients["from"][1:] == [siem]
-    assert selected(pick(manifests, "PodDisruptionBudget")["spec"]["selector"]) == {"tokenherd-reconciler"}
+    for name in ("tokenherd-watcher", "tokenherd-reconciler"):
+        assert selected(pick(manifests, "PodDisruptionBudget", name)["spec"]["selector"]) == {name}
 
 
 def test_the_alerts_are_narrowed_to_the_release_and_the_dashboard_is_whole():
@@ -140,3 +142,33 @@ def test_the_scanner_is_off_unless_asked_for_and_has_an_account_that_only_reads(
     rules = pick(manifests, "ClusterRole", "scanner")["rules"]
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
     assert "scanner" in json.dumps(pick(manifests, "NetworkPolicy", "nats")["spec"]["ingress"])
+
+
+def test_two_watchers_run_and_none_stops_before_its_successor_is_ready():
+    spec = pick(render(), "Deployment", "watcher")["spec"]
+
+    assert (spec["replicas"], spec["strategy"]["rollingUpdate"]["maxUnavailable"]) == (2, 0)
+
+
+def test_each_route_has_its_own_pod_which_can_only_read_events():
+    chat = {
+        "urlSecret": "hook",
+        "caSecret": "ca",
+        "format": "slack",
+        "types": ["*.deleted"],
+        "labels": {"a": "1"},
+    }
+    manifests = render(forward={"enabled": True, "routes": {"007": {}, "chat": chat}})
+
+    plain, full = (pick(manifests, "Deployment", f"forward-{name}")["spec"] for name in ("007", "chat"))
+    labels, pod = full["template"]["metadata"]["labels"], full["template"]["spec"]
+    assert full["selector"]["matchLabels"].items() <= labels.items()
+    assert not plain["selector"]["matchLabels"].items() <= labels.items()
+    assert plain["template"]["spec"]["containers"][0]["args"] == ["forward", "--durable=007"]
+    (container,) = pod["containers"]
+    assert container["args"][2:-1] == ["--format=slack", "--type=*.deleted", "--selector=a=1"]
+    assert container["args"][-1] == f"--ca-file={container['volumeMounts'][0]['mountPath']}/ca.crt"
+    env = {each["name"]: each.get("value") or each["valueFrom"]["secretKeyRef"] for each in container["env"]}
+    assert (env["NATS_USER"], env["NATS_PASSWORD"]["key"]) == ("audit", "audit")
+    assert env["TOKENHERD_FORWARD_URL"] == {"name": "hook", "key": "url"}
+    assert pod["automountServiceAccountToken"] is False

@@ -165,7 +165,7 @@ def test_what_came_and_went_there_while_its_watches_were_silent_is_healed(herd, 
     with gateway_to(edge.sandbox) as gateway:
         login = edge.mint("tokenherd/tokenherd-hub")
         register(kube, ns, kubeconfig_text(gateway.url, gateway.ca_pem, login))
-        eventually(lambda: len(gateway.watches) == 6, "its watches")
+        eventually(lambda: len(gateway.watches) == 7, "its watches")
         for watch in (watches := gateway.watches.copy()):
             watch.silent = True
         first = herd.ready(f"{ns}/app", cluster=ns)

@@ -133,8 +133,11 @@ def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, re
     install(kube, CHART)
     if rolling:  # The old reconciler takes the new watcher's first resync, and then both share the queues.
         reconciler = herd.start("reconciler", **old)
+        herd.start("watcher", "watcher")  # As in the chart: the old one, which has no lease, stops last.
+        kube.delete("ServiceAccount", f"{busy}/theirs")
+        kube.create("ServiceAccount", f"{busy}/theirs")
+        guest = herd.token(f"{busy}/guest", other_than=guest)
         assert watcher.stop() == 0
-        herd.start("watcher")
         herd.settle(old_timers=True)
         herd.start("reconciler")
         assert reconciler.stop() == 0

@@ -9,6 +9,7 @@ import pytest
 from tokenherd.bus.cache import OwnedObjects
 from tokenherd.bus.kv import decode
 from tokenherd.model.journal import Entry
+from tokenherd.model.leases import Leases
 from tokenherd.model.marks import Installation, Marks
 from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref
@@ -99,6 +100,8 @@ VERSION_1 = [
     (Delivery, {"v": 1, "token": TOKEN, "keys": ["token"], "digest": "d", "layout": "l", "previous": "old"}),
     (Change, {"v": 1, "ref": ACCOUNT, "snapshot": SNAPSHOT, "former_owners": [OWNER]}),
     (Change, {"v": 1, "ref": ACCOUNT, "deleted_uid": "b"}),
+    (Change, {"v": 1, "ref": ACCOUNT, "snapshot": SNAPSHOT, "oversized": True, "owners": [OWNER], "term": 7}),
+    (Leases, {"v": 1, "watchers": {"pod-1": ["local"]}, "holders": {"local": "pod-1"}}),
     (OwnedObjects, {"v": 1, "owner": OWNER, "objects": [ACCOUNT]}),
     (
         Entry,

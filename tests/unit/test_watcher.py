@@ -85,7 +85,7 @@ def test_whatever_an_object_holds_it_costs_one_small_entry_and_a_few_requests(ki
     seen = decoding.to_snapshot(
         decoding.decode(msgspec.json.encode(raw), decoding.RawObject), "local", KINDS[kind], "v1"
     )
-    index, writer, enqueuer = Index(), CacheWriter(None), Mock()
+    index, writer, enqueuer = Index(), CacheWriter(None, None), Mock()
     handler = ChangeHandler(
         Runtime(Settings(sources=tuple(SOURCES)), None, None, None), index, writer, enqueuer
     )
@@ -161,7 +161,7 @@ def test_an_owner_on_an_unreachable_cluster_backs_off_to_five_minutes():
 
 @pytest.mark.anyio
 async def test_one_namespace_gets_only_so_much_priority():
-    enqueuer = Enqueuer(None, None, Index(), CacheWriter(None))
+    enqueuer = Enqueuer(None, None, Index(), CacheWriter(None, None))
 
     for namespace, count in (("noisy", 3 * PRIORITY_QUOTA), ("quiet", 1)):
         for owner in (Ref("local", "ManagedToken", namespace, str(number)) for number in range(count)):

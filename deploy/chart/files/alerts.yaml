@@ -10,11 +10,15 @@ groups:
           summary: No reconciler is ready, so no token is renewed, repaired or revoked.
 
       - alert: TokenherdWatcherDown
-        expr: absent(tokenherd_ready{job="tokenherd", component="watcher"} == 1)
+        expr: |
+          absent(
+            tokenherd_ready{job="tokenherd", component="watcher"} == 1
+            and ignoring (component, cluster) tokenherd_watched_clusters{job="tokenherd", cluster="home"} == 1
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The watcher is not ready, so dead tokens and revocation requests go unseen.
+          summary: No ready watcher has the local cluster, so dead tokens and revocation requests go unseen.
 
       - alert: TokenherdTokensOverdue
         expr: max by (namespace) (tokenherd_tokens_overdue{job="tokenherd"}) > 0
@@ -106,3 +110,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Secrets or ConfigMaps hold {{ $value }} tokens that are about to expire."
+
+      - alert: TokenherdForwardLagging
+        expr: max by (namespace, durable) (tokenherd_forward_lag_seconds{job="tokenherd"}) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Audit events for {{ $labels.durable }} are {{ $value | humanizeDuration }} late."
+
+      - alert: TokenherdForwardDown
+        expr: tokenherd_ready{job="tokenherd", component="forward"} == 0 or up{job="tokenherd", container="forward"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} is not forwarding audit events."

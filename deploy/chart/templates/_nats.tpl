@@ -49,10 +49,10 @@ NATS_KEY: [{{ quote . }}, tls.key]
 - name: NATS_URL
   value: nats://{{ include "tokenherd.name" (list . "nats") }}.{{ .Release.Namespace }}.svc:4222
 - name: NATS_USER
-  value: tokenherd
+  value: {{ if .auditReader }}audit{{ else }}tokenherd{{ end }}
 - name: NATS_PASSWORD
   valueFrom:
-    secretKeyRef: {name: {{ include "tokenherd.nats.passwordSecret" . }}, key: services}
+    secretKeyRef: {name: {{ include "tokenherd.nats.passwordSecret" . }}, key: {{ if .auditReader }}audit{{ else }}services{{ end }}}
 - name: TOKENHERD_STREAM_REPLICAS
   value: {{ quote .Values.nats.replicas }}
 {{- else -}}

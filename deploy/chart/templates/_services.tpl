@@ -11,14 +11,15 @@
 
 {{/*
 Each service defines tokenherd.rights.NAME, the rules of its ClusterRole, which may be empty. It also defines
-tokenherd.service.NAME, with what is particular to its pod: any of args, env, ports, volumeMounts and
-volumes, and `single: true` if two must never run at once. `lifecycle` is its container's, and
-`withoutNats: true` keeps the NATS login from it.
+tokenherd.service.NAME, with what is particular to its pod: any of args, env, ports, volumeMounts,
+volumes and strategy, `single: true` if two must never run at once, and `auditReader: true` for that login
+to NATS. With `routes`, it gives those for each of several Deployments.
+`lifecycle` is its container's, and `withoutNats: true` keeps the NATS login from it.
 */}}
 
 {{- define "tokenherd.service.watcher" -}}
-# Two watchers at once cause delay. Renewals go on with none.
-single: true
+# One is stopped only when another is ready to take its clusters.
+strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
 {{- end }}
 
 {{- define "tokenherd.service.reconciler" -}}

@@ -2,25 +2,31 @@
 {{- $version := ternary (printf "@%s" $image.digest) (printf ":%s" ($image.tag | default .Chart.AppVersion)) (ne $image.digest "") }}
 {{- range $service := include "tokenherd.services" . | fromJsonArray }}
 {{- $it := list $ $service }}
-{{- $own := include (printf "tokenherd.service.%s" $service) $ | fromYaml }}
-{{- with $own.Error }}{{ fail . }}{{ end }}
+{{- $defined := include (printf "tokenherd.service.%s" $service) $ | fromYaml }}
+{{- with $defined.Error }}{{ fail . }}{{ end }}
+{{- range $route, $own := $defined.routes | default (dict "" $defined) }}
+{{- $ofRoute := empty $route | ternary "" (printf "\ntokenherd.io/route: %q" $route) }}
+{{- $metadata := include "tokenherd.metadata" $it | fromYaml }}
 {{- $natsFiles := and (not $own.withoutNats) (include "tokenherd.nats.files" $ | fromYaml) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "tokenherd.metadata" $it | nindent 2 }}
+metadata: {{- set $metadata "name" (list $metadata.name $route | compact | join "-") | toYaml | nindent 2 }}
 spec:
   {{- if $own.single }}
   replicas: 1
   strategy: {type: Recreate}
   {{- else }}
   replicas: {{ (get $.Values $service).replicas }}
+  {{- with $own.strategy }}
+  strategy: {{- toYaml . | nindent 4 }}
+  {{- end }}
   {{- end }}
   selector:
-    matchLabels: {{- include "tokenherd.selector" $it | nindent 6 }}
+    matchLabels: {{- print (include "tokenherd.selector" $it) $ofRoute | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "tokenherd.podLabels" $it | nindent 8 }}
+      labels: {{- print (include "tokenherd.podLabels" $it) $ofRoute | nindent 8 }}
       annotations: {{- include "tokenherd.podAnnotations" $ | nindent 8 }}
     spec:
       {{- include "tokenherd.pod" $it | nindent 6 }}
@@ -70,7 +76,7 @@ spec:
               value: {{ int $.Values.audit.namespaceEventLimit | quote }}
             {{- end }}
             {{- if not $own.withoutNats }}
-            {{- include "tokenherd.nats.env" $ | nindent 12 }}
+            {{- include "tokenherd.nats.env" (dict "Values" $.Values "Release" $.Release "auditReader" $own.auditReader) | nindent 12 }}
             {{- end }}
             {{- with concat ($own.env | default list) ($.Values.env | default list) }}
             {{- toYaml . | nindent 12 }}
@@ -121,4 +127,5 @@ spec:
               {{- end }}
         {{- end }}
           {{- end }}
+{{- end }}
 {{- end }}

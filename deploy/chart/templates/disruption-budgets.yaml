@@ -1,6 +1,6 @@
 {{- /* A single pod gets none: it would either allow everything or block a node's drain. */}}
 {{- $webhook := .Values.webhook | default dict }}
-{{- range $component, $replicas := dict "webhook" (and $webhook.enabled $webhook.replicas) "reconciler" .Values.reconciler.replicas "nats" (ternary .Values.nats.replicas 0 .Values.nats.enabled) }}
+{{- range $component, $replicas := dict "webhook" (and $webhook.enabled $webhook.replicas) "watcher" .Values.watcher.replicas "reconciler" .Values.reconciler.replicas "nats" (ternary .Values.nats.replicas 0 .Values.nats.enabled) }}
 {{- if gt (int $replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -8,6 +8,7 @@ from msgspec import Struct
 from tokenherd.bus import kv
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.streams import CHANGES
+from tokenherd.model import digest
 from tokenherd.model.events import subjects
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.objects import Change, Snapshot
@@ -41,20 +42,35 @@ def owned_subject(owner: Ref) -> str:
     return OWNED + subjects.of_ref(owner)
 
 
+def cluster_of(subject: str) -> str:
+    return (*subject.split(".", 4), "")[3]
+
+
 def outline(seen: Snapshot) -> Snapshot:
     """Only what the API server itself sets or bounds."""
     return Snapshot(seen.ref, seen.uid, seen.version, seen.created, seen.generation, seen.terminating)
 
 
-def encode_object(seen: Snapshot) -> bytes:
+def encode_object(seen: Snapshot, owners: tuple[Ref, ...] = ()) -> bytes:
     body = msgspec.json.encode(Change(versioned_json.FORMAT, seen.ref, seen))
-    if len(body) <= MAX_ENTRY_BYTES:
-        return body
-    return msgspec.json.encode(Change(versioned_json.FORMAT, seen.ref, outline(seen), oversized=True))
+    return body if len(body) <= MAX_ENTRY_BYTES else encode_note(seen, owners)
 
 
-def encode_tombstone(ref: Ref, deleted_uid: str) -> bytes:
-    return msgspec.json.encode(Change(versioned_json.FORMAT, ref, deleted_uid=deleted_uid))
+def encode_note(seen: Snapshot, owners: tuple[Ref, ...] = ()) -> bytes:
+    """It tells a worker to read the object live."""
+    note = Change(
+        versioned_json.FORMAT,
+        seen.ref,
+        outline(seen),
+        oversized=True,
+        owners=owners,
+        term=digest.term_of(seen),
+    )
+    return msgspec.json.encode(note)
+
+
+def encode_tombstone(ref: Ref, deleted_uid: str, owners: tuple[Ref, ...] = ()) -> bytes:
+    return msgspec.json.encode(Change(versioned_json.FORMAT, ref, deleted_uid=deleted_uid, owners=owners))
 
 
 def encode_owned(owner: Ref, objects: Iterable[Ref], room: int) -> bytes:

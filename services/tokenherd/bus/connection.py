@@ -42,6 +42,10 @@ class BusError(TokenherdError):
     """NATS did not answer, or a stream is missing. Connecting again may fix it."""
 
 
+class NoResponders(BusError):
+    """Nothing subscribes to the subject of a request."""
+
+
 class Refused(BusError):
     def __init__(self, code: int, description: str) -> None:
         super().__init__(f"JetStream refused: {description}")
@@ -85,7 +89,7 @@ class Sent:
         if isinstance(reply, BusError):
             raise reply
         if status_of(reply) == "503":
-            raise BusError(_NO_RESPONDERS)
+            raise NoResponders(_NO_RESPONDERS)
         return reply
 
     async def answer(self, kind: type[T]) -> T:
@@ -144,6 +148,11 @@ class Bus:
 
     async def publish(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> Ack:
         return await (await self.send(subject, body, headers)).answer(Ack)
+
+    async def notify(self, subject: str) -> None:
+        """An empty message, for whoever listens just now."""
+        with failures_as_bus_errors():
+            await self.client.publish(subject)
 
     async def api(self, operation: str, body: Mapping[str, Any] | None, answer: type[T]) -> T:
         sent = await self.send(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"")

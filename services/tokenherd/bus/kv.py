@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tokenherd.bus.connection import Answer, Bus, BusError, Refused, Sent, status_of
+from tokenherd.bus.connection import Ack, Answer, Bus, BusError, Refused, Sent, status_of
 from tokenherd.model.text import versioned_json
 
 T = TypeVar("T", bound=Struct)
@@ -60,6 +60,10 @@ async def read_all(bus: Bus, stream: str, subjects: Iterable[str]) -> list[bytes
     return [message.data for message in await _read(bus, stream, subjects)]
 
 
+async def last_sequences(bus: Bus, stream: str, subjects: Iterable[str]) -> list[int]:
+    return [message.seq for message in await _read(bus, stream, subjects)]
+
+
 async def _read(bus: Bus, stream: str, subjects: Iterable[str]) -> list[_Message]:
     """Never stale. A direct get is quicker, but with replicas only the leader is sure to have the newest."""
     if bus.read_directly.get(stream):
@@ -98,12 +102,20 @@ def _unless_missing() -> Iterator[None]:
 
 async def swap(bus: Bus, subject: str, expected: int, record: Struct) -> int | None:
     """Stores the record if the subject's last sequence is the expected one. None: someone else came first."""
+    return await swapped(await send_swap(bus, subject, expected, encode(record)))
+
+
+async def send_swap(bus: Bus, subject: str, expected: int, body: bytes) -> Sent:
     headers = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
     if expected:
         # With replicas, NATS 2.9 can let two publishes with the same expectation both win.
         headers["Nats-Msg-Id"] = f"{subject}:{expected}"
+    return await bus.send(subject, body, headers)
+
+
+async def swapped(sent: Sent) -> int | None:
     try:
-        ack = await bus.publish(subject, encode(record), headers)
+        ack = await sent.answer(Ack)
     except Refused as refusal:
         if refusal.code not in _WRONG_SEQUENCE:
             raise

@@ -45,6 +45,9 @@ class Change(Struct, frozen=True, omit_defaults=True):
     oversized: bool = False  # The snapshot lacks its fields: read the object from the cluster.
     deleted_uid: str = ""  # Of a tombstone, if the watcher saw the deletion itself.
     former_owners: tuple[Ref, ...] = ()  # Whom its marks named before. Only older watchers wrote this.
+    # For other watchers, where there is no whole snapshot to tell these by.
+    owners: tuple[Ref, ...] = ()
+    term: int | None = None  # Of the digest.
 
 
 class Endpoint(Struct, frozen=True):

@@ -45,6 +45,9 @@ class Enqueuer:
         self._normal: dict[Ref, _Pending] = {}
         self._resync: dict[Ref, bool] = {}  # True: whatever its digest.
         self._started: set[str] = set()  # Kinds of owners.
+        self.standing_by = (
+            False  # Only the watcher of the local cluster enqueues. The others write the cache.
+        )
         self._publishing = False
         self._quota_used: Counter[tuple[str | None, str | None]] = Counter()
         self._quota_began = 0.0
@@ -65,7 +68,9 @@ class Enqueuer:
 
     def changed(self, owners: Iterable[Ref], cause: Cause, *, priority: bool = False) -> None:
         change = _Pending(cause, time.time())
-        for owner in owners:
+        if self.standing_by and priority:
+            self._hurry.set()
+        for owner in () if self.standing_by else owners:
             priority = priority and (owner in self._priority or self._is_within_quota(cause))
             if priority:
                 self._normal.pop(owner, None)
@@ -147,7 +152,7 @@ class Enqueuer:
         return {owner: pending.pop(owner) for owner in owners}
 
     def _cache_owned_objects(self) -> None:
-        while self._index.owned_changed:
+        while self._index.owned_changed and not self.standing_by:
             owner = self._index.owned_changed.pop()
             objects = self._index.owned.get(owner, ())
             write = self._writer.put if objects else self._writer.remove

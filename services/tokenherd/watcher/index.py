@@ -48,6 +48,12 @@ class Index:
     def refs(self, cluster: str, kind: str) -> set[Ref]:
         return set(self._objects[cluster, kind])
 
+    def refs_beyond(self, clusters: set[str], kinds: set[str]) -> set[Ref]:
+        keys = [
+            (cluster, kind) for cluster, kind in self._objects if cluster not in clusters and kind in kinds
+        ]
+        return {ref for key in keys for ref in self._objects[key]}
+
     def owners(self) -> set[Ref]:
         named = {owner for kind in self._objects.values() for each in kind.values() for owner in each.owners}
         return named | self.reconciled.keys()
@@ -66,9 +72,12 @@ class Index:
         left_out = last.unavailable if (last := self.reconciled.get(owner)) else ()
         return digest.of((self.get(ref) or _ABSENT).term for ref in refs if ref.cluster not in left_out)
 
-    def update(self, ref: Ref, seen: Snapshot | None, owners: tuple[Ref, ...] = ()) -> set[Ref]:
+    def update(
+        self, ref: Ref, seen: Snapshot | None, owners: tuple[Ref, ...] = (), term: int | None = None
+    ) -> set[Ref]:
         """Returns the owners that the change bears on."""
-        affected = self.put(ref, Indexed(digest.term_of(seen), seen.uid, owners) if seen else None)
+        term = digest.term_of(seen) if term is None else term
+        affected = self.put(ref, Indexed(term, seen.uid, owners) if seen else None)
         if ref.kind == NAMESPACE.name:
             namespaces = self._namespaces[ref.cluster]
             before, after = namespaces.pop(ref, None), seen if seen and not seen.terminating else None

@@ -63,6 +63,10 @@ class ListWatch:
         self._version = ""
         self._attempt.cancel()
 
+    def close(self) -> None:
+        """What it waited for is no reason to be unready, if another watcher gets its cluster."""
+        self._server.trouble = self._api.trouble = None
+
     async def run(self) -> NoReturn:
         with self._heartbeat:
             while True:

@@ -22,7 +22,7 @@ T = TypeVar("T", int, float)
 HELP = {
     "run": "Run the watcher and a reconciler in one process. Without NATS_URL, it starts its own nats-server."
     "\n\nExample: tokenherd run --context kind-dev",
-    "watcher": "Publish the cluster's changes to NATS. Run one."
+    "watcher": "Publish the cluster's changes to NATS. Run any number: they share the clusters."
     "\n\nExample: tokenherd watcher --nats nats://127.0.0.1:4222",
     "reconciler": "Keep accounts, RBAC and tokens as their owners ask. Run any number."
     "\n\nExample: tokenherd reconciler --nats nats://127.0.0.1:4222",
