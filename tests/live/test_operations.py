@@ -98,6 +98,8 @@ def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, 
     herd.declare(f"{ns}/taken")
     for rule in yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]:
         queries += re.findall(r"tokenherd_\w+\{.*?\}", rule["expr"])
+    herd.launch("forward", "--durable=log", "--type=preflight", KUBECONFIG=None).wait_to_say("forwarding")
+    herd.launch("scanner").wait_to_say("starting")
     scraped = {"targets": [f"127.0.0.1:{it.port}" for it in herd.running()], "labels": {"namespace": "ops"}}
     config = {
         "scrape_configs": [{"job_name": "tokenherd", "scrape_interval": "500ms", "static_configs": [scraped]}]
@@ -121,11 +123,12 @@ def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, 
             assert answer["status"] == "success", answer
             return [series for series in answer["data"]["result"] if series["value"][1] != "NaN"]
 
-        eventually(lambda: len(finds("up == 1")) == 2, "the first scrapes")
+        eventually(lambda: len(finds("up == 1")) == 4, "the first scrapes")
         heal(herd, kube, f"{ns}/app")
         for query in queries:
             eventually(lambda query=query: finds(query), query)
     assert not [service for service in herd.running() if ns in service.fetch("/metrics").text]
+    herd.stop("forward", "scanner")
 
 
 def test_without_nats_a_service_is_alive_but_not_ready(herd):

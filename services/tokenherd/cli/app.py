@@ -16,8 +16,8 @@ from tokenherd.cli.group import Commands
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.scan import scan
-from tokenherd.cli.services.scanner import scanner
 from tokenherd.cli.services.forward import forward
+from tokenherd.cli.services.scanner import scanner
 from tokenherd.cli.services.webhook import webhook
 from tokenherd.cli.simple import crds, demo, sandbox
 from tokenherd.cli.status import status

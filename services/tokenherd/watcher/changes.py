@@ -139,8 +139,8 @@ class ChangeHandler:
             return cache.encode_object(seen)
         if seen.ref.kind == ACCOUNT.name:
             return cache.encode_object(cache.outline(seen))
-        # The watcher that enqueues may know another cluster only by the cache. Few objects are listed there.
-        return None if seen.ref.cluster == LOCAL else cache.encode_note(seen)
+        # An owner can depend on it, and the watcher that enqueues may know that cluster only by the cache.
+        return None if seen.ref.cluster == LOCAL or seen.ref.kind == SECRET.name else cache.encode_note(seen)
 
 
 def _may_kill_a_token(ref: Ref, before: Indexed | None, seen: Snapshot | None) -> bool:
