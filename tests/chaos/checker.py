@@ -4,11 +4,14 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tests.chaos import other_sources
 from tests.chaos.replay import Replay, account_of, is_anchor, token_id_on
+from tests.chaos.witness import HOSTILE, is_the_tenants
 from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
 from tests.support.waiting import eventually
 
 SETTLED_WITHIN = 30  # Seconds. A write that is undone later than this still owes its event.
+LONGEST_FALSE_READINESS = 90  # Seconds. Outages that follow each other can stop all work for most of that.
 _WITNESS_LAG = 2
 _OWED = (".created", ".updated", ".deleted", "token.issued", "token.revoked")
 
@@ -27,6 +30,8 @@ def check(stage, patience=120):
         verdict.figures["seconds to converge"] = round(time.monotonic() - began)
         stage.on_the_bus(stage.herd.settle, "rest")
         verdict.violations += _writes_at_rest(stage)
+        if stage.optional_services:
+            stage.optional_services.check()
     except AssertionError as error:
         verdict.violations.append(str(error))
     replay = Replay(stage.witness.history(), stage.deleted_by_others)
@@ -36,8 +41,26 @@ def check(stage, patience=120):
         for anchor in filter(is_anchor, stage.kube.list("Secret"))
         if token_id_on(anchor) not in replay.delivered
     ]
-    _compare(verdict, replay, stage.events(), stage.wipes)
+    events = [event for event in stage.events() if event["data"]["object"].get("namespace") != HOSTILE]
+    _compare(verdict, replay, events, stage.wipes)
+    _try_ended_tokens(verdict, replay, events, stage.kube)
+    seconds, owner = replay.longest_ready_over_a_dead_token
+    verdict.figures["longest Ready over a dead token, in seconds"] = round(seconds)
+    if seconds > LONGEST_FALSE_READINESS:
+        verdict.violations.append(f"{owner} was Ready over a dead token for {seconds:.0f} s")
     return verdict
+
+
+def _try_ended_tokens(verdict, replay, events, kube):
+    """Those that a user ended, those said to be revoked, and any that no status lists as live."""
+    said = {event["data"].get("tokenID") for event in events if event["what"] == "token.revoked"}
+    owners = [owner for owner in kube.list("ManagedToken") if "expiresAt" not in owner["spec"]]
+    live = {token["id"] for owner in owners for token in owner.get("status", {}).get("liveTokens", ())}
+    ended = replay.tokens.keys() & (replay.ended | said) | (replay.tokens.keys() - live)
+    verdict.figures["ended tokens tried"] = len(ended)
+    verdict.violations += [
+        f"the ended token {each} works" for each in ended if kube.accepts(replay.tokens[each])
+    ]
 
 
 def wait_to_converge(stage, patience=120):
@@ -50,16 +73,27 @@ def wait_to_converge(stage, patience=120):
 
 def differences(kube):
     owners = kube.list("ManagedToken")
-    ours = [item for kind in MANAGED_KINDS for item in kube.list(kind, selector=MANAGED)]
-    wanted, present = Counter(), Counter(_meaning(item) for item in ours if _meaning(item))
+    ours = [item for kind in ("ManagedToken", *MANAGED_KINDS) for item in kube.list(kind, selector=MANAGED)]
+    ours = [item for item in ours if not is_the_tenants(item)]
+    wanted, present = Counter(), Counter(map(_meaning, (item for item in ours if not is_anchor(item))))
+    for wish in other_sources.wishes(kube):
+        if isinstance(wish, str):
+            yield wish
+        else:
+            wanted[wish] += 1
+    # An account may be someone else's. Access may end before its first token.
+    allowed = Counter({("ServiceAccount", account_of(owner)) for owner in owners})
     for owner in owners:
-        yield from _trouble_with_the_token(kube, owner)
-        wanted.update(_wishes(owner))
+        if "expiresAt" not in owner["spec"]:
+            yield from _trouble_with_the_token(kube, owner)
+            wanted.update(_wishes(owner))
+            continue
+        allowed["Secret", f"{name_of(owner)}-token"] += 1
+        if condition(owner).get("reason") != "Expired":
+            yield f"the access of {name_of(owner)} has not ended"
     yield from (f"{thing} is missing" for thing in wanted - present)
-    yield from (f"{thing} is an orphan" for thing in present - wanted)
+    yield from (f"{thing} is an orphan" for thing in present - wanted - allowed)
     for item in ours:
-        if item["kind"] == "ServiceAccount" and name_of(item) not in map(account_of, owners):
-            yield f"the account {name_of(item)} is an orphan"
         if is_anchor(item):
             record = item["metadata"]["annotations"].get("tokenherd.io/token", "")
             if not any(owner["metadata"]["uid"] in record for owner in owners):
@@ -81,10 +115,10 @@ def _wishes(owner):
 
 
 def _meaning(item):
-    """In the terms of `_wishes`. None for accounts, which may be someone else's, and for anchors."""
+    """In the terms of `_wishes`."""
     match item:
-        case {"kind": "Secret"} if not is_anchor(item):
-            return "Secret", name_of(item)
+        case {"kind": "Secret" | "ServiceAccount" | "ManagedToken"}:
+            return item["kind"], name_of(item)
         case {"kind": "Role"}:
             return (
                 "Role",
@@ -113,8 +147,10 @@ def _writes_at_rest(stage):
     # A replaced token may have a second left to live, and its timer is no rest.
     eventually(lambda: not _short_overlaps(stage.kube), "short overlaps to end")
     mark = stage.herd.mark()
-    stage.watcher.restart()
-    stage.watcher.wait_until_serving()
+    for watcher in stage.watchers:
+        watcher.restart()
+    for watcher in stage.watchers:
+        watcher.wait_until_serving()
     for owner in stage.kube.list("ManagedToken"):
         stage.herd.wake("ManagedToken", name_of(owner))
     return [f"at rest: {write}" for write in stage.herd.writes_since(mark) if not write.endswith("reviews")]

@@ -6,20 +6,26 @@ import threading
 import time
 from contextlib import contextmanager
 
+from nats.js.errors import APIError
+
 from tests.chaos.gateway import Trap, is_write
+from tests.chaos.network import DIRECTIONS
 from tests.chaos.stage import CLAIM_SECONDS, STREAMS
+from tests.chaos.tenant import hostile_objects
 from tokenherd.sandbox.configuration import ETCD_CLIENTS
 
 PATIENCE = 10  # Seconds that a trap waits for its request.
+MOST_SKEW = 30
 
 
 class Faults:
     def __init__(self, stage):
         self._stage, self._gateway, self._nats = stage, stage.gateway, stage.herd.nats
         self._nats_lock, self._collector_lock = threading.Lock(), threading.Lock()
+        self._staleness_lock, self._tenant = threading.Lock(), threading.Lock()
 
     def deck(self):
-        """Each fault, and how many of a hundred it is. Long outages are rare, or no work would be done."""
+        """Each fault, and its weight. Long outages are rare, or no work would be done."""
         return {
             self.reconciler_killed: 12,
             self.watcher_killed: 3,
@@ -36,6 +42,23 @@ class Faults:
             self.watch_silenced: 3,
             self.collector_dead: 3,
         }
+
+    def wide_deck(self):
+        return self.deck() | {
+            self.partitioned: 6,
+            self.partitioned_one_way: 6,
+            self.watcher_frozen: 1,
+            self.api_server_stale: 3,
+            self.clock_skewed: 5,
+            self.nats_full: 1,
+            self.nats_lost_its_tail: 1,
+            self.tenant_hostile: 3,
+            self.optional_service_killed: 3,
+        }
+
+    def upgraded(self, _random):
+        self._stage.upgrade()
+        return True
 
     def reconciler_killed(self, random):
         with self._in_a_write(random, "drop", lambda seat: seat.kill()) as (seat, _):
@@ -54,9 +77,80 @@ class Faults:
                 seat.service.signal(signal.SIGCONT)
             return bool(seat)
 
-    def watcher_killed(self, _random):
-        with self._stage.watcher.busy:
-            self._stage.watcher.restart()
+    def watcher_killed(self, random):
+        with (seat := random.choice(self._stage.watchers)).busy:
+            seat.restart()
+        return True
+
+    def watcher_frozen(self, random):
+        """Often for long enough to lose its leases."""
+        with (seat := random.choice(self._stage.watchers)).busy:
+            seat.service.signal(signal.SIGSTOP)
+            time.sleep(random.uniform(5, 18))
+            seat.service.signal(signal.SIGCONT)
+        return True
+
+    def partitioned(self, random, directions=DIRECTIONS):
+        """One service, from NATS or from one cluster."""
+        seat = random.choice(self._stage.seats)
+        with seat.busy, random.choice(list(seat.links.values())).cut(directions):
+            time.sleep(random.uniform(2, 14))
+        return True
+
+    def partitioned_one_way(self, random):
+        return self.partitioned(random, [random.choice(DIRECTIONS)])
+
+    def api_server_stale(self, random):
+        with self._staleness_lock:
+            self._gateway.is_stale = True
+            time.sleep(random.uniform(2, 6))
+            self._gateway.is_stale = False
+        return True
+
+    def clock_skewed(self, random):
+        with (seat := random.choice(self._stage.seats)).busy:
+            seat.set_clock(random.uniform(-MOST_SKEW, MOST_SKEW))
+            time.sleep(random.uniform(3, 8))
+            seat.set_clock(0)
+        return not self._stage.is_upgrading
+
+    def tenant_hostile(self, random):
+        if self._stage.is_upgrading:  # The first release does not outlive it.
+            return False
+        with self._tenant, hostile_objects(self._stage, random):
+            time.sleep(random.uniform(2, 5))
+        return True
+
+    def optional_service_killed(self, random):
+        if services := self._stage.optional_services:
+            services.restart_one(random)
+        return bool(services)
+
+    def nats_full(self, random):
+        async def is_refused(js):
+            try:
+                await js.publish("tokenherd.journal.probe", b"{}")
+            except APIError as refusal:
+                assert refusal.err_code == 10002, refusal
+            else:
+                raise AssertionError("NATS still has room")
+
+        with self._nats_lock:
+            self._nats.limit_store(1)
+            try:
+                self._stage.on_the_bus(lambda: self._stage.herd.bus.call(is_refused), "a full store")
+                time.sleep(random.uniform(2, 6))
+            finally:
+                self._nats.limit_store(-1)
+            self._wait_for_nats()
+        return True
+
+    def nats_lost_its_tail(self, random):
+        with self._nats_lock:
+            self._nats.copy_stores()
+            time.sleep(random.uniform(2, 6))
+            self._stage.wipe_the_bus()
+            self._wait_for_nats()
         return True
 
     def nats_leader_steps_down(self, random):

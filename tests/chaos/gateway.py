@@ -51,6 +51,7 @@ class Gateway:
         self._expired = set()
         self.watches = set()
         self.seen = Counter()
+        self.is_stale = False  # While it is, watches fall behind, as with a lagging watch cache.
 
     def lay(self, trap):
         with self._lock:
@@ -141,10 +142,12 @@ class Gateway:
             self.watches.add(watch)
             try:
                 with suppress(aiohttp.ClientError):
-                    async for line in answer.content:
-                        self.seen["expired watches"] += line.startswith(b'{"type":"ERROR"') and b"410" in line
+                    async for chunk in answer.content.iter_any():
+                        self.seen["expired watches"] += b'{"type":"ERROR"' in chunk and b"410" in chunk
+                        while self.is_stale:
+                            await asyncio.sleep(0.05)
                         if not watch.silent:
-                            await response.write(line)
+                            await response.write(chunk)
             finally:
                 self.watches.discard(watch)
             if watch.silent:

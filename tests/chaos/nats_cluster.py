@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+import signal
 from contextlib import ExitStack
 
 from tests.support.proxies import LOOPBACK
@@ -25,11 +26,11 @@ class NatsCluster:
             login = {"user": "tokenherd", "password": secrets.token_hex(24)}
             origin = f"nats://{login['user']}:{login['password']}@{LOOPBACK}"
             self.url = ",".join(f"{origin}:{port}" for port in self._ports.values())
-            for node in NODES:
-                config = {
+            self._configs = {
+                node: {
                     "server_name": node,
                     "listen": f"{LOOPBACK}:{self._ports[node]}",
-                    "authorization": login,
+                    "accounts": {"tokenherd": {"users": [login]}},
                     "jetstream": {"store_dir": str(self.folder / node)},
                     "cluster": {
                         "name": "chaos",
@@ -38,7 +39,9 @@ class NatsCluster:
                         "routes": [f"{origin}:{port}" for port in route_ports.values()],
                     },
                 }
-                (self.folder / f"{node}.conf").write_text(json.dumps(config, indent=1))
+                for node in NODES
+            }
+            self.limit_store(-1)
             stack.callback(self.kill, *NODES)
             self.start()
             self._cleanup = stack.pop_all()
@@ -64,8 +67,31 @@ class NatsCluster:
             self._running.popitem()[1].stop()
         self.start()
 
+    def limit_store(self, size):
+        """In bytes, or -1 for no limit."""
+        for node, config in self._configs.items():
+            config["accounts"]["tokenherd"]["jetstream"] = {"max_file": size}
+            (self.folder / f"{node}.conf").write_text(json.dumps(config, indent=1))
+        self._signal(signal.SIGHUP)
+
+    def copy_stores(self):
+        """As they would be after a power loss, had they last been synced now."""
+        self._signal(signal.SIGSTOP)
+        try:
+            for node in NODES:
+                shutil.copytree(self.folder / node, self.folder / f"{node}-copy")
+        finally:
+            self._signal(signal.SIGCONT)
+
     def wipe(self):
+        """Back to the copies, or with none, to nothing."""
         self.kill(*NODES)
         for node in NODES:
             shutil.rmtree(self.folder / node)
+            if (copy := self.folder / f"{node}-copy").exists():
+                copy.rename(self.folder / node)
         self.start()
+
+    def _signal(self, number):
+        for process in self._running.values():
+            process.signal(number)

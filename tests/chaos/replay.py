@@ -1,9 +1,10 @@
 """Going through the API server's history, to find what tokenherd wrote and what it should not have."""
 
 import base64
+from collections import defaultdict
 from dataclasses import dataclass
 
-from tests.support.kube import claims, name_of
+from tests.support.kube import claims, condition, name_of
 
 PLAN, TOKEN_ID = "tokenherd.io/plan", "tokenherd.io/token-id"
 
@@ -35,6 +36,10 @@ def _stamp(item):
     return item["metadata"].get("annotations", {}).get(PLAN) if item else None
 
 
+def _revocation(owner):
+    return owner["metadata"].get("annotations", {}).get("tokenherd.io/revoke") if owner else None
+
+
 def _claims_in(secret):
     token = (secret or {}).get("data", {}).get("token")
     return claims(base64.b64decode(token).decode()) if token else {}
@@ -49,8 +54,13 @@ class Replay:
         self._others = deleted_by_others
         self._objects, self._owners = {}, {}  # By UID.
         self._in_use = set()
+        self.tokens = {}  # By id.
+        self.ended = set()  # Ids of the tokens delivered before a revocation, or their owner's deletion.
+        self.longest_ready_over_a_dead_token = 0, ""  # The seconds, and the owner.
+        self._dead_since, self._delivered_to = {}, defaultdict(set)
         for version in history:
             self._step(version)
+            self._time_false_readiness(version.seen_at)
 
     def _step(self, version):
         item, uid = version.object, version.object["metadata"]["uid"]
@@ -60,13 +70,33 @@ class Replay:
             living[uid] = item
         if version.kind == "ManagedToken":
             self._note_accounts_in_use()
-        elif version.change != "DELETED":
+            if version.change == "DELETED" or _revocation(item) != _revocation(before):
+                self.ended |= self._delivered_to[f"{name_of(item)}-token"]
+            if not _stamp(item):  # With one, it is a set's child, and so tokenherd's write.
+                return
+        if version.change != "DELETED":
             if _stamp(item) != _stamp(before) and not is_anchor(item):
                 self._written(version, before)
         elif uid in self._others:
             self.undone_at[uid] = version.seen_at
         elif not item["metadata"]["name"].startswith("marker-"):
             self._deleted(version)
+
+    def _time_false_readiness(self, now):
+        for uid, since in self._dead_since.items():
+            found = now - since, name_of(self._owners[uid]) if uid in self._owners else uid
+            self.longest_ready_over_a_dead_token = max(self.longest_ready_over_a_dead_token, found)
+        self._dead_since = {
+            uid: self._dead_since.get(uid, now)
+            for uid, owner in self._owners.items()
+            if condition(owner).get("status") == "True" and self._is_dead(owner["status"].get("tokenID"))
+        }
+
+    def _is_dead(self, token_id):
+        named = self.delivered.get(token_id, {}).get("kubernetes.io")
+        return bool(named) and not all(
+            named[key]["uid"] in self._objects for key in ("serviceaccount", "secret")
+        )
 
     def _note_accounts_in_use(self):
         """An account is in use from when it is made for an owner, or reported to one, until none names it.
@@ -92,6 +122,8 @@ class Replay:
         token = _claims_in(item)
         if token and token != _claims_in(before):
             self.delivered[token["jti"]] = token
+            self.tokens[token["jti"]] = base64.b64decode(item["data"]["token"]).decode()
+            self._delivered_to[name_of(item)].add(token["jti"])
             self._owe(version, "token.issued", token["jti"])
             wanted = any(f"{name_of(owner)}-token" == name_of(item) for owner in self._owners.values())
             if before and wanted and token["jti"] in self.killed and self._has_its_account(token):

@@ -1,21 +1,23 @@
 """The servers and services of a run, and the records that the checker reads afterwards."""
 
 import json
-import signal
-import sys
 import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import nats.errors
+from anyio.from_thread import start_blocking_portal
 
 from tests.chaos.collector import Collector
 from tests.chaos.gateway import gateway_to
 from tests.chaos.nats_cluster import NatsCluster
-from tests.chaos.witness import Witness
-from tests.support.herd import Herd, kubeconfig_text
+from tests.chaos.network import Link
+from tests.chaos.optional_services import OptionalServices
+from tests.chaos.seat import NAME, Seat, program
+from tests.chaos.witness import PatientKube, Witness
+from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus.kv import decode
 from tokenherd.model.journal import Entry
@@ -23,7 +25,7 @@ from tokenherd.sandbox import Sandbox
 
 CLAIM_SECONDS = 2
 STREAMS = tuple(f"TOKENHERD_{name}" for name in ("CHANGES", "WORK", "JOURNAL", "AUDIT"))
-_LAUNCHING = threading.Lock()  # A herd numbers its logs.
+EVERY_SOURCE = "managedtoken,addon,rbacdefinition,kubesphere"
 
 
 def control_plane(tools=None):
@@ -41,70 +43,79 @@ class Wipe:
     unsettled: set  # The plan ids and object UIDs of the writes that the journal had in hand.
 
 
-class Seat:
-    """One service, through all its restarts. Its requests are known by its token."""
-
-    def __init__(self, stage, command, number):
-        self._herd, self.command = stage.herd, command
-        self._token = stage.kube.mint(f"tokenherd/tokenherd-{command}", expirationSeconds=86400)
-        self._kubeconfig = stage.herd.folder / f"seat-{number}.kubeconfig"
-        self._kubeconfig.write_text(kubeconfig_text(stage.gateway.url, stage.gateway.ca_pem, self._token))
-        self.busy = threading.Lock()
-        self.start()
-
-    def start(self):
-        with _LAUNCHING:
-            self.service = self._herd.launch(self.command, KUBECONFIG=self._kubeconfig)
-
-    def wait_until_serving(self):
-        self.service.wait_to_say("watching" if self.command == "watcher" else "reconciling")
-
-    def sent(self, request):
-        return request.headers.get("Authorization") == f"Bearer {self._token}"
-
-    def kill(self):
-        self.service.signal(signal.SIGKILL)
-
-    def restart(self):
-        status = self.service.kill()
-        assert status == -signal.SIGKILL, f"a {self.command} ended by itself, with status {status}"
-        self.start()
-
-
 class Stage:
-    def __init__(self, kube, *, reconcilers=3, clustered=True, without="nothing"):
+    """A wide one has every source and service, and a second cluster, and may begin on an older release."""
+
+    def __init__(
+        self, kube, *, reconcilers=3, clustered=True, without="nothing", wide=False, old_release=None
+    ):
         self.kube, self.sandbox = kube, kube.sandbox
         self._reconcilers, self._clustered, self._without = reconcilers, clustered, without
+        self.wide, self.old_release, self.is_upgrading = wide, old_release, bool(old_release)
         self.api_is_up = threading.Lock()  # Held by whoever must know what became of a request.
         self.deleted_by_others = set()  # UIDs.
-        self.wipes = []
+        self.seats, self.wipes, self.optional_services = [], [], None
         self._events = {}
 
     def __enter__(self):
-        with ExitStack() as stack:
-            self.witness = stack.enter_context(Witness(self.sandbox))
-            self.gateway = stack.enter_context(gateway_to(self.sandbox))
-            self.collector = stack.enter_context(Collector())
+        with ExitStack() as self._stack:
+            enter = self._stack.enter_context
+            self.witness = enter(Witness(self.sandbox))
+            self.gateway = enter(gateway_to(self.sandbox))
+            self.collector = enter(Collector())
+            self._portal = enter(start_blocking_portal())
+            self._links = enter(ExitStack())
             herd = Herd(
                 self.kube,
                 nats=NatsCluster(self.sandbox.tools.nats_server) if self._clustered else None,
-                program=[sys.executable, "-P", Path(__file__).with_name("service.py"), self._without],
+                program=program(without=self._without),
+                TOKENHERD_NAME=NAME,
+                TOKENHERD_SOURCES=EVERY_SOURCE if self.wide else "managedtoken",
                 TOKENHERD_CLAIM=f"{CLAIM_SECONDS}s",
                 TOKENHERD_RESTORE_GRACE="5s",
                 TOKENHERD_STREAM_REPLICAS=3 if self._clustered else 1,
                 OTEL_EXPORTER_OTLP_ENDPOINT=self.collector.url,
             )
-            self.herd = stack.enter_context(herd)
-            commands = ["watcher", *["reconciler"] * self._reconcilers]
-            self.seats = [Seat(self, command, number) for number, command in enumerate(commands)]
-            self.watcher, *self.reconcilers = self.seats
+            self.herd = enter(herd)
+            self.watchers = [self.add_seat("watcher")]
+            self.reconcilers = [self.add_seat("reconciler") for _ in range(self._reconcilers)]
             for seat in self.seats:
                 seat.wait_until_serving()
-            self._cleanup = stack.pop_all()
+            if self.wide and not self.old_release:
+                self._add_what_is_new()
+            self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *failure):
-        return self._cleanup.__exit__(*failure)
+        return self._stack.__exit__(*failure)
+
+    def add_seat(self, command):
+        self.seats.append(seat := Seat(self, command))
+        return seat
+
+    def link_to(self, url):
+        return self._links.enter_context(self._portal.wrap_async_context_manager(Link(url).serving()))
+
+    def upgrade(self):
+        """One service after another, as a rollout does."""
+        self.old_release = None
+        self.herd.settle = partial(self.herd.settle, old_timers=True)
+        for seat in self.seats:
+            with seat.busy:
+                seat.service.stop()
+                seat.start()
+        self._add_what_is_new()
+        self.is_upgrading = False
+
+    def _add_what_is_new(self):
+        self.watchers.append(self.add_seat("watcher"))
+        self.optional_services = self._stack.enter_context(OptionalServices(self))
+
+    def client(self):
+        """For another thread."""
+        kube = PatientKube(self.sandbox)
+        kube.resources = self.kube.resources
+        return kube
 
     def delete(self, kind, where):
         """As someone other than tokenherd."""
@@ -145,6 +156,7 @@ class Stage:
         ]
         self.events()
         self.herd.nats.wipe()
+        self.herd.forget_streams()
         unsettled = {key for intent in pending_writes for key in (intent.plan, intent.uid) if key}
         self.wipes.append(Wipe(began, time.time(), unsettled))
 

@@ -45,7 +45,7 @@ def storm(stage, seed, count):
         working, injecting = threads.submit(work), []
         working.add_done_callback(lambda _: calm.set())
         try:
-            for number, fault in enumerate(_deal(Faults(stage).deck(), Random(seed), count)):
+            for number, fault in enumerate(_faults_for(stage, Random(seed), count)):
                 free.acquire()
                 if calm.wait(SECONDS_BETWEEN_FAULTS):
                     break
@@ -56,6 +56,18 @@ def storm(stage, seed, count):
             calm.set()
         working.result()
     return struck, workload.done
+
+
+def _faults_for(stage, random, count):
+    faults = Faults(stage)
+    if not stage.old_release:
+        return _deal(faults.wide_deck() if stage.wide else faults.deck(), random, count)
+    before = count // 10
+    return [
+        *_deal(faults.deck(), random, before),
+        faults.upgraded,
+        *_deal(faults.wide_deck(), random, count - before - 1),
+    ]
 
 
 def _deal(deck, random, count):

@@ -13,12 +13,31 @@ from tests.support.kube import MANAGED_KINDS, RBAC, Kube
 from tests.support.waiting import eventually
 
 KINDS = ("ManagedToken", *MANAGED_KINDS)
+HOSTILE = "hostile"  # What is in this namespace only looks like tokenherd's.
 _ROLE_REF = {"roleRef": {"apiGroup": RBAC.partition("/")[0], "kind": "ClusterRole", "name": "view"}}
 _MARKER_FIELDS = {
     "ManagedToken": {"spec": {"disabled": True, "serviceAccount": {"create": False}}},  # It asks for nothing.
     "RoleBinding": _ROLE_REF,
     "ClusterRoleBinding": _ROLE_REF,
 }
+
+
+class PatientKube(Kube):
+    """As a user would, it tries a write again while the admission webhook is down."""
+
+    def call(self, *arguments, **options):
+        deadline = time.monotonic() + 90
+        while True:
+            try:
+                return super().call(*arguments, **options)
+            except AssertionError as refusal:
+                if "webhook" not in str(refusal) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
+
+
+def is_the_tenants(item):
+    return item["metadata"].get("namespace") == HOSTILE
 
 
 @dataclass(frozen=True)
@@ -56,10 +75,10 @@ class Witness:
 
     def catch_up(self):
         """Returns a revision up to which it has seen everything. A quiet watch moves only with a write."""
-        kube, marked = Kube(self._sandbox), {}
+        kube, marked = PatientKube(self._sandbox), {}
         for kind in KINDS:
             name = f"marker-{secrets.token_hex(4)}"
-            where = name if kind == "ClusterRoleBinding" else f"default/{name}"
+            where = name if kind.startswith("Cluster") else f"default/{name}"
             fields = _MARKER_FIELDS.get(kind, {})
             marked[kind] = int(kube.create(kind, where, **fields)["metadata"]["resourceVersion"])
             kube.delete(kind, where)
@@ -84,5 +103,6 @@ class Witness:
             return
         found["metadata"].pop("managedFields", None)
         revision = int(found["metadata"]["resourceVersion"])
-        self._versions.append(Version(revision, time.time(), event["type"], kind, found))
+        if not is_the_tenants(found):
+            self._versions.append(Version(revision, time.time(), event["type"], kind, found))
         self._reached[kind] = revision

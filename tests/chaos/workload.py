@@ -1,8 +1,11 @@
 """What users do meanwhile: they make, edit and delete owners, and replace accounts."""
 
+import time
 from collections import Counter
 
-from tests.support.kube import Kube
+from tests.chaos.other_sources import OtherSources
+from tests.chaos.seat import EDGE
+from tokenherd.model.text.times import rfc3339
 
 OWNERS = 24
 SHARED_ACCOUNTS = ("shared-a", "shared-b")
@@ -21,13 +24,17 @@ class Workload:
     """Its choices rest on the seed and on its own earlier ones, never on what tokenherd has done."""
 
     def __init__(self, stage, random):
-        self._stage, self._random, self._kube = stage, random, Kube(stage.sandbox)
+        self._stage, self._random, self._kube = stage, random, stage.client()
         namespaces = [self._kube.namespace() for _ in range(3)]
         self._places = [f"{namespaces[number % 3]}/app-{number}" for number in range(OWNERS)]
         self._accounts = {}  # By owner, for those that exist.
+        self._on_edge = namespaces[2] if stage.wide else None
+        self._others = OtherSources(stage, self._kube, random, namespaces[:2]) if stage.wide else None
         self.done = Counter()
 
     def act(self):
+        if self._others and self._random.random() < 0.3:
+            return self._do(self._random.choice(self._others.actions()))
         where = self._random.choice(self._places)
         actions = {
             self._edit: 4,
@@ -38,16 +45,21 @@ class Workload:
             self._replace_account: 1,
         }
         (action,) = self._random.choices(list(actions), list(actions.values()))
-        action = action if where in self._accounts else self._make
+        return self._do(action if where in self._accounts else self._make, where)
+
+    def _do(self, action, *arguments):
         with self._stage.api_is_up:
-            action(where)
+            action(*arguments)
         self.done[action.__name__.strip("_").replace("_", " ")] += 1
 
     def _spec(self, where):
         random, (namespace, name) = self._random, where.split("/")
         account = random.choice(SHARED_ACCOUNTS) if random.random() < 0.25 else name
         self._accounts[where] = f"{namespace}/{account}"
+        ends = random.random() < 0.1 and self._stage.wide and not self._stage.is_upgrading
         return {
+            **({"cluster": EDGE} if namespace == self._on_edge else {}),
+            "expiresAt": rfc3339(time.time() + 5) if ends else None,
             "serviceAccount": {"name": account},
             "rules": random.choice([[], rules("get"), rules("get", "list")]),
             "bindings": random.sample(BINDINGS, random.randint(0, 2)),

@@ -10,10 +10,10 @@ from tests.support import upstream
 from tests.support.chart import CHART, helm
 from tests.support.herd import ROOT, SERVICE_USERS, Herd, tokenherd
 from tests.support.kube import Kube, claims, condition, name_of, versions
+from tests.support.release import RELEASE, unpack_release
 from tests.support.waiting import eventually
 from tokenherd.sandbox import Sandbox
 
-RELEASE = "014f2c9"
 SOURCES = ["managedtoken", "addon", "rbacdefinition", "kubesphere"]
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 
@@ -23,8 +23,7 @@ def released(tmp_path_factory):
     folder, git = tmp_path_factory.mktemp("released"), ["git", "-C", ROOT]
     if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
         pytest.skip(f"this checkout has no commit {RELEASE}: run git fetch --unshallow")
-    packed = subprocess.check_output([*git, "archive", RELEASE, "services", "deploy/chart"])
-    subprocess.run(["tar", "-xf", "-", "-C", folder], input=packed, check=True)
+    unpack_release(folder)
     where = [sys.executable, "-c", "import tokenherd; print(tokenherd.__file__)"]
     assert str(folder) in subprocess.check_output(where, env={"PYTHONPATH": folder / "services"}, text=True)
     return folder

@@ -262,6 +262,10 @@ class Herd:
 
         return [event for event in self._audit if where in names(event["data"]["owner"])]
 
+    def forget_streams(self):
+        """They are read from their start again, as is needed once NATS has gone back to an older copy."""
+        self._audit_began = self._view_began = None
+
     def told(self, where, what, **data):
         """Waits for such an event, and returns its data."""
 

@@ -1,0 +1,15 @@
+"""The first release, from git."""
+
+import subprocess
+
+from tests.support.herd import ROOT
+
+RELEASE = "014f2c9"
+
+
+def unpack_release(folder):
+    parts = "services", "deploy/chart", "tests/chaos/service.py"
+    packed = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, *parts])
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-xf", "-", "-C", folder], input=packed, check=True)
+    return folder
