@@ -1,5 +1,6 @@
 """Adds up audit events, in memory that grows with the tokens and their clients, and not with the log."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Permission
-from tokenherd.usage.distinct import PART_OF, DistinctRequests, Parts
+from tokenherd.usage.distinct import BUCKET_OF, Buckets, DistinctRequests
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.uses import Credential, Issue, Use, action_of, issue_of, use_of
 
@@ -49,12 +50,22 @@ class Selection(Struct, frozen=True, kw_only=True):
 class Row(Struct, gc=False):
     use: Use
     number: int
-    parts: Parts
+    buckets: Buckets
     salt: int  # Requests of two tokens are never the same one.
     wants_action: bool
     first: datetime = LATEST
     last: datetime = EARLIEST
     requests: int = 0
+
+
+class Subtotal(Struct):
+    """A tally as it passes to another process, less its file."""
+
+    rows: list[tuple[Use, datetime, datetime]]
+    offsets: "array[int]"
+    covers: tuple[datetime, datetime]
+    issues: dict[str, Issue]
+    merged: set[Credential]
 
 
 class Tally:
@@ -95,9 +106,9 @@ class Tally:
             if at < row.first:
                 row.first = at
             request = hash((event.id, event.known_by_id or at, row.salt))
-            part = row.parts[request & PART_OF]
-            part.append(request)
-            part.append(row.number)
+            bucket = row.buckets[request & BUCKET_OF]
+            bucket.append(request)
+            bucket.append(row.number)
         self._distinct.added(len(events))
 
     def add_sum(self, use: Use, first: datetime, last: datetime, requests: Sequence[int]) -> None:
@@ -108,7 +119,7 @@ class Tally:
             )
             row.first, row.last = min(row.first, first), max(row.last, last)
             for request in requests:
-                row.parts[request & PART_OF].extend((request, row.number))
+                row.buckets[request & BUCKET_OF].extend((request, row.number))
             self._distinct.added(len(requests))
 
     def add_issue(self, issue: Issue | None) -> None:
@@ -119,6 +130,21 @@ class Tally:
         first, last = max(first, self.selection.since), min(last, self.selection.until)
         if first <= last:
             self.first, self.last = min(self.first, first), max(self.last, last)
+
+    def subtotal(self) -> Subtotal:
+        rows = [(row.use, row.first, row.last) for row in self._rows.values()]
+        return Subtotal(rows, self._distinct.write_all(), (self.first, self.last), self.issues, self.merged)
+
+    def include(self, other: Subtotal, spill: IO[bytes]) -> None:
+        numbers = []
+        for use, first, last in other.rows:
+            row = self._row(use)
+            row.first, row.last = min(row.first, first), max(row.last, last)
+            numbers.append(row.number)
+        self._distinct.include(spill, other.offsets, numbers)
+        self.cover(*other.covers)
+        self.issues |= other.issues
+        self.merged |= other.merged
 
     def rows(self) -> Iterable[Row]:
         """Call it once, at the end."""
@@ -149,9 +175,9 @@ class Tally:
             use = _blurred(use, excess)
         if use not in self._rows:
             self._row_counts[credential] += 1
-            parts = self._distinct.unanswered if use.outcome == "unanswered" else self._distinct.answered
+            buckets = self._distinct.unanswered if use.outcome == "unanswered" else self._distinct.answered
             salt = hash((credential.namespace, credential.account, credential.token_id))
-            self._rows[use] = Row(use, len(self._rows), parts, salt, wants_action)
+            self._rows[use] = Row(use, len(self._rows), buckets, salt, wants_action)
         return self._rows[use]
 
 

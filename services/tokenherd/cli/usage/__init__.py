@@ -73,8 +73,9 @@ def usage(
 
     Example: tokenherd usage --service-account ci/deployer --since 7d
     """
-    from tokenherd.cli.usage.files import Logs, tallying
+    from tokenherd.cli.usage.files import Logs
     from tokenherd.cli.usage.table import print_report
+    from tokenherd.cli.usage.workers import tallying
     from tokenherd.usage.report import report_of
     from tokenherd.usage.tally import EARLIEST, LATEST, Selection
 
@@ -91,18 +92,16 @@ def usage(
     )
     if selection.since > selection.until:
         raise TokenherdError("--since is later than --until")
-    with tallying(selection) as tally:
-        if files and not publish:
-            logs = Logs(files)
-            for events in logs:
-                tally.add(events)
+    logs = Logs(files) if files else None
+    with tallying(selection, None if publish else logs) as tally:
+        if logs and not publish:
             report = report_of(tally, logs.skipped, logs.warnings)
         else:
             from tokenherd.cli.chart.nats import NatsOptions
             from tokenherd.cli.usage.stream import report_with_nats
 
             given = NatsOptions(nats, name, kubeconfig, context, own_namespace)
-            report = report_with_nats(given, _cluster(cluster_name), tally, Logs(files) if files else None)
+            report = report_with_nats(given, _cluster(cluster_name), tally, logs)
     print_report(report, tally, output)
 
 

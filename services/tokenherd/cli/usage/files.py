@@ -8,18 +8,16 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from io import BufferedIOBase, BufferedReader
+from io import BufferedReader
 from itertools import chain
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import cast
+from typing import NamedTuple, cast
 
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.phrases import counted, some_of
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.reading.log import PIECE, RECURSION_LIMIT, read_log
 from tokenherd.usage.reading.records import AKS, EKS, GKE, Records
-from tokenherd.usage.tally import Selection, Tally
 
 _STDIN = "-"
 _GZIP = b"\x1f\x8b"
@@ -30,51 +28,70 @@ _NO_READS = {
 }
 
 
-@contextmanager
-def tallying(selection: Selection) -> Iterator[Tally]:
-    try:
-        with SpooledTemporaryFile(2**20) as spill:
-            yield Tally(selection, spill)
-    except OSError as error:
-        raise TokenherdError(f"cannot write a temporary file: {error.strerror}; set TMPDIR") from None
+class Part(NamedTuple):
+    """A file, or some of its lines."""
+
+    file: str
+    start: int = 0
+    end: int = sys.maxsize
 
 
 class Logs:
-    """Iterate once, for the events. The other attributes describe what has been read."""
+    """Iterate once, for the events. Or `read` each part, and then `finish`."""
 
     def __init__(self, paths: list[str]) -> None:
-        self.skipped = 0
-        self.warnings: list[str] = []
+        self.files = list(dict.fromkeys(file for path in paths for file in _files_at(path)))
+        are_files = all(file != _STDIN and Path(file).is_file() for file in self.files)
+        self.sizes = {file: Path(file).stat().st_size for file in self.files} if are_files else {}
+        self.read_so_far: dict[Part, Records] = {}
         self.clouds: set[str] = set()
         self.has_reads = False
+        self.skipped = 0
+        self.warnings: list[str] = []
         self._paths = paths
-        self._named = {path for path in paths if path == _STDIN or not Path(path).is_dir()}
 
     def __iter__(self) -> Iterator[list[AuditEvent]]:
+        with self.progress() as advance:
+            for file in self.files:
+                yield from self.read(Part(file), advance)
+        self.finish()
+
+    def read(self, part: Part, advance: Callable[[int], None]) -> Iterator[list[AuditEvent]]:
         sys.setrecursionlimit(RECURSION_LIMIT)
-        files = list(dict.fromkeys(file for path in self._paths for file in _files_at(path)))
-        others, total = [], 0
-        with _progress(files) as advance:
-            for file in files:
-                records, name = Records(), "standard input" if file == _STDIN else file
-                for events in self._read(file, name, records, advance):
+        records = self.read_so_far[part] = Records()
+        try:
+            with ExitStack() as stack:
+                file = (
+                    sys.stdin.buffer
+                    if part.file == _STDIN
+                    else stack.enter_context(Path(part.file).open("rb"))
+                )
+                pieces = _pieces(cast(BufferedReader, file), part, records, advance)
+                for events in read_log(_as_utf8(pieces), records):
                     self.clouds |= records.clouds
                     self.has_reads = self.has_reads or any(each.verb in ("get", "list") for each in events)
                     yield events
-                total += records.taken
-                if records.skipped and records.taken:
-                    self.skipped += records.skipped
-                    self.warnings.append(
-                        f"{name}: skipped {counted(records.skipped, 'record')}, as cut, damaged or no audit "
-                        f"event. The first comes after {counted(records.first_skipped_after, 'event')}."
-                    )
-                elif records.skipped:
-                    if file in self._named:
-                        raise TokenherdError(f"{name} is not an audit log: expected {_FORMS}")
-                    others.append(name)
-        if not total:
-            raise TokenherdError(f"there is no audit log with an event in {some_of(self._paths, 3)}")
-        if others:
+        except OSError as error:
+            raise TokenherdError(f"{_name(part.file)} cannot be read: {error.strerror}") from None
+        if part == Part(part.file) and records.skipped and not records.taken and part.file in self._paths:
+            raise TokenherdError(f"{_name(part.file)} is not an audit log: expected {_FORMS}")
+
+    def finish(self) -> None:
+        by_file = {file: Records() for file in self.files}
+        for part in sorted(self.read_so_far):
+            by_file[part.file].extend(self.read_so_far[part])
+        if not any(each.taken for each in by_file.values()):
+            raise TokenherdError(
+                f"there is no audit log with an event in {some_of(list(map(_name, self._paths)), 3)}"
+            )
+        for file, records in by_file.items():
+            if records.skipped and records.taken:
+                self.skipped += records.skipped
+                self.warnings.append(
+                    f"{_name(file)}: skipped {counted(records.skipped, 'record')}, as cut, damaged or no "
+                    f"audit event. The first comes after {counted(records.first_skipped_after, 'event')}."
+                )
+        if others := [file for file, records in by_file.items() if records.skipped and not records.taken]:
             self.warnings.append(f"Skipped what is not an audit log: {some_of(others, 5)}.")
         if not self.has_reads:
             self.warnings += [_NO_READS[cloud] for cloud in sorted(self.clouds & _NO_READS.keys())]
@@ -83,39 +100,54 @@ class Logs:
         """For `trim`: the requests that this log would not have."""
         if EKS in self.clouds:
             yield "EKS does not log requests for events, so add the rights to those that the account needs."
-        if GKE in self.clouds:
-            yield "GKE leaves out requests for events, and reads unless Data Access logs are on."
+        if GKE in self.clouds and self.has_reads:
+            yield "GKE logs reads only while Data Access logs are on, and may leave out requests for events."
         if AKS in self.clouds and self.has_reads:
-            yield "AKS's audit policy leaves some requests out, such as those for events."
+            yield "AKS's audit policy may leave out some reads, and requests for events."
         if not self.has_reads and not self.clouds & _NO_READS.keys():
             yield "The log has no get or list. If the audit policy leaves reads out, so does this."
 
-    def _read(
-        self, file: str, name: str, records: Records, advance: Callable[[int], None]
-    ) -> Iterator[list[AuditEvent]]:
-        try:
-            with ExitStack() as stack:
-                source = sys.stdin.buffer if file == _STDIN else stack.enter_context(Path(file).open("rb"))
-                yield from read_log(
-                    _as_utf8(_pieces(cast(BufferedReader, source), records, advance)), records
-                )
-        except OSError as error:
-            raise TokenherdError(f"{name} cannot be read: {error.strerror}") from None
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[int], None]]:
+        """Gives the function to call with each number of bytes that is read."""
+        if not sys.stderr.isatty():
+            yield lambda _: None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        amounts = (progress.DownloadColumn(), progress.TransferSpeedColumn(), progress.TimeRemainingColumn())
+        console = Console(stderr=True)
+        with progress.Progress(
+            "Reading", progress.BarColumn(), *amounts, console=console, transient=True
+        ) as bar:
+            task = bar.add_task("", total=sum(self.sizes.values()) or None)
+            yield lambda size: bar.advance(task, size)
 
 
-def _pieces(source: BufferedReader, records: Records, advance: Callable[[int], None]) -> Iterator[bytes]:
-    stream: BufferedReader | gzip.GzipFile = source
-    piece, size, position, is_file = b"", 0, 0, source.seekable()
+def _name(file: str) -> str:
+    return "standard input" if file == _STDIN else file
+
+
+def _pieces(
+    file: BufferedReader, part: Part, records: Records, advance: Callable[[int], None]
+) -> Iterator[bytes]:
+    stream: BufferedReader | gzip.GzipFile = file
+    piece, reached, shown = b"", part.start, part.start
+    if part.start:
+        file.seek(part.start)
     try:
         for _ in range(2):  # Firehose can gzip what CloudWatch has gzipped.
             if stream.peek(2)[:2] == _GZIP:
                 stream = gzip.GzipFile(fileobj=stream, mode="rb")
         # `read` would lose what comes just before the place where a gzip file was cut.
-        while more := cast(BufferedIOBase, stream).read1(PIECE):
-            if len(piece := piece + more) >= PIECE:
+        while more := stream.read1(min(PIECE, part.end - reached)):
+            piece, reached = piece + more, reached + len(more)
+            if len(piece) >= PIECE:
                 yield piece
-                piece, size = b"", size + len(piece)
-                advance(-position + (position := source.tell() if is_file else size))
+                piece, position = b"", file.tell() if file.seekable() else reached
+                advance(position - shown)
+                shown = position
     except (EOFError, zlib.error, gzip.BadGzipFile):
         if piece.endswith(b"\n") or not piece:  # Otherwise the cut record is counted.
             records.skip()
@@ -130,27 +162,8 @@ def _as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _files_at(path: str) -> list[str]:
-    if path == _STDIN or not Path(path).is_dir():
+    if path == _STDIN or not (path and Path(path).is_dir()):
         is_pattern = path != _STDIN and not Path(path).exists()
         return (is_pattern and sorted(glob.glob(path))) or [path]  # noqa: PTH207
-    inside = (each for each in Path(path).rglob("*") if each.is_file())
-    return sorted(
-        str(each) for each in inside if not any(p.startswith(".") for p in each.relative_to(path).parts)
-    )
-
-
-@contextmanager
-def _progress(files: list[str]) -> Iterator[Callable[[int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
-
-    are_files = all(Path(file).is_file() for file in files)
-    columns = ("Reading", BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
-        task = progress.add_task(
-            "", total=sum(Path(file).stat().st_size for file in files) if are_files else None
-        )
-        yield lambda size: progress.advance(task, size)
+    inside = glob.glob(f"{glob.escape(path)}/**", recursive=True)  # noqa: PTH207 (it leaves out hidden files)
+    return sorted(file for file in inside if Path(file).is_file())

@@ -84,6 +84,12 @@ class Records:
             self.first_skipped_after = self.taken + len(self.events)
         self.skipped += count
 
+    def extend(self, later: "Records") -> None:
+        """With the counts of a later part of the same file."""
+        if later.skipped and not self.skipped:
+            self.first_skipped_after = self.taken + later.first_skipped_after
+        self.taken, self.skipped = self.taken + later.taken, self.skipped + later.skipped
+
     def add(self, record: bytes, depth: int = 0) -> None:
         if not self.try_add(record, depth):
             self.skip()
