@@ -30,10 +30,17 @@ PEAK = (
 )
 
 
-def run(command):
-    """Seconds, peak memory in MB, and the output."""
+def on_one_core():
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+def run(command, prepare=None):
+    """Seconds, the peak memory of its largest process in MB, and the output."""
     began = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", PEAK, *command], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", PEAK, *command], capture_output=True, check=True, preexec_fn=prepare
+    )
     peak = int(done.stderr.split()[-1]) / (1e6 if sys.platform == "darwin" else 1e3)
     return time.perf_counter() - began, peak, done.stdout
 
@@ -48,7 +55,7 @@ def requests_in(report):
 
 def measure_reading(folder, sizes, repeats):
     path, events, written, expected = folder / "audit.log", busy_cluster(max(sizes)), 0, 0
-    print("   events      MB   json.loads s   usage s   ratio   usage peak MB")
+    print("   events      MB   json.loads s   usage s   ratio   on one core   peak MB")
     for size in sorted(sizes):
         with path.open("ab") as log:
             for _, event in zip(range(size - written), events, strict=False):
@@ -57,11 +64,14 @@ def measure_reading(folder, sizes, repeats):
             os.fsync(log.fileno())
         written = size
         ours = [*TOKENHERD, "usage", "-f", path, "-o", "json"]
-        pairs = [(run([*BARE, path]), run(ours)) for _ in range(repeats)]
-        (bare, *_), (seconds, peak, report) = map(min, zip(*pairs, strict=True))
+        runs = [(run([*BARE, path]), run(ours), run(ours, on_one_core)) for _ in range(repeats)]
+        (bare, *_), (seconds, peak, report), (alone, peak_alone, _) = map(min, zip(*runs, strict=True))
         assert requests_in(report) == expected
         megabytes = path.stat().st_size / 1e6
-        print(f"{size:9,} {megabytes:7.0f} {bare:14.2f} {seconds:9.2f} {bare / seconds:7.2f} {peak:15.0f}")
+        print(
+            f"{size:9,} {megabytes:7.0f} {bare:14.2f} {seconds:9.2f} {bare / seconds:7.2f} "
+            f"{bare / alone:13.2f} {max(peak, peak_alone):9.0f}"
+        )
 
 
 def measure_collector(folder, count):

@@ -7,7 +7,6 @@ from tokenherd.cli.options import Format
 from tokenherd.cli.output import Cell, Styled, print_data, print_line, print_table, warn
 from tokenherd.model.text.phrases import counted, some_of
 from tokenherd.model.text.times import rfc3339
-from tokenherd.preflight.report.text import target
 from tokenherd.usage.report import AccountUsage, ActionUsage, ClientUsage, Report, TokenUsage
 from tokenherd.usage.tally import Tally
 
@@ -76,6 +75,8 @@ def _row(used: AccountUsage, token: Cell) -> tuple[Cell, ...]:
 
 
 def _action(action: ActionUsage) -> tuple[Cell, ...]:
+    from tokenherd.preflight.report.text import target  # Slow to import.
+
     name = f"{action.name} (as {action.impersonating})".lstrip() if action.impersonating else action.name
     return action.verb, target(action.permission), action.namespace, *_counts(action), name
 
