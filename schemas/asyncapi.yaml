@@ -356,6 +356,63 @@ channels:
           $ref: '#/components/schemas/headers'
         payload:
           $ref: "./events/io.tokenherd.secret.deleted.v1.json"
+  managedtoken-created:
+    address: tokenherd.audit.managedtoken.created.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      managedtoken-created:
+        name: io.tokenherd.managedtoken.created.v1
+        summary: tokenherd created a ManagedToken.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.managedtoken.created.v1.json"
+  managedtoken-updated:
+    address: tokenherd.audit.managedtoken.updated.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      managedtoken-updated:
+        name: io.tokenherd.managedtoken.updated.v1
+        summary: tokenherd updated a ManagedToken.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.managedtoken.updated.v1.json"
+  managedtoken-deleted:
+    address: tokenherd.audit.managedtoken.deleted.{cluster}.{namespace}.{kind}.{name}
+    parameters:
+      cluster:
+        $ref: '#/components/parameters/cluster'
+      namespace:
+        $ref: '#/components/parameters/namespace'
+      kind:
+        $ref: '#/components/parameters/kind'
+      name:
+        $ref: '#/components/parameters/name'
+    messages:
+      managedtoken-deleted:
+        name: io.tokenherd.managedtoken.deleted.v1
+        summary: tokenherd deleted a ManagedToken.
+        headers:
+          $ref: '#/components/schemas/headers'
+        payload:
+          $ref: "./events/io.tokenherd.managedtoken.deleted.v1.json"
   serviceaccount-replaced:
     address: tokenherd.audit.serviceaccount.replaced.{cluster}.{namespace}.{kind}.{name}
     parameters:
@@ -695,6 +752,18 @@ operations:
     action: send
     channel:
       $ref: '#/channels/secret-deleted'
+  send-managedtoken-created:
+    action: send
+    channel:
+      $ref: '#/channels/managedtoken-created'
+  send-managedtoken-updated:
+    action: send
+    channel:
+      $ref: '#/channels/managedtoken-updated'
+  send-managedtoken-deleted:
+    action: send
+    channel:
+      $ref: '#/channels/managedtoken-deleted'
   send-serviceaccount-replaced:
     action: send
     channel:

@@ -731,7 +731,7 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: Ready is true when the Secret has a live token and every grant is made.
+                      description: The aspect. A ManagedToken is Ready when it has a live token and every grant.
                       type: string
                     status:
                       description: Whether the condition holds.

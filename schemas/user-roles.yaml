@@ -12,6 +12,7 @@ rules:
   - tokenherd.io
   resources:
   - managedtokens
+  - managedtokensets
   verbs:
   - get
   - list
@@ -29,6 +30,7 @@ rules:
   - tokenherd.io
   resources:
   - managedtokens
+  - managedtokensets
   verbs:
   - get
   - list

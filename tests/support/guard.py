@@ -74,6 +74,8 @@ def acts(kube, policy):
     elif policy == "tokenherd-privileged-namespace":
         labelled = {"metadata": {"labels": {"tokenherd.io/privileged": "true"}}}
         refusal = prober.patch("Namespace", "default", labelled, dry_run=True)
+    elif "managedtokenset" in policy:
+        return _acts_on_sets(kube, policy)
     else:
         spec = {
             "tokenherd-managedtoken": {"token": {"legacy": True}},
@@ -81,6 +83,25 @@ def acts(kube, policy):
             "tokenherd-managedtoken-roles": {"bindings": [{"rules": [ANY_RULE]}]},
         }[policy]
         refusal = prober.create("ManagedToken", "default/probe", spec=spec, dry_run=True)
+    return f"{POLICY} '{policy}'" in refusal
+
+
+def _acts_on_sets(kube, policy):
+    """All three refuse a set outside a privileged namespace, so this probe is made inside one."""
+    user, spec = {
+        "tokenherd-managedtokenset": ("set-binder", {}),
+        "tokenherd-managedtokenset-bindings": ("set-prober", {"bindings": [{"clusterRole": "any"}]}),
+        "tokenherd-managedtokenset-roles": ("set-prober", {"bindings": [{"rules": [ANY_RULE]}]}),
+    }[policy]
+    if not kube.get("Namespace", "set-probes"):
+        kube.create("Namespace", "set-probes", {"labels": {"tokenherd.io/privileged": "true"}})
+        made = ("managedtokens.tokenherd.io", "serviceaccounts", "serviceaccounts/token", "secrets")
+        sets = ("set-probes", "create", "managedtokensets.tokenherd.io")
+        binds = (("", "bind", f"roles.{RBAC_GROUP}"), ("", "create", f"rolebindings.{RBAC_GROUP}"))
+        allow(kube, "set-prober", sets, *(("", "create", resource) for resource in made), *binds)
+        allow(kube, "set-binder", sets)
+    spec = {"namespaceSelector": {}, "template": {"spec": spec}}
+    refusal = Author(kube, user).create("ManagedTokenSet", "set-probes/probe", spec=spec, dry_run=True)
     return f"{POLICY} '{policy}'" in refusal
 
 

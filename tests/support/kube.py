@@ -32,6 +32,7 @@ RESOURCES = {
         "validatingadmissionpolicybindings",
     ),
     "ManagedToken": ("tokenherd.io/v1alpha1", "managedtokens"),
+    "ManagedTokenSet": ("tokenherd.io/v1alpha1", "managedtokensets"),
 }
 MANAGED_KINDS = ("ServiceAccount", "Secret", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 MANAGED = "app.kubernetes.io/managed-by=tokenherd"

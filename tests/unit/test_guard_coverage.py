@@ -57,6 +57,7 @@ def test_the_guard_checks_as_many_entries_as_the_crd_allows():
                 "managedtoken-bindings",
                 "managedtoken-roles",
                 "privileged-namespace",
+                *(f"managedtokenset{part}" for part in ("", "-bindings", "-roles")),
                 "view",
                 "edit",
             },
@@ -64,6 +65,7 @@ def test_the_guard_checks_as_many_entries_as_the_crd_allows():
     ],
 )
 def test_crds_prints_the_guard_and_roles_of_the_enabled_sources(sources, names):
-    _crd, *rest = yaml.safe_load_all(tokenherd("crds", TOKENHERD_SOURCES=sources).stdout)
+    documents = yaml.safe_load_all(tokenherd("crds", TOKENHERD_SOURCES=sources).stdout)
+    rest = [document for document in documents if document["kind"] != "CustomResourceDefinition"]
 
     assert {document["metadata"]["name"].removeprefix("tokenherd-") for document in rest} == names

@@ -28,6 +28,8 @@ spec:
   variables:
   - name: spec
     expression: dyn(object.spec)
+  - name: home
+    expression: request.namespace
   - name: cluster
     expression: variables.spec.?cluster.orValue('local')
   - name: local
@@ -35,7 +37,7 @@ spec:
   - name: account
     expression: variables.spec.?serviceAccount.?name.orValue(object.metadata.name)
   - name: accountNamespace
-    expression: variables.spec.?serviceAccount[?'namespace'].orValue(request.namespace)
+    expression: variables.spec.?serviceAccount[?'namespace'].orValue(variables.home)
   - name: bindings
     expression: variables.spec.?bindings.orValue([])
   - name: bindingNamespaces
@@ -45,95 +47,95 @@ spec:
     expression: variables.spec.?restart.orValue([])
   validations:
   - expression: variables.local || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true'
-    messageExpression: '''spec.cluster reaches outside the namespace '' + request.namespace + '', which lacks the
-      label tokenherd.io/privileged=true'''
+    messageExpression: '''spec.cluster reaches outside the namespace '' + variables.home + '', which lacks the label
+      tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.accountNamespace == request.namespace || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.accountNamespace == variables.home || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
-    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + request.namespace + '',
+    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + variables.home + '',
       which lacks the label tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.bindingNamespaces.all(each, each.all(place, place == request.namespace)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.bindingNamespaces.all(each, each.all(place, place == variables.home)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
-    messageExpression: '''spec.bindings reaches outside the namespace '' + request.namespace + '', which lacks the
+    messageExpression: '''spec.bindings reaches outside the namespace '' + variables.home + '', which lacks the
       label tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: '!(!variables.local) || authorizer.group(''tokenherd.io'').resource(''clusters'').namespace(request.namespace).name(variables.cluster).check(''use'').allowed()'
+  - expression: '!(!variables.local) || authorizer.group(''tokenherd.io'').resource(''clusters'').namespace(variables.home).name(variables.cluster).check(''use'').allowed()'
     messageExpression: '''spec.cluster needs a permission that you lack: use clusters.tokenherd.io'' + (variables.cluster
-      == '''' ? '''' : '' named '' + variables.cluster) + (request.namespace == '''' ? '' cluster-wide'' : '' in
-      the namespace '' + request.namespace)'
+      == '''' ? '''' : '' named '' + variables.cluster) + (variables.home == '''' ? '' cluster-wide'' : '' in the
+      namespace '' + variables.home)'
     reason: Forbidden
-  - expression: authorizer.group('').resource('secrets').namespace(request.namespace).check('create').allowed()
-    messageExpression: '''spec.secret needs a permission that you lack: create secrets'' + (request.namespace ==
-      '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+  - expression: authorizer.group('').resource('secrets').namespace(variables.home).check('create').allowed()
+    messageExpression: '''spec.secret needs a permission that you lack: create secrets'' + (variables.home == ''''
+      ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
-  - expression: '!(variables.spec.?secret.?adopt.orValue(false)) || authorizer.group('''').resource(''secrets'').namespace(request.namespace).name(variables.spec.secret.name).check(''patch'').allowed()'
+  - expression: '!(variables.spec.?secret.?adopt.orValue(false)) || authorizer.group('''').resource(''secrets'').namespace(variables.home).name(variables.spec.secret.name).check(''patch'').allowed()'
     messageExpression: '''spec.secret.adopt needs a permission that you lack: patch secrets'' + (variables.spec.secret.name
-      == '''' ? '''' : '' named '' + variables.spec.secret.name) + (request.namespace == '''' ? '' cluster-wide''
-      : '' in the namespace '' + request.namespace)'
+      == '''' ? '''' : '' named '' + variables.spec.secret.name) + (variables.home == '''' ? '' cluster-wide'' :
+      '' in the namespace '' + variables.home)'
     reason: Forbidden
-  - expression: '!(has(variables.spec.preflight)) || authorizer.group('''').resource(''configmaps'').namespace(request.namespace).name(variables.spec.preflight.configMap).check(''get'').allowed()'
+  - expression: '!(has(variables.spec.preflight)) || authorizer.group('''').resource(''configmaps'').namespace(variables.home).name(variables.spec.preflight.configMap).check(''get'').allowed()'
     messageExpression: '''spec.preflight needs a permission that you lack: get configmaps'' + (variables.spec.preflight.configMap
-      == '''' ? '''' : '' named '' + variables.spec.preflight.configMap) + (request.namespace == '''' ? '' cluster-wide''
-      : '' in the namespace '' + request.namespace)'
+      == '''' ? '''' : '' named '' + variables.spec.preflight.configMap) + (variables.home == '''' ? '' cluster-wide''
+      : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: size(variables.restart) <= 4
     messageExpression: '''spec.restart may have at most 4 entries'''
     reason: Forbidden
   - expression: '!(size(variables.restart) > 0 && variables.restart[0].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[0].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[0].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[0].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[0] needs a permission that you lack: patch '' + variables.restart[0].kind.lowerAscii()
-      + ''s.apps'' + (variables.restart[0].name == '''' ? '''' : '' named '' + variables.restart[0].name) + (request.namespace
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[0].name == '''' ? '''' : '' named '' + variables.restart[0].name) + (variables.home
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 0 && variables.restart[0].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[0].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[0].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[0].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[0] needs a permission that you lack: patch '' + variables.restart[0].kind.lowerAscii()
       + ''s.external-secrets.io'' + (variables.restart[0].name == '''' ? '''' : '' named '' + variables.restart[0].name)
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + (variables.home == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 1 && variables.restart[1].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[1].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[1].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[1].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[1] needs a permission that you lack: patch '' + variables.restart[1].kind.lowerAscii()
-      + ''s.apps'' + (variables.restart[1].name == '''' ? '''' : '' named '' + variables.restart[1].name) + (request.namespace
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[1].name == '''' ? '''' : '' named '' + variables.restart[1].name) + (variables.home
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 1 && variables.restart[1].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[1].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[1].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[1].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[1] needs a permission that you lack: patch '' + variables.restart[1].kind.lowerAscii()
       + ''s.external-secrets.io'' + (variables.restart[1].name == '''' ? '''' : '' named '' + variables.restart[1].name)
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + (variables.home == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 2 && variables.restart[2].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[2].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[2].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[2].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[2] needs a permission that you lack: patch '' + variables.restart[2].kind.lowerAscii()
-      + ''s.apps'' + (variables.restart[2].name == '''' ? '''' : '' named '' + variables.restart[2].name) + (request.namespace
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[2].name == '''' ? '''' : '' named '' + variables.restart[2].name) + (variables.home
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 2 && variables.restart[2].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[2].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[2].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[2].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[2] needs a permission that you lack: patch '' + variables.restart[2].kind.lowerAscii()
       + ''s.external-secrets.io'' + (variables.restart[2].name == '''' ? '''' : '' named '' + variables.restart[2].name)
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + (variables.home == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 3 && variables.restart[3].kind != ''PushSecret'') || authorizer.group(''apps'').resource(variables.restart[3].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[3].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[3].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[3] needs a permission that you lack: patch '' + variables.restart[3].kind.lowerAscii()
-      + ''s.apps'' + (variables.restart[3].name == '''' ? '''' : '' named '' + variables.restart[3].name) + (request.namespace
-      == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + ''s.apps'' + (variables.restart[3].name == '''' ? '''' : '' named '' + variables.restart[3].name) + (variables.home
+      == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(size(variables.restart) > 3 && variables.restart[3].kind == ''PushSecret'') || authorizer.group(''external-secrets.io'').resource(variables.restart[3].kind.lowerAscii()
-      + ''s'').namespace(request.namespace).name(variables.restart[3].name).check(''patch'').allowed()'
+      + ''s'').namespace(variables.home).name(variables.restart[3].name).check(''patch'').allowed()'
     messageExpression: '''spec.restart[3] needs a permission that you lack: patch '' + variables.restart[3].kind.lowerAscii()
       + ''s.external-secrets.io'' + (variables.restart[3].name == '''' ? '''' : '' named '' + variables.restart[3].name)
-      + (request.namespace == '''' ? '' cluster-wide'' : '' in the namespace '' + request.namespace)'
+      + (variables.home == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.home)'
     reason: Forbidden
   - expression: '!(variables.local) || authorizer.group('''').resource(''serviceaccounts'').subresource(''token'').namespace(variables.accountNamespace).name(variables.account).check(''create'').allowed()'
     messageExpression: '''spec.serviceAccount needs a permission that you lack: create serviceaccounts/token'' +
       (variables.account == '''' ? '''' : '' named '' + variables.account) + (variables.accountNamespace == ''''
       ? '' cluster-wide'' : '' in the namespace '' + variables.accountNamespace)'
     reason: Forbidden
-  - expression: '!(variables.local && variables.accountNamespace != request.namespace) || authorizer.group('''').resource(''secrets'').namespace(variables.accountNamespace).check(''create'').allowed()'
+  - expression: '!(variables.local && variables.accountNamespace != variables.home) || authorizer.group('''').resource(''secrets'').namespace(variables.accountNamespace).check(''create'').allowed()'
     messageExpression: '''spec.serviceAccount.namespace needs a permission that you lack: create secrets'' + (variables.accountNamespace
       == '''' ? '' cluster-wide'' : '' in the namespace '' + variables.accountNamespace)'
     reason: Forbidden
@@ -216,6 +218,8 @@ spec:
   variables:
   - name: spec
     expression: dyn(object.spec)
+  - name: home
+    expression: request.namespace
   - name: cluster
     expression: variables.spec.?cluster.orValue('local')
   - name: local
@@ -223,7 +227,7 @@ spec:
   - name: account
     expression: variables.spec.?serviceAccount.?name.orValue(object.metadata.name)
   - name: accountNamespace
-    expression: variables.spec.?serviceAccount[?'namespace'].orValue(request.namespace)
+    expression: variables.spec.?serviceAccount[?'namespace'].orValue(variables.home)
   - name: bindings
     expression: variables.spec.?bindings.orValue([])
   - name: bindingNamespaces
@@ -254,17 +258,17 @@ spec:
       + dyn(variables.entries[?9].orValue([])) + dyn(variables.entries[?10].orValue([])) + dyn(variables.entries[?11].orValue([]))
   validations:
   - expression: variables.local || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true'
-    messageExpression: '''spec.cluster reaches outside the namespace '' + request.namespace + '', which lacks the
-      label tokenherd.io/privileged=true'''
+    messageExpression: '''spec.cluster reaches outside the namespace '' + variables.home + '', which lacks the label
+      tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.accountNamespace == request.namespace || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.accountNamespace == variables.home || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
-    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + request.namespace + '',
+    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + variables.home + '',
       which lacks the label tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.bindingNamespaces.all(each, each.all(place, place == request.namespace)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.bindingNamespaces.all(each, each.all(place, place == variables.home)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
-    messageExpression: '''spec.bindings reaches outside the namespace '' + request.namespace + '', which lacks the
+    messageExpression: '''spec.bindings reaches outside the namespace '' + variables.home + '', which lacks the
       label tokenherd.io/privileged=true'''
     reason: Forbidden
   - expression: size(variables.bindings) <= 12
@@ -442,6 +446,8 @@ spec:
   variables:
   - name: spec
     expression: dyn(object.spec)
+  - name: home
+    expression: request.namespace
   - name: cluster
     expression: variables.spec.?cluster.orValue('local')
   - name: local
@@ -449,7 +455,7 @@ spec:
   - name: account
     expression: variables.spec.?serviceAccount.?name.orValue(object.metadata.name)
   - name: accountNamespace
-    expression: variables.spec.?serviceAccount[?'namespace'].orValue(request.namespace)
+    expression: variables.spec.?serviceAccount[?'namespace'].orValue(variables.home)
   - name: bindings
     expression: variables.spec.?bindings.orValue([])
   - name: bindingNamespaces
@@ -480,17 +486,17 @@ spec:
       + dyn(variables.entries[?9].orValue([])) + dyn(variables.entries[?10].orValue([])) + dyn(variables.entries[?11].orValue([]))
   validations:
   - expression: variables.local || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('') == 'true'
-    messageExpression: '''spec.cluster reaches outside the namespace '' + request.namespace + '', which lacks the
-      label tokenherd.io/privileged=true'''
+    messageExpression: '''spec.cluster reaches outside the namespace '' + variables.home + '', which lacks the label
+      tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.accountNamespace == request.namespace || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.accountNamespace == variables.home || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
-    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + request.namespace + '',
+    messageExpression: '''spec.serviceAccount.namespace reaches outside the namespace '' + variables.home + '',
       which lacks the label tokenherd.io/privileged=true'''
     reason: Forbidden
-  - expression: variables.bindingNamespaces.all(each, each.all(place, place == request.namespace)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
+  - expression: variables.bindingNamespaces.all(each, each.all(place, place == variables.home)) || namespaceObject.metadata.?labels[?'tokenherd.io/privileged'].orValue('')
       == 'true'
-    messageExpression: '''spec.bindings reaches outside the namespace '' + request.namespace + '', which lacks the
+    messageExpression: '''spec.bindings reaches outside the namespace '' + variables.home + '', which lacks the
       label tokenherd.io/privileged=true'''
     reason: Forbidden
   - expression: '!(size(variables.places) > 0 && variables.places[0].role == '''') || authorizer.group(''rbac.authorization.k8s.io'').resource(variables.places[0].roles).namespace(variables.places[0].where).check(''escalate'').allowed()'

@@ -24,6 +24,16 @@ webhooks:
     resources:
     - managedtokens
     scope: '*'
+  - apiGroups:
+    - tokenherd.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - managedtokensets
+    scope: '*'
   matchConditions:
   - name: needs-the-webhook
     expression: oldObject == null || object.spec != oldObject.spec || object.metadata.?annotations[?'tokenherd.io/author'].orValue('')
@@ -68,6 +78,16 @@ webhooks:
     - UPDATE
     resources:
     - managedtokens
+    scope: '*'
+  - apiGroups:
+    - tokenherd.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - managedtokensets
     scope: '*'
   matchConditions:
   - name: needs-the-webhook

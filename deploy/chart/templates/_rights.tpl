@@ -1,3 +1,8 @@
+{{/* The enabled sources as a JSON list, with the one that comes with managedtoken. */}}
+{{- define "tokenherd.sources" -}}
+{{ concat .Values.sources (ternary (list "managedtokenset") list (has "managedtoken" .Values.sources)) | toJson }}
+{{- end }}
+
 {{- define "tokenherd.rights.watcher" -}}
 - apiGroups: [""]
   resources: [namespaces, serviceaccounts]
@@ -7,7 +12,7 @@
   verbs: [list, watch]
 {{- if has "managedtoken" .Values.sources }}
 - apiGroups: [tokenherd.io]
-  resources: [managedtokens]
+  resources: [managedtokens, managedtokensets]
   verbs: [list, watch]
 # It lists only Secrets with tokenherd's label, but RBAC cannot say so.
 - apiGroups: [""]
@@ -41,7 +46,7 @@
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles]
   verbs: [get, bind]
-{{- range .Values.sources }}
+{{- range include "tokenherd.sources" . | fromJsonArray }}
 # For the source {{ . }}.
 {{ include (printf "tokenherd.rights.%s" .) $ }}
 {{- with $.Files.Get (printf "generated/guard-%s.yaml" .) }}
@@ -116,6 +121,23 @@
 - apiGroups: [external-secrets.io]
   resources: [pushsecrets]
   verbs: [get, patch]
+{{- end }}
+
+{{- define "tokenherd.rights.managedtokenset" -}}
+{{ include "tokenherd.rights.crd" "managedtokensets.tokenherd.io" }}
+- apiGroups: [tokenherd.io]
+  resources: [managedtokensets]
+  verbs: [get]
+- apiGroups: [tokenherd.io]
+  resources: [managedtokensets/status]
+  verbs: [patch]
+- apiGroups: [tokenherd.io]
+  resources: [managedtokens]
+  verbs: [create, patch, delete]
+# The guard asks this of whoever writes a child for another cluster.
+- apiGroups: [tokenherd.io]
+  resources: [clusters]
+  verbs: [use]
 {{- end }}
 
 {{- define "tokenherd.rights.addon" -}}

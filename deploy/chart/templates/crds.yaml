@@ -6,11 +6,12 @@ objects, and without the guard anything could be written for the next install to
 {{- if .Values.crds.install }}
 {{- if has "managedtoken" .Values.sources }}
 {{- $files = append $files "managedtoken.crd.yaml" }}
+{{- $files = append $files "managedtokenset.crd.yaml" }}
 {{- end }}
 {{- if .Values.crds.rbacDefinition }}
 {{- $files = append $files "rbacdefinition.crd.yaml" }}
 {{- end }}
-{{- range ternary .Values.sources list .Values.guard }}
+{{- range ternary (include "tokenherd.sources" . | fromJsonArray) list .Values.guard }}
 {{- $withWebhook := and (eq . "managedtoken") ($.Values.webhook | default dict).enabled }}
 {{- $files = append $files (printf "guard-%s%s.yaml" . (ternary "-webhook" "" (not (empty $withWebhook)))) }}
 {{- end }}

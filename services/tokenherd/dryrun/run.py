@@ -13,10 +13,10 @@ from tokenherd.concurrency import for_each
 from tokenherd.dryrun.in_memory_cluster import InMemoryCluster
 from tokenherd.kube.client import Cluster, NotServed
 from tokenherd.kube.clusters.manager import ClusterManager
-from tokenherd.kube.errors import KubeError
+from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.journal import JournalState
-from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, ONLY_FOR_TOKENS
+from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, MANAGED_TOKEN_SET, NAMESPACE, ONLY_FOR_TOKENS
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import Ref
@@ -90,8 +90,13 @@ class _DryRunner:
         for source in list(self._sources.values()):
             try:
                 await self._in_memory.load(local, source.kind)
-            except NotServed:
-                self._not_served.append(self._sources.pop(source.kind.name).name)
+            except (NotServed, ApiError) as error:
+                # Sets are newer than the CRDs and roles that some have, which still serve for the rest.
+                is_optional = source.kind is MANAGED_TOKEN_SET
+                if isinstance(error, ApiError) and not (is_optional and error.status == 403):
+                    raise
+                del self._sources[source.kind.name]
+                self._not_served += [] if is_optional else [source.name]
         await self._load(local)
         if MANAGED_TOKEN.name in self._sources:
             await for_each(self._clusters.remotes.values(), self._load_remote)

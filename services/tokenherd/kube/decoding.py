@@ -9,7 +9,16 @@ from msgspec import Struct
 
 from tokenherd.kube.errors import Unreachable
 from tokenherd.kube.managed_fields import field_managers
-from tokenherd.model.kinds import ACCOUNT, AUTHOR, FIELD_MANAGERS, KINDS, PUSH_SECRET, SECRET, Kind
+from tokenherd.model.kinds import (
+    ACCOUNT,
+    AUTHOR,
+    FIELD_MANAGERS,
+    KINDS,
+    MANAGED_TOKEN,
+    PUSH_SECRET,
+    SECRET,
+    Kind,
+)
 from tokenherd.model.marks import LAST_APPLIED, MARKS, PLAN, RESTARTED_FOR, Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
@@ -101,7 +110,7 @@ def to_snapshot(raw: RawObject, cluster: str, kind: Kind, version: str) -> Snaps
     written = meta.annotations or {}
     delivery = versioned_json.load(written.get(DELIVERY), Delivery) if kind is SECRET else None
     kept = _KEPT[kind.name].union(delivery.annotations) - {LAST_APPLIED} if delivery else _KEPT[kind.name]
-    if kind is ACCOUNT and '"annotations"' in written.get(MARKS, ""):
+    if (kind is ACCOUNT or kind is MANAGED_TOKEN) and '"annotations"' in written.get(MARKS, ""):
         marks = versioned_json.load(written[MARKS], Marks)
         kept = kept.union(*(marks.annotations.values() if marks else ())) - {LAST_APPLIED}
     annotations = {key: text for key, text in written.items() if key in kept}

@@ -3,8 +3,9 @@
 import msgspec
 
 from tokenherd.model.api.managedtoken import ManagedToken
+from tokenherd.model.api.managedtokenset import TEMPLATED, ManagedTokenSet
 from tokenherd.model.api.rbacdefinition import RBACDefinition
-from tokenherd.model.kinds import MANAGED_TOKEN, RBAC_DEFINITION, Kind
+from tokenherd.model.kinds import MANAGED_TOKEN, MANAGED_TOKEN_SET, RBAC_DEFINITION, Kind
 from tokenherd.model.objects import Json
 
 
@@ -29,6 +30,34 @@ def managed_token_crd() -> Json:
         short_names=["mtok"],
         version_extras={"subresources": {"status": {}}, "additionalPrinterColumns": columns},
     )
+
+
+def managed_token_set_crd() -> Json:
+    ready = '.status.conditions[?(@.type=="Ready")]'
+    columns = [
+        _column("Ready", f"{ready}.status"),
+        _column("Reason", f"{ready}.reason"),
+        _column("Children", ".status.children") | {"type": "integer"},
+        _column("Failing", ".status.failing") | {"type": "integer"},
+        _column("Age", ".metadata.creationTimestamp") | {"type": "date"},
+        _column("Message", f"{ready}.message") | {"priority": 1},
+    ]
+    definition = _definition(
+        MANAGED_TOKEN_SET,
+        ManagedTokenSet,
+        short_names=["mtokset"],
+        version_extras={"subresources": {"status": {}}, "additionalPrinterColumns": columns},
+    )
+    for path in TEMPLATED:
+        node = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        for name in ("spec", "template", *path):
+            node = node["properties"][name]
+        # A placeholder is no name or label. What it gives is checked in each child.
+        text = node.get("additionalProperties", node)
+        text["maxLength"] = max(text["maxLength"], 512)
+        for check in ("pattern", "x-kubernetes-validations"):
+            text.pop(check, None)
+    return definition
 
 
 def rbac_definition_crd() -> Json:

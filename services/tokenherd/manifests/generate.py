@@ -9,7 +9,7 @@ import typer
 from tokenherd.cli.reference import reference_pages
 from tokenherd.manifests.admission import GUARDS
 from tokenherd.manifests.admission.webhook import guard_with_webhook, webhook_configurations
-from tokenherd.manifests.crd import managed_token_crd, rbac_definition_crd
+from tokenherd.manifests.crd import managed_token_crd, managed_token_set_crd, rbac_definition_crd
 from tokenherd.manifests.event_schemas import asyncapi, event_schema, schema_path
 from tokenherd.manifests.prerequisites import user_roles
 from tokenherd.model.events.types import EVENT_TYPES
@@ -25,6 +25,7 @@ def schemas(
 ) -> None:
     manifests = {
         "managedtoken.crd.yaml": _GENERATED + to_yaml(managed_token_crd()),
+        "managedtokenset.crd.yaml": _GENERATED + to_yaml(managed_token_set_crd()),
         **{f"guard-{source}.yaml": _GENERATED + to_yaml(*guard()) for source, guard in GUARDS.items()},
         "user-roles.yaml": _GENERATED + to_yaml(*user_roles()),
     }

@@ -1,8 +1,8 @@
 """What an administrator installs first: the CRD, the guard, and users' rights on ManagedTokens."""
 
 from tokenherd.manifests.admission import guard_for
-from tokenherd.manifests.crd import managed_token_crd
-from tokenherd.model.kinds import MANAGED_TOKEN, RBAC_GROUP
+from tokenherd.manifests.crd import managed_token_crd, managed_token_set_crd
+from tokenherd.model.kinds import MANAGED_TOKEN, MANAGED_TOKEN_SET, RBAC_GROUP
 from tokenherd.model.objects import Json
 
 _READ = ["get", "list", "watch"]
@@ -14,8 +14,10 @@ def prerequisites(sources: tuple[str, ...], webhook: list[Json] | None = None) -
 
     `webhook` has its configurations, or none where the chart installs those. None is without the webhook.
     """
-    guard = [*(webhook or ()), *guard_for(sources, webhook=webhook is not None)]
-    return [managed_token_crd(), *guard, *(user_roles() if "managedtoken" in sources else ())]
+    if "managedtoken" not in sources:
+        return [managed_token_crd(), *guard_for(sources)]
+    guard = [*(webhook or ()), *guard_for((*sources, "managedtokenset"), webhook=webhook is not None)]
+    return [managed_token_crd(), managed_token_set_crd(), *guard, *user_roles()]
 
 
 def user_roles() -> list[Json]:
@@ -32,5 +34,11 @@ def _role(name: str, verbs: list[str], part_of: tuple[str, ...]) -> Json:
         "apiVersion": f"{RBAC_GROUP}/v1",
         "kind": "ClusterRole",
         "metadata": {"name": name, "labels": labels},
-        "rules": [{"apiGroups": [MANAGED_TOKEN.group], "resources": [MANAGED_TOKEN.plural], "verbs": verbs}],
+        "rules": [
+            {
+                "apiGroups": [MANAGED_TOKEN.group],
+                "resources": [MANAGED_TOKEN.plural, MANAGED_TOKEN_SET.plural],
+                "verbs": verbs,
+            }
+        ],
     }

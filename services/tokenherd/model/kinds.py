@@ -68,6 +68,15 @@ MANAGED_TOKEN = Kind(
     custom=True,
     annotations=(*REQUESTS, *AUTHORSHIP),
 )
+MANAGED_TOKEN_SET = Kind(
+    "ManagedTokenSet",
+    "tokenherd.io",
+    ("v1alpha1",),
+    "managedtokensets",
+    ("spec", "status"),
+    custom=True,
+    annotations=(AUTHOR,),
+)
 # The stored version comes first, since reading it needs no conversion webhook.
 ADDON = Kind(
     "ManagedClusterAddOn",
@@ -99,6 +108,7 @@ NAMESPACE_SELECTOR = "NamespaceSelector"  # Likewise. It changes when other name
 
 MAX_NAME_LENGTH = 2048  # The API server puts no limit on the name of a role or a binding.
 MANAGED = (ACCOUNT, SECRET, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+OWNED = (*MANAGED, MANAGED_TOKEN)  # The last, only by a set.
 ONLY_FOR_TOKENS = (SECRET, CLUSTER_ROLE)  # No source but ManagedToken needs the right to read these.
 KINDS = {
     kind.name: kind
@@ -107,6 +117,7 @@ KINDS = {
         *MANAGED,
         DEFINITION,
         MANAGED_TOKEN,
+        MANAGED_TOKEN_SET,
         ADDON,
         RBAC_DEFINITION,
         *WORKLOADS,

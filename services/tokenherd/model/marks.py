@@ -36,10 +36,12 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     owners: tuple[str, ...]
     pull_secrets: dict[str, tuple[str, ...]] = {}  # By owner: those that tokenherd added.
     automount: dict[str, bool] = {}  # By owner.
-    # By owner: the keys that it keeps on an account, each with a hash of its value.
+    # By owner: the keys that it keeps on an account or a child, each with a hash of its value.
     labels: dict[str, dict[str, str]] = {}
     annotations: dict[str, dict[str, str]] = {}
     outlives: tuple[str, ...] = ()  # The owners, present or gone, whose deletion leaves it in place.
+    template: str = ""  # On a set's child: a hash of what the set asked for.
+    disabled: bool = False  # On a set's child: it was the set that disabled it.
 
     @property
     def adopted(self) -> bool:

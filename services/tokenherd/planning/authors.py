@@ -4,12 +4,13 @@ import msgspec
 from msgspec.structs import replace
 
 from tokenherd.model.authors import SPEC, authorship_in, reason_in
+from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.events.types import Author, EventData
-from tokenherd.model.kinds import FIELD_MANAGERS, REVOKE, REVOKE_TOKEN, ROTATE
+from tokenherd.model.kinds import FIELD_MANAGERS, MANAGED_TOKEN_SET, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.objects import Snapshot
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.observed import WebhookVersion
+from tokenherd.planning.observed import OwnUsername, RegisteredClusters, WebhookVersion
 from tokenherd.planning.status import status_of
 
 
@@ -25,13 +26,30 @@ def with_author(context: PlanContext, what: str, data: EventData) -> EventData:
 
 
 def author_of_spec(context: PlanContext) -> Author | None:
+    return _author_of(context, context.owner) if context.owner else None
+
+
+def _author_of(context: PlanContext, owner: Snapshot) -> Author | None:
     """The status keeps it once it is verified, so it outlasts a change of the webhook's configuration."""
-    if (owner := context.owner) is None:
-        return None
     kept = status_of(owner).get("author")
     if kept and kept.get("generation") == owner.generation:
         return msgspec.convert(kept, Author)
-    return _verified(context, owner, SPEC)
+    writer = _verified(context, owner, SPEC)
+    parent = _set_behind(context, owner, writer) if writer and owner is context.owner else None
+    return _author_of(context, parent) if parent else writer
+
+
+def _set_behind(context: PlanContext, owner: Snapshot, writer: Author) -> Snapshot | None:
+    """Anyone can write marks, so tokenherd must have written the spec, and the set must ask for just that."""
+    observed = context.observed
+    sets = (ref for ref in observed.installation.owners_of(owner) if ref.kind == MANAGED_TOKEN_SET.name)
+    ref = min(sets, default=None)
+    if ref is None or writer.username != observed.look_up(OwnUsername()):
+        return None
+    # The cache first, since a live read fails once the set's CRD is gone.
+    parent = observed.get(ref) and observed.get_live(ref)
+    clusters = observed.look_up(RegisteredClusters()) or ClusterLabels()
+    return parent if parent and context.source.is_asked_for_by(parent, owner, clusters) else None
 
 
 def _verified(context: PlanContext, owner: Snapshot, part: str) -> Author | None:

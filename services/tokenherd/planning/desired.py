@@ -46,6 +46,15 @@ class Rbac(Struct, frozen=True):
     own_role: Ref | None = None  # For a binding to a Role that the same owner asks for.
 
 
+class Child(Struct, frozen=True):
+    """A ManagedToken that a set asks for."""
+
+    ref: Ref
+    spec: Json
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
 class SecretTemplate(Struct, frozen=True, omit_defaults=True):
     """All that shapes a Secret but the token. Give a new field a default, or each Secret is rewritten."""
 
@@ -92,6 +101,7 @@ class DesiredState(Struct, frozen=True):
     accounts: tuple[Account, ...] = ()
     rbac: tuple[Rbac, ...] = ()
     token: Token | None = None
+    children: tuple[Child, ...] = ()
     # The API's own marks, for every object: labels, and an ownerReference where no other owner shares it.
     labels: dict[str, str] = {}
     controlled: bool = False
@@ -104,8 +114,9 @@ class DesiredState(Struct, frozen=True):
 
     @property
     def refs(self) -> set[Ref]:
-        """Of the ServiceAccounts, Roles and bindings."""
-        return {account.ref for account in self.accounts} | {rbac.ref for rbac in self.rbac}
+        """Of the ServiceAccounts, Roles, bindings and children."""
+        wanted: tuple[Account | Rbac | Child, ...] = (*self.accounts, *self.rbac, *self.children)
+        return {each.ref for each in wanted}
 
 
 class ValidityPeriod(Struct, frozen=True):
@@ -147,6 +158,7 @@ class Outcome(Struct, frozen=True):
     warnings: tuple[Problem, ...] = ()
     grant_faults: tuple[Problem, ...] = ()
     author: Author | None = None  # Of the spec.
+    children: tuple[Snapshot, ...] = ()
 
 
 class InvalidOwner(Exception):
@@ -220,6 +232,10 @@ class Source(ABC):
     def where_named(self, account: Ref) -> str | None:
         """The namespace of the owners that could name the account: empty for any, None if none could."""
         return None
+
+    def is_asked_for_by(self, parent: Snapshot, owner: Snapshot, clusters: ClusterLabels) -> bool:
+        """Whether the set that the owner's marks name asks for just this owner."""
+        return False
 
     def from_status(self, owner: Snapshot) -> StatusState:
         return StatusState()

@@ -86,6 +86,10 @@ class WebhookVersion(Lookup[str], frozen=True):
     record: Authorship
 
 
+class OwnUsername(Lookup[str], frozen=True):
+    """Whom the local cluster takes tokenherd for."""
+
+
 class PreflightResult(Struct, frozen=True):
     missing: tuple[Missing, ...] = ()
     fault: str = ""  # Why the manifests could not be checked.

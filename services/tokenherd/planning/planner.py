@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.journal import JournalState
+from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning import expiry, rate_limits
@@ -20,6 +21,7 @@ from tokenherd.planning.desired import InvalidOwner, Outcome, Source, SourceRead
 from tokenherd.planning.events import report_problems
 from tokenherd.planning.objects import cleanup
 from tokenherd.planning.objects.accounts import ensure_accounts, report_replaced_accounts
+from tokenherd.planning.objects.children import ensure_children
 from tokenherd.planning.objects.cleanup import note_unreachable_clusters, remove_unwanted
 from tokenherd.planning.objects.grants import check_grants
 from tokenherd.planning.objects.rbac import ensure_rbac
@@ -163,6 +165,7 @@ class _Planner:
             context.state.asked = context.ownership.to_remember(context.state.objects)
         yield from ensure_accounts(context)
         yield from ensure_rbac(context)
+        yield from ensure_children(context)
 
     def _deliver(self) -> Iterator[Step]:
         self.tokens = TokenState(self.context)
@@ -206,6 +209,9 @@ class _Planner:
             self.restarted,
             context.preflight_result,
             self.accepted,
+            children=tuple(
+                seen for seen in context.ownership.owned.values() if seen.ref.kind == MANAGED_TOKEN.name
+            ),
             warnings=tuple(context.warnings),
             grant_faults=check_grants(context) if context.desired.token else (),
             author=author_of_spec(context),

@@ -20,7 +20,7 @@ from tokenherd.model import digest
 from tokenherd.model.events.reasons import Problem
 from tokenherd.model.events.types import Event
 from tokenherd.model.journal import Entry, JournalState, PendingWrite
-from tokenherd.model.kinds import KINDS, MANAGED, can_exist, signing_keys_of
+from tokenherd.model.kinds import KINDS, OWNED, can_exist, signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.text import versioned_json
@@ -145,7 +145,7 @@ class Reconcile:
     def _read_owned(self, owned: Iterable[Ref]) -> None:
         observed = self._observed
         held = self._state.objects.union(owned)
-        observed.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in MANAGED)
+        observed.marked.update(ref for ref in held if can_exist(ref) and KINDS[ref.kind] in OWNED)
         observed.get_all((self._owner, self._owner.its_namespace, *observed.marked))
 
     async def _plan_and_apply(self) -> Plan:

@@ -11,6 +11,7 @@ from tokenherd.planning.desired import Source
 from tokenherd.sources.addon import AddonSource
 from tokenherd.sources.kubesphere import KubeSphereSource
 from tokenherd.sources.managedtoken.desired import ManagedTokenSource
+from tokenherd.sources.managedtokenset.desired import ManagedTokenSetSource
 from tokenherd.sources.rbacdefinition import RBACDefinitionSource
 
 MAX_INDEXED_OWNERS = 8
@@ -19,14 +20,17 @@ SOURCES: dict[str, Source] = {
     source.name: source
     for source in (ManagedTokenSource(), AddonSource(), RBACDefinitionSource(), KubeSphereSource())
 }
+# These have no switch of their own: each is on with the source that it is of no use without.
+_COMPANIONS: dict[str, tuple[Source, ...]] = {ManagedTokenSource.name: (ManagedTokenSetSource(),)}
 
 
 def enabled(names: Iterable[str]) -> dict[str, Source]:
     """The named sources, by the kind of their owners."""
     try:
-        return {SOURCES[name].kind.name: SOURCES[name] for name in names}
+        named = [each for name in names for each in (SOURCES[name], *_COMPANIONS.get(name, ()))]
     except KeyError as error:
         raise TokenherdError(f"unknown source {error}: choose from {', '.join(SOURCES)}") from None
+    return {source.kind.name: source for source in named}
 
 
 def installation_of(name: str, sources: dict[str, Source], external: Endpoint | None = None) -> Installation:

@@ -8,7 +8,7 @@ import anyio
 from tokenherd.kube.client import Cluster, NotServed, WatchExpired
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable
 from tokenherd.kube.token_reviews import signing_keys
-from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, Kind
+from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, MANAGED_TOKEN_SET, Kind
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.telemetry.health import Health
@@ -44,8 +44,8 @@ class ListWatch:
         self._server = health.dependency(service, server, essential=is_local)
         self._api = self._server  # One line for a cluster that refuses us is enough.
         if is_local:
-            # Few owners have a ClusterRole, and an earlier release's rights lack this list.
-            essential = kind is not CLUSTER_ROLE or service != "watcher"
+            # Few owners need these, and an earlier release's rights lack them.
+            essential = kind not in (CLUSTER_ROLE, MANAGED_TOKEN_SET) or service != "watcher"
             self._api = health.dependency(service, f"the list of {kind.plural}", essential=essential)
         self._heartbeat = WatchHeartbeat(cluster.name, kind.name)
         self._version = ""  # Empty: list first.
@@ -144,7 +144,9 @@ class ListWatch:
             self._server.up()
         if not (isinstance(error, NotServed) and self._kind.custom):
             return self._api.down(error)
-        hint = ": run `tokenherd crds | kubectl apply -f -`" if self._kind is MANAGED_TOKEN else ""
+        hint = (
+            ": run `tokenherd crds | kubectl apply -f -`" if self._kind.group == MANAGED_TOKEN.group else ""
+        )
         self._api.down(f"{error}{hint}", essential=False)
         self._failures = 0  # Someone may be installing the CRD just now, and asking costs the server nothing.
         for ref in self._handler.known(self._cluster.name, self._kind.name):

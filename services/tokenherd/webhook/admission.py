@@ -12,10 +12,12 @@ from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.webhook_configuration import webhook_version
 from tokenherd.manifests.crd import managed_token_crd
 from tokenherd.model.api.managedtoken import Spec
+from tokenherd.model.kinds import MANAGED_TOKEN_SET
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Subject
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.phrases import some_of
+from tokenherd.sources.managedtokenset.template import sample_of
 from tokenherd.webhook.authorship import has_true_authors, with_authors
 from tokenherd.webhook.grants import Comparison, Grant, grants_in
 from tokenherd.webhook.rbac_cache import RbacCache
@@ -45,6 +47,8 @@ class Admission:
             )
         if not request.asks_for_something:
             return ""
+        if request.object.kind == MANAGED_TOKEN_SET.name:
+            return self._refusal_of_set(request)
         # During an upgrade the CRD is new first, and a field that is not understood here may grant.
         if unknown := list(_unknown_fields(request.object.spec, _SPEC_SCHEMA, "spec")):
             return f"This version of tokenherd's webhook does not know {some_of(unknown, 5)}. Upgrade it."
@@ -60,6 +64,16 @@ class Admission:
         except (KubeError, TimeoutError) as error:
             return f"Your permissions could not be read: {str(error) or 'it took too long'}. Try again."
         return " ".join((*past_limits.values(), *lacks))
+
+    def _refusal_of_set(self, request: Request) -> str:
+        """Its grants are left to its policies, which the webhook does not relax."""
+        spec = request.object.spec
+        try:
+            namespace = "" if "namespaceSelector" in spec else request.namespace
+            past_limits = self._settings.limits.exceeded_by(sample_of(spec).spec, namespace)
+        except ValueError as error:
+            return f"The spec is not valid: {error}."
+        return " ".join(f"spec.template.{sentence}" for sentence in past_limits.values())
 
     async def _lacks(self, request: Request, grants: list[Grant]) -> list[str]:
         user = request.user_info

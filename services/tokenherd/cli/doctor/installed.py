@@ -86,7 +86,7 @@ def _fields(crd: Json) -> Iterator[str]:
 
 
 async def check_guard(transport: Transport, settings: Settings, release: Release) -> AsyncIterator[Finding]:
-    guard = guard_for(settings.sources)
+    guard = guard_for(source.name for source in enabled(settings.sources).values())
     found = await read_guard(transport, guard)
     flaws = sorted(found.flaws)
     if settings.no_guard:

@@ -34,7 +34,7 @@ from tokenherd.kube.events import last_failures
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter, owner_kind
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.kinds import KINDS, MANAGED_TOKEN, Kind
+from tokenherd.model.kinds import KINDS, MANAGED_TOKEN, MANAGED_TOKEN_SET, Kind
 from tokenherd.model.last_use import NOT_OBSERVED
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL, Ref
@@ -99,6 +99,10 @@ async def _read_rows(clusters: ClusterManager, settings: Settings, query: Query)
                 failures |= {owner.ref: events[owner.uid] for owner in page if owner.uid in events}
         except NotServed as error:
             absent.append(error)
+        except ApiError as error:
+            # A role that was written for ManagedTokens alone still shows those.
+            if (error.status, source.kind) != (403, MANAGED_TOKEN_SET):
+                raise
     if len(absent) == len(sources):
         raise TokenherdError(f"{absent[0]}: is tokenherd installed on this cluster?")
     # Some APIs have no status to read, so a dry run stands in for it.
@@ -127,9 +131,11 @@ async def _with_last_use(url: str, rows: Rows) -> Rows:
 
 
 async def _failure_events(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
-    """By owner UID. A ManagedToken has its failures in its status. For other kinds this is best effort."""
+    """By owner UID. Our own kinds have their failures in their status. For others this is best effort."""
     with suppress(ApiError):
-        return {} if kind is MANAGED_TOKEN else await last_failures(clusters.local, kind, namespace)
+        return (
+            {} if kind.group == MANAGED_TOKEN.group else await last_failures(clusters.local, kind, namespace)
+        )
     return {}
 
 

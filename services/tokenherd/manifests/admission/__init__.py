@@ -4,10 +4,15 @@ from collections.abc import Iterable
 
 from tokenherd.manifests.admission.kubesphere import kubesphere_guard
 from tokenherd.manifests.admission.managedtoken import managed_token_guard
+from tokenherd.manifests.admission.managedtokenset import managed_token_set_guard
 from tokenherd.manifests.admission.webhook import guard_with_webhook
 from tokenherd.model.objects import Json
 
-GUARDS = {"managedtoken": managed_token_guard, "kubesphere": kubesphere_guard}
+GUARDS = {
+    "managedtoken": managed_token_guard,
+    "managedtokenset": managed_token_set_guard,
+    "kubesphere": kubesphere_guard,
+}
 
 
 def guard_for(sources: Iterable[str], *, webhook: bool = False) -> list[Json]:

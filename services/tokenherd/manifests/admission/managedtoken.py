@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from tokenherd.manifests.admission.policy import permission, policy_with_binding, rule
-from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE, PUSH_SECRET, RBAC_GROUP
+from tokenherd.model.kinds import MANAGED_TOKEN, NAMESPACE, PUSH_SECRET, RBAC_GROUP, Kind
 from tokenherd.model.marks import PRIVILEGED
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL
@@ -12,7 +12,7 @@ from tokenherd.model.refs import LOCAL
 MAX_BINDINGS, MAX_RESTARTS = 12, 4
 MAX_PLACES = 12  # Pairs of an entry of bindings and a namespace. A policy can pay for no more.
 
-_OWN_NAMESPACE, _ACCOUNT_NAMESPACE = "request.namespace", "variables.accountNamespace"
+_OWN_NAMESPACE, _ACCOUNT_NAMESPACE = "variables.home", "variables.accountNamespace"
 _NEW, _OLD = "dyn(object.spec)", "dyn(oldObject.spec)"
 # Switching `disabled` on only takes away, so whoever may patch the object may do it.
 ASKS_FOR_SOMETHING = (
@@ -21,9 +21,11 @@ ASKS_FOR_SOMETHING = (
     f" || {_OLD}.exists(key, key != 'disabled' && !(key in {_NEW}))"
     f" || ({_OLD}.?disabled.orValue(false) && !{_NEW}.?disabled.orValue(false))"
 )
+IS_PRIVILEGED = f"namespaceObject.metadata.?labels[?'{PRIVILEGED}'].orValue('') == 'true'"
 # `namespace` is a reserved word, which Kubernetes versions escape differently. An index needs no escape.
-_VARIABLES = {
+VARIABLES = {
     "spec": _NEW,
+    "home": "request.namespace",
     "cluster": f"variables.spec.?cluster.orValue('{LOCAL}')",
     "local": f"variables.cluster == '{LOCAL}'",
     "account": "variables.spec.?serviceAccount.?name.orValue(object.metadata.name)",
@@ -60,26 +62,25 @@ _PLACES = {
     # Kubernetes 1.30 has no `flatten`.
     "places": " + ".join(f"dyn(variables.entries[?{index}].orValue([]))" for index in range(MAX_BINDINGS)),
 }
-_HAS_INLINE_RULES = f"{_NEW}.?bindings.orValue([]).exists(binding, has(binding.rules))"
 
 
 def managed_token_guard() -> list[Json]:
-    """Three policies are on ManagedTokens, since one could not pay for all the questions."""
+    policies = token_policies(MANAGED_TOKEN, ASKS_FOR_SOMETHING, VARIABLES, list(_stays_in_namespace()))
+    return policies + _privileged_label_policy()
 
-    def policy(name: str, variables: Json, *validations: Json, when: str = ASKS_FOR_SOMETHING) -> list[Json]:
-        checks = (*_stays_in_namespace(), *validations)
-        return policy_with_binding(name, MANAGED_TOKEN, when=when, variables=variables, validations=checks)
 
+def token_policies(kind: Kind, when: str, variables: Json, first: list[Json], *more: Json) -> list[Json]:
+    """Three, since one could not pay for all the questions. Each begins with the checks in `first`."""
+
+    def policy(suffix: str, variables: Json, *validations: Json, when: str = when) -> list[Json]:
+        name, checks = f"tokenherd-{kind.name.lower()}{suffix}", (*first, *validations)
+        return policy_with_binding(name, kind, when=when, variables=variables, validations=checks)
+
+    has_rules = f"{variables['spec']}.?bindings.orValue([]).exists(binding, has(binding.rules))"
     return [
-        *policy("tokenherd-managedtoken", _VARIABLES, *_in_own_namespace(), *_account(), *_rules()),
-        *policy("tokenherd-managedtoken-bindings", _VARIABLES | _PLACES, *_bindings()),
-        *policy(
-            "tokenherd-managedtoken-roles",
-            _VARIABLES | _PLACES,
-            *_inline_roles(),
-            when=f"{_HAS_INLINE_RULES} && ({ASKS_FOR_SOMETHING})",
-        ),
-        *_privileged_label_policy(),
+        *policy("", variables, *more, *_in_own_namespace(), *_account(), *_rules()),
+        *policy("-bindings", variables | _PLACES, *_bindings()),
+        *policy("-roles", variables | _PLACES, *_inline_roles(), when=f"{has_rules} && ({when})"),
     ]
 
 
@@ -105,7 +106,6 @@ def _privileged_label_policy() -> list[Json]:
 
 def _stays_in_namespace() -> Iterator[Json]:
     """In each policy, since the server tells only the first refusal and no permission lifts this one."""
-    privileged = f"namespaceObject.metadata.?labels[?'{PRIVILEGED}'].orValue('') == 'true'"
     stays_inside = {
         "spec.cluster": "variables.local",
         "spec.serviceAccount.namespace": f"{_ACCOUNT_NAMESPACE} == {_OWN_NAMESPACE}",
@@ -113,7 +113,7 @@ def _stays_in_namespace() -> Iterator[Json]:
     }
     for field, inside in stays_inside.items():
         yield rule(
-            f"{inside} || {privileged}",
+            f"{inside} || {IS_PRIVILEGED}",
             f"'{field} reaches outside the namespace ' + {_OWN_NAMESPACE}"
             f" + ', which lacks the label {PRIVILEGED}=true'",
         )

@@ -212,12 +212,20 @@ CheckedSpec = Annotated[
 class Condition(Struct, frozen=True, rename="camel"):
     """One aspect of the object's state."""
 
-    type: Annotated[str, about("Ready is true when the Secret has a live token and every grant is made.")]
+    type: Annotated[
+        str, about("The aspect. A ManagedToken is Ready when it has a live token and every grant.")
+    ]
     status: Annotated[Literal["True", "False", "Unknown"], about("Whether the condition holds.")]
     reason: Annotated[str, about("Why, in one word.")] = ""
     message: Annotated[str, about("Why, and what to do about it.")] = ""
     last_transition_time: Annotated[Instant | None, about("When the status last flipped.")] = None
     observed_generation: Annotated[int | None, about("The generation that this describes.")] = None
+
+
+Conditions = Annotated[
+    tuple[Condition, ...],
+    Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
+]
 
 
 class LiveToken(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -302,12 +310,11 @@ class Status(Struct, frozen=True, rename="camel"):
     ] = None
     preflight: PreflightStatus | None = None
     conditions: Annotated[
-        tuple[Condition, ...],
+        Conditions,
         about(
             "Ready and GrantsEffective; RenewalOverdue, PreflightPassed, Throttled and LimitExceeded where "
             "they apply."
         ),
-        Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
     ] = ()
 
     @property

@@ -10,16 +10,17 @@ from tokenherd.model.api.selectors import is_label
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.subjects import escape
 from tokenherd.model.events.types import EVENT_TYPES, HOLDER_KINDS, Event, short_type
-from tokenherd.model.kinds import ACCOUNT, ADDON, MANAGED_TOKEN, RBAC_DEFINITION
+from tokenherd.model.kinds import ACCOUNT, ADDON, MANAGED_TOKEN, MANAGED_TOKEN_SET, RBAC_DEFINITION
 from tokenherd.model.refs import is_dns_label
 
 _WILDCARDS = frozenset("*?[")
 _WHOLE_TYPE = re.compile(r"io\.tokenherd\.([a-z]+\.[a-z*]+)\.v(\d+)")
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
-_OWNER_KINDS = (MANAGED_TOKEN, ADDON, RBAC_DEFINITION, ACCOUNT)
+_OWNER_KINDS = (MANAGED_TOKEN, MANAGED_TOKEN_SET, ADDON, RBAC_DEFINITION, ACCOUNT)
 _KIND_WORDS = {
     **{word: kind.name for kind in _OWNER_KINDS for word in (kind.name.lower(), kind.plural)},
     "mtok": MANAGED_TOKEN.name,
+    "mtokset": MANAGED_TOKEN_SET.name,
     "addon": ADDON.name,
     "mca": ADDON.name,
     "sa": ACCOUNT.name,

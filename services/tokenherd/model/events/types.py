@@ -32,6 +32,7 @@ EVENT_TYPES = {
     **_written("RoleBinding", ("roleRef",), ("subjects",)),
     **_written("ClusterRoleBinding", ("roleRef",), ("subjects",)),
     **_written("Secret"),
+    **_written("ManagedToken"),
     "serviceaccount.replaced": EventType(
         "An owner's account has a new UID, whoever made it.", ("previousUID",)
     ),

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tokenherd.model.events.reasons import Problem, Reason
+from tokenherd.model.events.reasons import Reason
 from tokenherd.model.marks import Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.text.names import fingerprint
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Account
 from tokenherd.planning.events import report, why_remove, why_write
-from tokenherd.planning.objects.metadata import lacks, metadata_for
+from tokenherd.planning.objects.metadata import lacks, with_declared
 from tokenherd.planning.objects.writes import can_create, cancel_pending_delete, delete, write
 from tokenherd.planning.observed import OwnersOfAccount
 from tokenherd.planning.steps import Step
@@ -138,13 +137,7 @@ def _account_body(context: PlanContext, account: Account, seen: Snapshot | None,
     fields = seen.fields if seen else {}
     marks, entries = _pull_secrets(marks, fields, me.key, account.pull_secrets, listed=annotation is not None)
     marks, automount = _automount(marks, fields, me.key, account.automount)
-    by_label, labels = _declared(context, account.ref, marks.labels, account.labels)
-    by_annotation, annotations = _declared(context, account.ref, marks.annotations, account.annotations)
-    metadata = metadata_for(
-        context, account.ref, seen, replace(marks, labels=by_label, annotations=by_annotation)
-    )
-    body = {"metadata": metadata | {"labels": labels | metadata["labels"]}}
-    body["metadata"]["annotations"] = annotations | metadata["annotations"]
+    body = {"metadata": with_declared(context, account.ref, seen, marks, account.labels, account.annotations)}
     if annotation:
         peers = sorted(
             key for key in marks.pull_secrets if (ref := Ref.from_key(key)) and ref.kind == me.kind
@@ -153,27 +146,6 @@ def _account_body(context: PlanContext, account: Account, seen: Snapshot | None,
         body["metadata"]["annotations"][annotation] = ",".join(names)
     changes = {_PULL_SECRETS: entries or None, _AUTOMOUNT: automount}
     return body | {name: value for name, value in changes.items() if value != fields.get(name)}
-
-
-def _declared(
-    context: PlanContext, account: Ref, by_owner: dict[str, dict[str, str]], asked: dict[str, str]
-) -> tuple[dict[str, dict[str, str]], Json]:
-    """For labels or annotations: the new record in the marks, and a merge patch.
-
-    Of owners that disagree about a key, the first keeps it. It is taken out when the last one drops it.
-    """
-    if not (by_owner or asked):
-        return by_owner, {}
-    me, mine = context.inputs.owner.key, {key: fingerprint(value, length=8) for key, value in asked.items()}
-    others = {owner: keys for owner, keys in by_owner.items() if owner != me}
-    for owner, keys in others.items():
-        for key in [key for key, hashed in mine.items() if keys.get(key, hashed) != hashed]:
-            del mine[key]
-            message = f"{Ref.from_key(owner)} gives {key} on {account} another value. Make the two agree."
-            context.problems.append(Problem(Reason.CONFLICT, f"{account.key} {key}", message))
-    dropped = set(by_owner.get(me, ())).difference(mine, *others.values())
-    record = dict(sorted((others | {me: dict(sorted(mine.items()))} if mine else others).items()))
-    return record, dict.fromkeys(sorted(dropped)) | {key: asked[key] for key in mine}
 
 
 def _pull_secrets(

@@ -21,7 +21,15 @@ from tokenherd.planning.tokens.adoption import give_back
 from tokenherd.planning.tokens.state import TokenState
 
 _LISTING_SECONDS = 120
-_ORDER = ("Secret", "ClusterRoleBinding", "RoleBinding", "ClusterRole", "Role", "ServiceAccount")
+_ORDER = (
+    "ManagedToken",
+    "Secret",
+    "ClusterRoleBinding",
+    "RoleBinding",
+    "ClusterRole",
+    "Role",
+    "ServiceAccount",
+)
 
 
 def seems_gone(context: PlanContext) -> bool:
@@ -127,7 +135,7 @@ def remove_unwanted(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
             yield from leave_account(context, seen)
         elif ref.kind == "Secret" and context.observed.installation.has_adopted(seen):
             yield give_back(context, seen, why_remove(context))
-        elif ref.kind == "Secret":
+        elif ref.kind in ("Secret", "ManagedToken"):
             yield delete(context, seen, why_remove(context))
         else:
             yield delete_rbac(context, seen, why_remove(context))

@@ -12,7 +12,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from tokenherd.model.journal import Asked, JournalState
-from tokenherd.model.kinds import KINDS, MANAGED
+from tokenherd.model.kinds import KINDS, MANAGED, MANAGED_TOKEN, MANAGED_TOKEN_SET
 from tokenherd.model.marks import ANCHOR_PREFIX
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
@@ -94,8 +94,9 @@ class Ownership:
 
     @cached_property
     def marked(self) -> dict[Ref, Snapshot]:
+        kinds = (MANAGED_TOKEN,) if self.me.kind == MANAGED_TOKEN_SET.name else MANAGED
         candidates = (
-            self.observed.get(ref) for ref in sorted(self.observed.marked) if KINDS[ref.kind] in MANAGED
+            self.observed.get(ref) for ref in sorted(self.observed.marked) if KINDS[ref.kind] in kinds
         )
         return {seen.ref: seen for seen in candidates if seen and self._is_marked(seen)}
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from tokenherd.bus.connection import Bus
+from tokenherd.kube.access_reviews import read_caller
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.token_reviews import address_refuses_tokens, refuses
 from tokenherd.kube.webhook_configuration import webhook_version
@@ -21,6 +22,7 @@ from tokenherd.planning.observed import (
     Lookup,
     ObservedState,
     OwnersOfAccount,
+    OwnUsername,
     RegisteredClusters,
     WebhookVersion,
 )
@@ -38,7 +40,7 @@ class Lookups:
     def __init__(self, runtime: Runtime, bus: Bus) -> None:
         self.guard = AdmissionCheck(runtime)
         self.event_limit = EventLimit(bus, runtime.settings.namespace_event_limit)
-        self._clusters = runtime.clusters
+        self._clusters, self._username = runtime.clusters, ""
         self._account_users = AccountUsers(runtime, self.guard)
         self._grants, self._preflights = GrantLookups(), Preflights()
 
@@ -57,6 +59,9 @@ class Lookups:
                 if lacking is None:
                     observed.invalidate([lookup.secret])
                 return lacking
+            case OwnUsername():
+                self._username = self._username or (await read_caller(self._clusters.local.transport)).user
+                return self._username
             case WebhookVersion():
                 return await webhook_version(self._clusters.local.transport)
             case GuardFault():

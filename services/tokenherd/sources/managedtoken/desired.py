@@ -3,6 +3,7 @@
 import msgspec
 
 from tokenherd.model.api.managedtoken import RESERVED_ON_ACCOUNTS, AccountSpec, Spec
+from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE
@@ -32,6 +33,7 @@ from tokenherd.sources.managedtoken.accepted_spec import (
 from tokenherd.sources.managedtoken.grants import Grants, rbac_stem
 from tokenherd.sources.managedtoken.secret import secret_template
 from tokenherd.sources.managedtoken.status import request_on, state_from_status, status_patch, summary_of
+from tokenherd.sources.managedtokenset.template import asks_for
 
 
 class ManagedTokenSource(Source):
@@ -97,6 +99,9 @@ class ManagedTokenSource(Source):
 
     def where_named(self, account: Ref) -> str:
         return ""
+
+    def is_asked_for_by(self, parent: Snapshot, owner: Snapshot, clusters: ClusterLabels) -> bool:
+        return asks_for(parent, owner, clusters)
 
     def from_status(self, owner: Snapshot) -> StatusState:
         (account,) = self.accounts(owner)

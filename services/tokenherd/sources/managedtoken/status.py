@@ -149,12 +149,11 @@ def _unhandled_request(owner: Snapshot) -> str:
 
 
 def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
-    before, token = status_of(owner), outcome.desired.token if outcome.desired else None
+    token = outcome.desired.token if outcome.desired else None
     fields: Json = {"observedGeneration": owner.generation}
     changed: dict[str, Json | None] = {"Ready": _ready(outcome), "RenewalOverdue": _overdue(outcome)}
     changed["Throttled"] = _throttled(outcome)
-    author = outcome.author and msgspec.json.decode(msgspec.json.encode(outcome.author))
-    fields["author"] = author and author | {"generation": owner.generation}
+    fields["author"] = author_field(owner, outcome)
     if outcome.accepted:
         fields["acceptedSpec"] = outcome.accepted
     if outcome.desired:
@@ -172,6 +171,16 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
             whole = {"type": kind, **condition, "observedGeneration": owner.generation}
             conditions = with_condition(conditions, whole, outcome.now)
     fields["conditions"] = conditions
+    return as_patch(status_of(owner), fields)
+
+
+def author_field(owner: Snapshot, outcome: Outcome) -> Json | None:
+    author = outcome.author and msgspec.json.decode(msgspec.json.encode(outcome.author))
+    return author | {"generation": owner.generation} if author else None
+
+
+def as_patch(before: Json, fields: Json) -> Json | None:
+    """None if the status has these fields already."""
     if all(before.get(name) == value for name, value in fields.items()):
         return None
     # A merge patch takes a key out of a map only with null.

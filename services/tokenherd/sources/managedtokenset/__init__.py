@@ -1,0 +1,1 @@
+"""ManagedTokenSet: one ManagedToken for each cluster or namespace that matches."""
