@@ -1,7 +1,9 @@
 """What NATS's `sync_interval` costs: the rate of new ManagedTokens, and the time of one write."""
 
 import argparse
+import signal
 import statistics
+import sys
 import time
 
 from tests.support.herd import Herd, install
@@ -16,27 +18,35 @@ def measure(kube, interval, owners):
     config = f'jetstream {{ sync_interval: "{interval}" }}'
     with Herd(kube, nats=NatsServer(kube.sandbox.tools.nats_server, config=config)) as herd:
         namespace = kube.namespace()
+        _, reconciler = herd.start()
+        reconciler.signal(signal.SIGSTOP)  # So that it finds them all queued.
         for index in range(owners):
             herd.declare(f"{namespace}/app-{index}")
-        herd.start("reconciler")
-        herd.start("watcher")
+        eventually(lambda: herd.bus.stream("TOKENHERD_WORK").state.messages >= owners, "the requests")
         began = time.perf_counter()
+        reconciler.signal(signal.SIGCONT)
         # Each owner has three events: its account, its Secret and its token.
-        eventually(lambda: herd.bus.stream("TOKENHERD_AUDIT").state.messages >= 3 * owners, "the tokens", 120)
+        eventually(lambda: herd.bus.stream("TOKENHERD_AUDIT").state.messages >= 3 * owners, "the tokens")
         rate = owners / (time.perf_counter() - began)
-        herd.settle()
         herd.stop()
         writes = []
         for _ in range(300):
             began = time.perf_counter()
             herd.bus.publish("tokenherd.journal.benchmark", {"v": 1})
             writes.append(time.perf_counter() - began)
+        for kind in ("ManagedToken", "Secret", "ServiceAccount"):
+            kube.call("DELETE", kube.path(kind, namespace))
+    print(
+        f"{interval}: {rate:.0f} a second, {statistics.median(writes) * 1000:.2f} ms",
+        file=sys.stderr,
+        flush=True,
+    )
     return rate, statistics.median(writes)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--owners", type=int, default=300)
+    parser.add_argument("--owners", type=int, default=150)
     parser.add_argument("--rounds", type=int, default=3)
     arguments, results = parser.parse_args(), {interval: [] for interval in INTERVALS}
     with Sandbox(ensure_tools(), nats=False, controller_manager=False) as sandbox:

@@ -1,10 +1,19 @@
-# No image is published: build the Dockerfile, push it, and name it here.
+global:
+  imageRegistry: ""  # A mirror, such as registry.example.com/mirror, for every image.
+
+# A released chart names the released image. For a checkout, build the Dockerfile, push it, and name it here.
 image:
   repository: tokenherd
   tag: ""  # Default: the chart's appVersion.
   digest: ""  # sha256:..., which wins over the tag.
   pullPolicy: IfNotPresent
 imagePullSecrets: []  # Names of Secrets.
+
+# Objects are named tokenherd-RELEASE-COMPONENT. The first replaces "tokenherd", and the second all but the
+# component. Choose them before the first install: a new name gets a new NATS volume and new passwords.
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}  # For every object and pod. They are in no selector, so they can change.
 
 # The installation's name, which other clusters need. It is in the marks on all that tokenherd makes, so
 # choose it before the first install and never change it. Empty means "default".
@@ -18,7 +27,7 @@ sources: [managedtoken]
 externalServer: ""
 externalCaBundle: ""  # PEM text, if the cluster's own CA did not sign that address's certificate.
 
-# Other clusters, as NAME: {kubeconfig: TEXT}. Each becomes a Secret labelled tokenherd.io/cluster.
+# Other clusters, as NAME: {kubeconfig: TEXT, labels: {}}. Each becomes a Secret labelled tokenherd.io/cluster.
 clusters: {}
 
 crds:
@@ -48,6 +57,15 @@ env: []
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}
+serviceAccount:
+  annotations: {}  # For each service's account, such as a cloud's workload identity.
+
+# For every service but NATS, as in a pod's `volumes` and a container's `volumeMounts`.
+extraVolumes: []
+extraVolumeMounts: []
+
+# For every workload. One with no labelSelector counts the workload's own pods. Default: prefer different nodes.
+topologySpreadConstraints: []
 
 # On OpenShift, which assigns these itself, set all three to null.
 podSecurityContext:
@@ -141,11 +159,13 @@ nats:
   enabled: true  # With false, fill in externalNats.
   replicas: 1  # Or 3, to lose a node and carry on. Changing it loses the audit history.
   image: nats:2.10.29-alpine
+  # How often NATS flushes to disk, and so how much a power loss can cost. `always` flushes each write.
+  syncInterval: 1s
   storage:
     size: 5Gi
     className: ""
   # A Secret of yours with the keys services, audit and routes: each 16 or more letters, digits, - and _.
-  # Default: the chart makes one. Under Argo CD, which would get new passwords on every sync, set this.
+  # Default: helm makes one, or under `helm template` and Argo CD a Job does. Both keep one that exists.
   passwordSecret: ""
   # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes it, turns on TLS.
   tlsSecret: ""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import tomllib
 
 import pytest
@@ -9,6 +10,7 @@ import yaml
 
 from tests.support.chart import CHART, helm, pick, render
 from tokenherd.cli.options import external_endpoint
+from tokenherd.embedded_nats.binary import RELEASE
 from tokenherd.sources import SOURCES
 
 TEXT = 'a: "b"\n- {{ c }} #'
@@ -172,3 +174,89 @@ def test_each_route_has_its_own_pod_which_can_only_read_events():
     assert (env["NATS_USER"], env["NATS_PASSWORD"]["key"]) == ("audit", "audit")
     assert env["TOKENHERD_FORWARD_URL"] == {"name": "hook", "key": "url"}
     assert pod["automountServiceAccountToken"] is False
+
+
+EVERY_SERVICE = {"name": "it", "scanner": {"enabled": True}}
+
+
+def pods_in(manifests):
+    return {
+        item["metadata"]["name"]: item["spec"]["template"]
+        for item in manifests
+        if item["kind"] in ("Deployment", "StatefulSet", "Job")
+    }
+
+
+def test_rendering_twice_gives_the_same_bytes_and_no_password():
+    first, second = (helm("template", CHART).stdout for _ in range(2))
+
+    assert "kind: Job" in first and first == second
+    assert not [item for item in render() if item["kind"] == "Secret"]
+
+
+@pytest.mark.parametrize(
+    "repository", ["org/tokenherd", "ghcr.io/org/tokenherd", "localhost:5000/org/tokenherd"]
+)
+def test_every_image_comes_from_the_global_registry(repository):
+    values = {
+        "global": {"imageRegistry": "mirror.example.com/hub/"},
+        "image": {"repository": repository, "tag": "1"},
+    }
+
+    pods = pods_in(render(**values, **EVERY_SERVICE)).values()
+
+    assert {each["image"] for pod in pods for each in pod["spec"]["containers"]} == {
+        "mirror.example.com/hub/org/tokenherd:1",
+        f"mirror.example.com/hub/nats:{RELEASE.removeprefix('v')}-alpine",
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "prefix"),
+    [({"nameOverride": "herd"}, "herd-prod-"), ({"fullnameOverride": "tokens"}, "tokens-")],
+)
+def test_a_name_override_reaches_every_name_and_every_reference(values, prefix):
+    manifests = render("prod", crds={"install": False}, userRoles=False, **values, **EVERY_SERVICE)
+
+    assert all(item["metadata"]["name"].startswith(prefix) for item in manifests)
+    assert "tokenherd-prod" not in json.dumps(manifests)
+
+
+def test_common_labels_are_on_everything_and_in_no_selector():
+    labels = {"team": "007", "app.kubernetes.io/component": "spoilt"}
+    manifests = render(commonLabels=labels, monitoring={"enabled": True, "dashboard": True}, **EVERY_SERVICE)
+
+    for item in (*manifests, *pods_in(manifests).values()):
+        assert item["metadata"]["labels"]["team"] == "007", item["metadata"]
+    for item in manifests:
+        assert "team" not in json.dumps(item.get("spec", {}).get("selector"))
+    assert "spoilt" not in json.dumps(list(pods_in(manifests).values()))
+
+
+def test_account_annotations_extra_volumes_and_spreading():
+    volume, mount = {"name": "ca", "configMap": {"name": "ca"}}, {"name": "ca", "mountPath": "/etc/ca"}
+    zones = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    manifests = render(
+        serviceAccount={"annotations": {"role": TEXT}},
+        extraVolumes=[volume],
+        extraVolumeMounts=[mount],
+        topologySpreadConstraints=[zones],
+        nats={"tlsSecret": "tls"},
+    )
+
+    for service in ("watcher", "reconciler"):
+        assert pick(manifests, "ServiceAccount", service)["metadata"]["annotations"] == {"role": TEXT}
+        workload = pick(manifests, "Deployment", service)["spec"]
+        pod = workload["template"]["spec"]
+        assert volume in pod["volumes"] and mount in pod["containers"][0]["volumeMounts"]
+        assert pod["topologySpreadConstraints"] == [zones | {"labelSelector": workload["selector"]}]
+
+
+@pytest.mark.parametrize(
+    ("nats", "setting"),
+    [({}, ['"1s"']), ({"syncInterval": "always"}, ['"always"']), ({"image": "nats:2.9.25-alpine"}, [])],
+)
+def test_the_sync_interval(nats, setting):
+    config = pick(render(nats=nats), "ConfigMap", "nats")["data"]["nats.conf"]
+
+    assert re.findall(r"sync_interval: (.*)", config) == setting

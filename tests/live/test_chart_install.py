@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import subprocess
 
 import nats
 import pytest
@@ -9,11 +10,12 @@ from anyio import run
 
 from tests.support.chart import CHART, helm
 from tests.support.containers import Pods, secret, tls_files
-from tests.support.herd import Herd, tokenherd
+from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import Kube
 from tests.support.waiting import eventually
 from tokenherd.bus.streams import AUDIT, CHANGES, JOURNAL, WORK
 from tokenherd.sandbox import Sandbox
+from tokenherd.sandbox.tools import ensure_helm
 
 TLS = tls_files()
 
@@ -112,3 +114,30 @@ def test_three_nats_servers_under_tls_lose_one_and_carry_on(kube):
         eventually(lambda: kube.accepts(kube.secret("default/app-token")["token"]), "a new token", 90)
         assert not kube.accepts(token)
         assert not [key for key in ("services", "audit", "routes") if pods.password(key) in pods.logs()]
+
+
+def test_the_plain_yaml_makes_its_passwords_once_and_serves(kube, tmp_path):
+    """Last in the file, since helm would not take these objects over."""
+    helm("uninstall", "tokenherd", "--namespace=tokenherd", kubeconfig=kube.sandbox.kubeconfig)
+    plain = subprocess.check_output([CHART.parent / "release/plain-yaml.sh", ensure_helm(), CHART], text=True)
+
+    def apply():
+        kube.kubectl("apply", "-f", "-", stdin=plain)
+        job = json.loads(kube.kubectl("get", "jobs", "-ntokenherd", "-ojson").stdout)["items"][0]
+        pod = job["spec"]["template"]["spec"]
+        eventually(lambda: admits(kube, pod), "the Job's pod to be admitted")
+        token = kube.mint(f"tokenherd/{pod['serviceAccountName']}")
+        (tmp_path / "config").write_text(kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, token))
+        done = tokenherd(*pod["containers"][0]["args"], KUBECONFIG=tmp_path / "config")
+        assert done.returncode == 0, done.stderr
+        return kube.secret("tokenherd/tokenherd-nats")
+
+    passwords = apply()
+    assert len(set(passwords.values())) == 3 and apply() == passwords
+
+    kinds = "deployments,statefulsets,secrets,configmaps"
+    installed = json.loads(kube.kubectl("get", kinds, "-ntokenherd", "-ojson").stdout)["items"]
+    with Herd(kube) as herd, Pods(installed) as pods:
+        pods.start_nats()
+        start_services(pods, herd)
+        assert kube.accepts(herd.ready("default/plain"))

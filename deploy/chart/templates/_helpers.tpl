@@ -1,11 +1,33 @@
 {{/* Short enough for the suffixes that are added to it, and those that a StatefulSet adds. */}}
 {{- define "tokenherd.fullname" -}}
 {{- $name := .Release.Name | replace "." "-" }}
-{{- $name = ternary $name (printf "tokenherd-%s" $name) (and (contains "tokenherd" $name) (regexMatch "^[a-z]" $name)) }}
+{{- $stem := .Values.nameOverride | default "tokenherd" }}
+{{- $name = ternary $name (printf "%s-%s" $stem $name) (and (contains $stem $name) (regexMatch "^[a-z]" $name)) }}
 {{- if gt (len $name) 40 }}
 {{- $name = printf "%s-%s" (trunc 31 $name | trimSuffix "-") (sha256sum .Release.Name | trunc 8) }}
 {{- end }}
-{{- $name }}
+{{- .Values.fullnameOverride | default $name }}
+{{- end }}
+
+{{/* Takes the root and an image. global.imageRegistry takes the place of the image's registry, if it names one. */}}
+{{- define "tokenherd.fromRegistry" -}}
+{{- $image := last . }}
+{{- with ((first .).Values.global | default dict).imageRegistry }}
+{{- $image = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $image "") }}
+{{- end }}
+{{- quote $image }}
+{{- end }}
+
+{{- define "tokenherd.image" -}}
+{{- $image := .Values.image }}
+{{- $version := ternary (printf "@%s" $image.digest) (printf ":%s" ($image.tag | default .Chart.AppVersion)) (ne $image.digest "") }}
+{{- include "tokenherd.fromRegistry" (list . (print $image.repository $version)) }}
+{{- end }}
+
+{{/* Takes the root and a manifest from generated/, and adds commonLabels. */}}
+{{- define "tokenherd.generated" -}}
+{{- $labels := (first .).Values.commonLabels }}
+{{- merge (last .) (ternary (dict) (dict "metadata" (dict "labels" (deepCopy ($labels | default dict)))) (empty $labels)) | toYaml }}
 {{- end }}
 
 {{/* From here to tokenherd.pod, each takes a list: the root, then a component. */}}
@@ -23,6 +45,9 @@ app.kubernetes.io/component: {{ last . }}
 {{ include "tokenherd.selector" . }}
 app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- with omit ((first .).Values.commonLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "app.kubernetes.io/version" "app.kubernetes.io/managed-by" }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{- define "tokenherd.metadata" -}}
@@ -46,12 +71,12 @@ securityContext:
   {{- with $values.podSecurityContext }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "tokenherd.selector" . | fromYaml)) }}
+{{- $overNodes := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" }}
 topologySpreadConstraints:
-  - maxSkew: 1
-    topologyKey: kubernetes.io/hostname
-    whenUnsatisfiable: ScheduleAnyway
-    labelSelector:
-      matchLabels: {{- include "tokenherd.selector" . | nindent 8 }}
+  {{- range $values.topologySpreadConstraints | default (list $overNodes) }}
+  - {{ ternary . (merge (deepCopy .) $ownPods) (hasKey . "labelSelector") | toJson }}
+  {{- end }}
 {{- with $values.priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}

@@ -2,6 +2,11 @@
 {{ .Values.nats.passwordSecret | default (include "tokenherd.name" (list . "nats")) | quote }}
 {{- end }}
 
+{{/* Empty under helm template, and so under Argo CD. */}}
+{{- define "tokenherd.canReadCluster" -}}
+{{ if lookup "v1" "ServiceAccount" .Release.Namespace "" }}true{{ end }}
+{{- end }}
+
 {{/* The data of the chart's own Secret: as it is on the cluster, else new. It is drawn once a rendering. */}}
 {{- define "tokenherd.nats.passwords" -}}
 {{- if not (hasKey .Values.nats "drawn") }}
@@ -18,7 +23,7 @@
 {{/* Pods read the passwords as they start, so all must restart when those change. */}}
 {{- define "tokenherd.podAnnotations" -}}
 {{- $annotations := deepCopy .Values.podAnnotations }}
-{{- if and .Values.nats.enabled (not .Values.nats.passwordSecret) }}
+{{- if and .Values.nats.enabled (not .Values.nats.passwordSecret) (include "tokenherd.canReadCluster" .) }}
 {{- $_ := set $annotations "checksum/passwords" (include "tokenherd.nats.passwords" . | sha256sum) }}
 {{- end }}
 {{- toYaml $annotations }}
@@ -79,7 +84,13 @@ NATS_KEY: [{{ quote . }}, tls.key]
 {{- $tls := `tls { cert_file: "/etc/tls/tls.crt", key_file: "/etc/tls/tls.key", ca_file: "/etc/tls/ca.crt" }` -}}
 listen: "0.0.0.0:4222"
 http: "0.0.0.0:8222"
-jetstream { store_dir: "/data" }
+jetstream {
+  store_dir: "/data"
+  {{- /* NATS 2.9 does not start with this setting. */}}
+  {{- if and .Values.nats.syncInterval (not (regexMatch `:2\.9([.@-]|$)` .Values.nats.image)) }}
+  sync_interval: {{ quote .Values.nats.syncInterval }}
+  {{- end }}
+}
 include accounts.conf
 {{- if .Values.nats.tlsSecret }}
 {{ $tls }}

@@ -20,3 +20,6 @@
 {{- if and (include "tokenherd.limits.env" . | fromJsonArray) (not $webhook) }}
 {{- fail "limits needs webhook.enabled, which enforces them" }}
 {{- end }}
+{{- if and .Values.extraVolumeMounts (not .Values.extraVolumes) }}
+{{- fail "extraVolumeMounts needs extraVolumes" }}
+{{- end }}

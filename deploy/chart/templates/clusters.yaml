@@ -5,9 +5,8 @@ kind: Secret
 metadata:
   name: {{ include "tokenherd.name" (list $ "cluster") }}-{{ $name }}
   namespace: {{ quote $.Release.Namespace }}
-  labels:
-    {{- include "tokenherd.labels" (list $ "cluster") | nindent 4 }}
-    tokenherd.io/cluster: {{ quote $name }}
+  {{- $own := include "tokenherd.labels" (list $ "cluster") | fromYaml }}
+  labels: {{- merge (dict "tokenherd.io/cluster" $name) $own ($cluster.labels | default dict) | toYaml | nindent 4 }}
 data:
   kubeconfig: {{ b64enc $cluster.kubeconfig | quote }}
 {{- end }}

@@ -19,6 +19,6 @@ objects, and without the guard anything could be written for the next install to
 {{- range $files }}
 {{- range $.Files.Get (printf "generated/%s" .) | splitList "\n---\n" | compact }}
 ---
-{{ merge (fromYaml .) (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{ include "tokenherd.generated" (list $ (merge (fromYaml .) (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))))) }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,3 @@
-{{- $image := .Values.image }}
-{{- $version := ternary (printf "@%s" $image.digest) (printf ":%s" ($image.tag | default .Chart.AppVersion)) (ne $image.digest "") }}
 {{- range $service := include "tokenherd.services" . | fromJsonArray }}
 {{- $it := list $ $service }}
 {{- $defined := include (printf "tokenherd.service.%s" $service) $ | fromYaml }}
@@ -8,6 +6,8 @@
 {{- $ofRoute := empty $route | ternary "" (printf "\ntokenherd.io/route: %q" $route) }}
 {{- $metadata := include "tokenherd.metadata" $it | fromYaml }}
 {{- $natsFiles := and (not $own.withoutNats) (include "tokenherd.nats.files" $ | fromYaml) }}
+{{- $_ := set $own "volumes" (concat ($own.volumes | default list) ($.Values.extraVolumes | default list)) }}
+{{- $_ := set $own "volumeMounts" (concat ($own.volumeMounts | default list) ($.Values.extraVolumeMounts | default list)) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -37,8 +37,8 @@ spec:
       terminationGracePeriodSeconds: 10
       containers:
         - name: {{ $service }}
-          image: {{ print $image.repository $version | quote }}
-          imagePullPolicy: {{ $image.pullPolicy }}
+          image: {{ include "tokenherd.image" $ }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
           args:
             - {{ $service }}
             {{- with $own.args }}

@@ -7,13 +7,6 @@
 {{- range list "accounts.conf" "start-nats.sh" (ternary "nats-has-started.sh" "" $clustered) | compact }}
 {{- $_ := set $config . ($.Files.Get (printf "files/%s" .)) }}
 {{- end }}
-{{- if not $nats.passwordSecret }}
-apiVersion: v1
-kind: Secret
-metadata: {{- include "tokenherd.metadata" $it | nindent 2 }}
-data: {{- include "tokenherd.nats.passwords" . | nindent 2 }}
-{{- end }}
----
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "tokenherd.metadata" $it | nindent 2 }}
@@ -56,7 +49,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: nats
-          image: {{ quote $nats.image }}
+          image: {{ include "tokenherd.fromRegistry" (list . $nats.image) }}
           command: [sh, /etc/nats/start-nats.sh, --config, /etc/nats/nats.conf]
           env:
             {{- range list "services" "audit" "routes" }}

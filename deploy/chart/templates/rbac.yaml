@@ -5,6 +5,9 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "tokenherd.metadata" $it | nindent 2 }}
+  {{- with ($.Values.serviceAccount | default dict).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- $rules := include (printf "tokenherd.rights.%s" $service) $ }}
 {{- if $rules }}
 ---

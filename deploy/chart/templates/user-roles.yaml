@@ -1,3 +1,6 @@
 {{- if and .Values.userRoles .Values.guard (has "managedtoken" .Values.sources) }}
-{{ .Files.Get "generated/user-roles.yaml" }}
+{{- range .Files.Get "generated/user-roles.yaml" | splitList "\n---\n" | compact }}
+---
+{{ include "tokenherd.generated" (list $ (fromYaml .)) }}
+{{- end }}
 {{- end }}

@@ -13,6 +13,8 @@ from tokenherd.cli.create import CreateCommand, create
 from tokenherd.cli.delivery import kubeconfig, sync, token
 from tokenherd.cli.doctor import doctor
 from tokenherd.cli.group import Commands
+from tokenherd.cli.kubeconfig import kubeconfig
+from tokenherd.cli.nats_passwords import nats_passwords
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
 from tokenherd.cli.scan import scan
@@ -62,6 +64,7 @@ app.command()(webhook)
 app.command()(plan)
 app.command()(sandbox)
 app.command()(demo)
+app.command(hidden=True)(nats_passwords)
 
 
 def _print_version(asked: bool) -> None:
