@@ -5,6 +5,8 @@ INSTALLED := $(VENV)/.installed
 # Runs pip from the environment, or from the wheel that the last resort below unpacks.
 PIP := PYTHONPATH="$$(echo $(VENV)/debian-pip/usr/share/python-wheels/pip-*.whl)" \
 	PIP_DISABLE_PIP_VERSION_CHECK=1 $(BIN)/python -m pip
+PLAIN_YAML = deploy/release/plain-yaml.sh \
+	"$$($(BIN)/python -c 'from tokenherd.sandbox.tools import ensure_helm; print(ensure_helm())')" deploy/chart
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
 .PHONY: tools rights platform bench-usage bench-scan bench-nats matrix release
@@ -39,6 +41,7 @@ lint: $(INSTALLED) ## Check style, types, layers, and that generated files are c
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tokenherd.manifests.generate --check schemas deploy/chart/generated
+	@$(PLAIN_YAML) | cmp -s - deploy/install.yaml || { echo 'deploy/install.yaml is outdated: run make schemas' >&2; exit 1; }
 
 bench: tools ## Measure speed and memory against a bare script and kopf; ARGS=--help shows the sizes
 	$(BIN)/python -m benchmarks.speed $(ARGS)
@@ -58,8 +61,11 @@ bench-preflight: tools ## Time the preflight against one access review a permiss
 bench-scan: tools ## Time scan against kubectl on 5,000 and 50,000 Secrets; ARGS='--sizes 5000'
 	$(BIN)/python -m benchmarks.scan $(ARGS)
 
-schemas: $(INSTALLED) ## Generate schemas/, the chart's copies and docs/reference/
+schemas: $(INSTALLED) ## Generate schemas/, the chart's copies and version, install.yaml and docs/reference/
 	$(BIN)/python -m tokenherd.manifests.generate schemas deploy/chart/generated
+	@chart=$$(sed -E "s/^(version|appVersion): .*/\1: $$($(BIN)/python -m hatchling version)/" deploy/chart/Chart.yaml) && \
+		echo "$$chart" > deploy/chart/Chart.yaml
+	$(PLAIN_YAML) > deploy/install.yaml
 
 rights: tools ## Copy the services' rights from the chart, for `tokenherd doctor`
 	$(BIN)/python -m tests.deploy.test_doctor_rights

@@ -16,7 +16,7 @@ for row in "${rows[@]}"; do
     export TOKENHERD_SANDBOX_KUBERNETES=$kubernetes TOKENHERD_SANDBOX_NATS=$nats TOKENHERD_SANDBOX_HELM=$helm
     venv=.matrix/$python
     if [ ! -x "$venv/bin/python" ]; then
-        found=$("$bin/python" -c "from tokenherd.sandbox.tools import *; print(ensure_python('$python'))")
+        found=$("$bin/python" -c "from tokenherd.sandbox.tools import ensure_python; print(ensure_python('$python'))")
         "$bin/uv" venv --quiet --python "$found" "$venv"
     fi
     "$bin/uv" pip install --quiet --python "$venv" --compile-bytecode --require-hashes --requirement requirements.lock

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 bin=$(cd "${VENV:-.venv}/bin" && pwd)
-PATH=$("$bin/python" -c 'from tokenherd.sandbox.tools import *; print(ensure_release_tools())'):$PATH
+PATH=$("$bin/python" -c 'from tokenherd.sandbox.tools import ensure_release_tools; print(ensure_release_tools())'):$PATH
 version=$("$bin/python" -m hatchling version)
 if [ "${TAG:-v$version}" != "v$version" ]; then
     echo "error: the tag is $TAG, but pyproject.toml has the version $version" >&2

@@ -176,7 +176,7 @@ def test_each_route_has_its_own_pod_which_can_only_read_events():
     assert pod["automountServiceAccountToken"] is False
 
 
-EVERY_SERVICE = {"name": "it", "scanner": {"enabled": True}}
+EVERY_SERVICE = {"name": "it", "scanner": {"enabled": True}, "webhook": {"enabled": True}}
 
 
 def pods_in(manifests):
@@ -218,7 +218,8 @@ def test_every_image_comes_from_the_global_registry(repository):
 def test_a_name_override_reaches_every_name_and_every_reference(values, prefix):
     manifests = render("prod", crds={"install": False}, userRoles=False, **values, **EVERY_SERVICE)
 
-    assert all(item["metadata"]["name"].startswith(prefix) for item in manifests)
+    others = {item["kind"] for item in manifests if not item["metadata"]["name"].startswith(prefix)}
+    assert others == {"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"}, "one to a cluster"
     assert "tokenherd-prod" not in json.dumps(manifests)
 
 

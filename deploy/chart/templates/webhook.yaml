@@ -68,7 +68,7 @@ data: {{- toYaml $data | nindent 2 }}
 {{- $_ := merge $configuration.metadata.annotations $annotations }}
 {{- $_ := merge (first $configuration.webhooks).clientConfig (deepCopy $clientConfig) }}
 ---
-{{ toYaml $configuration }}
+{{ include "tokenherd.generated" (list $ $configuration) }}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---

@@ -13,7 +13,6 @@ from tokenherd.cli.create import CreateCommand, create
 from tokenherd.cli.delivery import kubeconfig, sync, token
 from tokenherd.cli.doctor import doctor
 from tokenherd.cli.group import Commands
-from tokenherd.cli.kubeconfig import kubeconfig
 from tokenherd.cli.nats_passwords import nats_passwords
 from tokenherd.cli.plan import plan
 from tokenherd.cli.preflight import ManyPathsCommand, preflight
