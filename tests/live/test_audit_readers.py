@@ -10,7 +10,7 @@ import pytest
 from tests.support.bus import BusClient
 from tests.support.chart import render
 from tests.support.containers import Pods
-from tests.support.herd import ROOT, tokenherd
+from tests.support.herd import ROOT, TOKENHERD, tokenherd
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import connect
 from tokenherd.bus.streams import AUDIT, CHANGES, JOURNAL, WORK, ensure_streams
@@ -108,6 +108,15 @@ async def test_a_siem_follows_two_installations_and_goes_on_where_it_stopped(pro
         eventually(lambda: not edge.bus.consumer(AUDIT, "siem").num_waiting, "its pull to end")
         edge.bus.publish(SUBJECT, event("edge", 3))
         has_read(start("again"), "edge-3")
+
+
+async def test_forward_needs_no_more_than_a_readers_login(prod):
+    command = [*TOKENHERD, "forward", "--durable=log", "--since=start"]
+    forward = prod.run("forward", command, {"NATS_URL": prod.reader}, {}, {})
+
+    eventually(lambda: "prod-1" in [line.get("id") for line in forward.lines()], "the event")
+    eventually(lambda: prod.bus.consumer(AUDIT, "forward-log").ack_floor.stream_seq, "its ack")
+    assert forward.stop() == 0
 
 
 async def test_a_reader_reads_and_writes_nothing_else(prod):

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.audit_logs import Collector
 from tests.support.chart import CHART
 from tests.support.containers import Containers
 from tests.support.herd import Herd
@@ -87,7 +88,16 @@ def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_cou
     eventually(lambda: value(herd, "watcher", "backlog_age_seconds", queue="urgent") == 0, "no backlog")
 
 
-def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, kube, ns):
+@pytest.fixture
+def optional_services(herd):
+    herd.launch("scanner").wait_to_say("starting")
+    herd.launch("forward", "--durable=log", "--type=preflight", KUBECONFIG=None).wait_to_say("forwarding")
+    with Collector(herd.folder / "collector", herd.nats.url) as collector:
+        yield [*herd.running("scanner", "forward"), collector.service]
+    herd.stop("scanner", "forward")
+
+
+def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, kube, ns, optional_services):
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     queries = [
         target["expr"].replace("$namespace", "ops").replace("$__rate_interval", "1m")
@@ -98,9 +108,8 @@ def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, 
     herd.declare(f"{ns}/taken")
     for rule in yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]:
         queries += re.findall(r"tokenherd_\w+\{.*?\}", rule["expr"])
-    herd.launch("forward", "--durable=log", "--type=preflight", KUBECONFIG=None).wait_to_say("forwarding")
-    herd.launch("scanner").wait_to_say("starting")
-    scraped = {"targets": [f"127.0.0.1:{it.port}" for it in herd.running()], "labels": {"namespace": "ops"}}
+    services = [*herd.running("watcher", "reconciler"), *optional_services]
+    scraped = {"targets": [f"127.0.0.1:{it.port}" for it in services], "labels": {"namespace": "ops"}}
     config = {
         "scrape_configs": [{"job_name": "tokenherd", "scrape_interval": "500ms", "static_configs": [scraped]}]
     }
@@ -123,12 +132,11 @@ def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, 
             assert answer["status"] == "success", answer
             return [series for series in answer["data"]["result"] if series["value"][1] != "NaN"]
 
-        eventually(lambda: len(finds("up == 1")) == 4, "the first scrapes")
+        eventually(lambda: len(finds("up == 1")) == len(services), "the first scrapes")
         heal(herd, kube, f"{ns}/app")
         for query in queries:
             eventually(lambda query=query: finds(query), query)
     assert not [service for service in herd.running() if ns in service.fetch("/metrics").text]
-    herd.stop("forward", "scanner")
 
 
 def test_without_nats_a_service_is_alive_but_not_ready(herd):

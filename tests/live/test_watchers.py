@@ -221,6 +221,7 @@ def test_a_write_that_was_on_its_way_is_refused_after_a_takeover(nats_server, su
     assert anyio.run(story) == [b"" if successor_wrote == "a tombstone" else b"newer"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "forged",
     [b"junk", {"v": 1, "watchers": {"no one.>": ["local"]}, "holders": {"local": "no one.>"}}],
