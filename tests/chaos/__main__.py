@@ -58,7 +58,7 @@ def _run(stage, options):
     _show("workload", actions)
     verdict = check(stage)
     _show("checked", {**verdict.figures, **stage.gateway.seen})
-    print(f"{len(verdict.violations)} violations", *verdict.violations, sep="\n  ", flush=True)
+    print(f"{len(verdict.violations)} violations", *verdict.violations[:30], sep="\n  ", flush=True)
     if options.results:
         run = {"runs": 1, "faults": faults.total(), "violations": len(verdict.violations)}
         _add_up(options.results, {**run, **faults, **verdict.figures})

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 from yarl import URL
 
+from tests.chaos.network import Link
 from tests.support.proxies import https_server
 from tokenherd.sandbox.certificates import Authority
 
@@ -51,6 +52,7 @@ class Gateway:
         self._expired = set()
         self.watches = set()
         self.seen = Counter()
+        self.links = defaultdict(Link)  # By Authorization header. All clients must have one address for it.
         self.is_stale = False  # While it is, watches fall behind, as with a lagging watch cache.
 
     def lay(self, trap):
@@ -99,7 +101,7 @@ class Gateway:
                 if trap := next((trap for trap in self._traps if trap.choose(request)), None):
                     self._traps.remove(trap)
             if trap is None:
-                return await self._forward(request, body)
+                return await asyncio.shield(self._forward_or_hang_up(request, body))
             return await asyncio.shield(self._spring(trap, request, body))
         except (aiohttp.ClientError, OSError):
             return _hang_up(request)
@@ -129,10 +131,22 @@ class Gateway:
         return self._session.request(request.method, url, data=body or None, headers=headers)
 
     async def _forward(self, request, body):
+        await self._crossing(request, "there")
         async with self._send(request, body) as answer:
-            return web.Response(status=answer.status, body=await answer.read())
+            response = web.Response(status=answer.status, body=await answer.read())
+        await self._crossing(request, "back")
+        return response
+
+    async def _forward_or_hang_up(self, request, body):
+        with suppress(aiohttp.ClientError, OSError):
+            return await self._forward(request, body)
+        return _hang_up(request)
+
+    def _crossing(self, request, direction):
+        return self.links[request.headers.get("Authorization")].crossing(direction)
 
     async def _stream(self, request):
+        await self._crossing(request, "there")
         if request.path in self._expired:
             self._expired.remove(request.path)
             return web.Response(status=410)
@@ -144,6 +158,7 @@ class Gateway:
                 with suppress(aiohttp.ClientError):
                     async for chunk in answer.content.iter_any():
                         self.seen["expired watches"] += b'{"type":"ERROR"' in chunk and b"410" in chunk
+                        await self._crossing(request, "back")
                         while self.is_stale:
                             await asyncio.sleep(0.05)
                         if not watch.silent:

@@ -14,7 +14,7 @@ _PORT = re.compile(rf"(?<={re.escape(LOOPBACK)}:)\d+")
 class Link:
     """As in TCP, what is sent during a cut arrives after it, even if its sender has given up by then."""
 
-    def __init__(self, url):
+    def __init__(self, url=""):
         self.url, self._cut = url, ()
 
     @contextmanager
@@ -24,6 +24,10 @@ class Link:
             yield
         finally:
             self._cut = ()
+
+    async def crossing(self, direction):
+        while direction in self._cut:
+            await asyncio.sleep(0.02)
 
     @asynccontextmanager
     async def serving(self):
@@ -51,8 +55,7 @@ class Link:
         with suppress(OSError):
             while True:
                 chunk = await reader.read(65536)
-                while direction in self._cut:
-                    await asyncio.sleep(0.02)
+                await self.crossing(direction)
                 if not chunk:
                     break
                 writer.write(chunk)

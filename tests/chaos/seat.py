@@ -17,7 +17,7 @@ def program(checkout=Path(__file__).parents[2], without="nothing"):
 
 
 class Seat:
-    """Its requests are known by its tokens. In a wide run it has links and a clock of its own."""
+    """Its requests are known by its tokens. It has links and a clock of its own."""
 
     def __init__(self, stage, command):
         self._stage, self.command, self.links = stage, command, {}
@@ -26,9 +26,11 @@ class Seat:
         self._clock.write_bytes(struct.pack("d", 0))
         self._environment = {
             "KUBECONFIG": self._kubeconfig("local", f"tokenherd/tokenherd-{command}"),
-            "NATS_URL": self._link("nats", stage.herd.nats.url),
             "CHAOS_CLOCK": self._clock,
         }
+        if stage.wide:
+            self.links["nats"] = stage.link_to(stage.herd.nats.url)
+            self._environment["NATS_URL"] = self.links["nats"].url
         if stage.wide and command != "scanner":
             path = self._kubeconfig(EDGE, f"tokenherd/tokenherd-{NAME}")
             self._environment["TOKENHERD_CLUSTERS"] = f"{EDGE}={path}"
@@ -39,13 +41,9 @@ class Seat:
         stage, path = self._stage, self._stage.herd.folder / f"{self._name}-{cluster}.kubeconfig"
         token = stage.kube.mint(account, expirationSeconds=86400)
         self._logins.add(f"Bearer {token}")
-        path.write_text(kubeconfig_text(self._link(cluster, stage.gateway.url), stage.gateway.ca_pem, token))
+        self.links[cluster] = stage.gateway.links[f"Bearer {token}"]
+        path.write_text(kubeconfig_text(stage.gateway.url, stage.gateway.ca_pem, token))
         return path
-
-    def _link(self, name, url):
-        if self._stage.wide:
-            self.links[name] = self._stage.link_to(url)
-        return self.links[name].url if self._stage.wide else url
 
     def start(self):
         herd, old = self._stage.herd, self._stage.old_release
