@@ -21,7 +21,7 @@ from tokenherd.planning import status
 from tokenherd.sources.managedtoken.status import summary_of
 
 _REACH = "Check its address, the network, and the credentials in its registration."
-_FINE = {status.State.READY, status.State.DISABLED}
+_FINE = {status.State.READY, status.State.DISABLED, status.State.ENDED}
 
 
 async def check_owners(local: Cluster, settings: Settings) -> AsyncIterator[Finding]:
