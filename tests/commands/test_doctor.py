@@ -84,6 +84,19 @@ def test_a_healthy_installation_passes_and_only_a_trial_writes(tokenherd, herd, 
     assert kube.list("ManagedToken", ns) == []
 
 
+def test_a_check_that_the_caller_may_not_make_is_skipped(tokenherd):
+    done = tokenherd("doctor", "-ojson", "--as=nobody", **HUB)
+
+    assert done.status == 0
+    assert {check for check, text in troubles(done).items() if text.startswith("skipped")} == {
+        "crd",
+        "guard",
+        "services",
+        "tokens",
+        "clusters",
+    }
+
+
 @pytest.mark.slow
 def test_clusters_clocks_and_stopped_services_are_found(tokenherd, herd, kube, ns, monkeypatch):
     kube.create("ServiceAccount", f"{ns}/weak")

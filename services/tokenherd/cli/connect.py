@@ -4,9 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-import anyio
-
 from tokenherd.cli.options import IMPERSONATE
+from tokenherd.concurrency import task_group
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.kubeconfig import impersonating, load_config
 from tokenherd.kube.auth.schema import User
@@ -40,7 +39,7 @@ async def open_clusters(settings: Settings) -> AsyncIterator["ClusterManager"]:
         clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")
         # A service would wait for an unreachable server. A command fails at once.
         await clusters.local.ping()
-        async with anyio.create_task_group() as tasks:
+        async with task_group() as tasks:
             tasks.start_soon(clusters.run)
             await clusters.loaded.wait()
             yield clusters

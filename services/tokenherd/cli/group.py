@@ -47,7 +47,7 @@ class Commands(TyperGroup):
                     each.rich_help_panel = CLUSTER_PANEL
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """kubectl takes `-n ci` before the command too, and `KIND NAME` for `KIND/NAME`."""
+        """kubectl takes `-n ci` before the command too, `KIND NAME` for `KIND/NAME`, and `--dry-run=client`."""
         rest, early, path = list(args), list[str](), list[str]()
         command: Any = self
         while rest and isinstance(command, TyperGroup):
@@ -61,6 +61,8 @@ class Commands(TyperGroup):
                 break
         if isinstance(command, TyperGroup):
             return super().parse_args(ctx, [*path, *rest] if rest else args)
+        if any("--dry-run" in each.opts and each.is_flag for each in command.params):
+            rest = ["--dry-run" if word == "--dry-run=client" else word for word in rest]
         return super().parse_args(ctx, [*path, *_kind_joined_to_name(command, [*early, *rest])])
 
 
@@ -75,7 +77,7 @@ def leaves(group: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
 
 def _kind_joined_to_name(command: Any, args: list[str]) -> list[str]:
     first = next((each for each in command.params if isinstance(each, TyperArgument)), None)
-    if first is None or not any(word in (first.metavar or "") for word in ("NAME", "SECRET")):
+    if first is None or not any(word in (first.metavar or "") for word in ("NAME", "SECRET", "ACCOUNT")):
         return args
     with_value = {
         flag

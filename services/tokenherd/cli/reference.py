@@ -58,9 +58,11 @@ def _options(parameters: list[Any]) -> str:
         if isinstance(each, TyperArgument):
             spelling = each.metavar or each.name.upper()
         else:
-            value = "" if each.is_flag else f" {each.metavar or 'VALUE'}"
+            choices = "|".join(map(str, each.type_descriptor.choices or ()))
+            value = "" if each.is_flag else f" {each.metavar or choices or 'VALUE'}"
             spelling = ", ".join((*each.opts, *each.secondary_opts)) + value
-        default = f" Default: `{each.default}`." if each.default and each.show_default else ""
+        usual = each.opts[0] if each.default is True else each.default
+        default = f" Default: `{usual}`." if each.default and each.show_default else ""
         variable = f" Also set by `{each.envvar}`." if each.envvar else ""
         rows.append((f"`{spelling}`", _text(each.help or "") + default + variable))
     return _table(("option", "meaning"), rows)

@@ -42,7 +42,11 @@ class NatsAddress(Opaque, frozen=True):
 
 
 class NotInCluster(TokenherdError):
-    pass
+    """No NATS of the chart was found."""
+
+
+class NotAllowed(TokenherdError):
+    """It was found, and the caller may not reach it."""
 
 
 @asynccontextmanager
@@ -94,9 +98,10 @@ async def _open_the_charts(stack: AsyncExitStack, given: NatsOptions, login: Log
         password, tunnel = await _credentials(transport, release, pods[0], login)
         port = await stack.enter_async_context(port_forward(transport, namespace, names, _PORT))
     except ApiError as error:
+        if error.status != 403:
+            raise TokenherdError(f"cannot reach NATS in {shown}: {error}") from None
         needs = "get on the Secret with its passwords, and get and create on pods/portforward"
-        hint = f"; this needs {needs} in {namespace}" if error.status == 403 else ""
-        raise TokenherdError(f"cannot reach NATS in {shown}: {error}{hint}") from None
+        raise NotAllowed(f"cannot reach NATS in {shown}: {error}; this needs {needs}") from None
     stack.enter_context(tunnelled(tunnel))
     return NatsAddress(f"nats://{_USERS[login]}:{quote(password, safe='')}@127.0.0.1:{port}", shown)
 

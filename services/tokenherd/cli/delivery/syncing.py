@@ -74,7 +74,8 @@ class Sync:
                 await self._wait_for_change(transport)
                 await self._read(transport)
             except TokenherdError as error:
-                self._seen = None
+                # A server that has just started refuses everything, so a watch is tried again.
+                self._seen, self._may_watch = None, True
                 self._report(str(error))
 
     async def _read(self, transport: Transport) -> None:

@@ -29,6 +29,11 @@ class Finding(Struct, frozen=True):
 _STYLES = {State.OK: "green", State.WARNING: "yellow", State.FAILED: "bold red", State.SKIPPED: "dim"}
 
 
+def skipped(check: str, why: str) -> Finding:
+    """For lack of rights."""
+    return Finding(check, State.SKIPPED, why, "Have an administrator run this check.")
+
+
 def clock_finding(whose: str, ahead: float) -> Finding:
     """`ahead` is in seconds, against the local API server."""
     if abs(ahead) <= _SKEW_WARNING:

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator, Iterator
 
 from tokenherd.cli.chart.release import Release
-from tokenherd.cli.doctor.findings import Finding, State
+from tokenherd.cli.doctor.findings import Finding, State, skipped
 from tokenherd.kube.guard import read_guard
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
@@ -96,14 +96,14 @@ async def check_guard(transport: Transport, settings: Settings, release: Release
         message = f"The reconciler runs with --no-guard. {risk}."
         yield Finding("guard", State.WARNING, message, "Set the chart's value guard=true.")
     elif flaws:
-        message = f"No new or changed spec is accepted: {some_of(flaws, 2)}."
+        message = f"No new or changed spec is accepted: {some_of(flaws, 1)}."
         fix = _install(settings, release)
         if found.relies_on_webhook and not release.deployments:
             fix = "Apply the webhook's set-up again."
         yield Finding("guard", State.FAILED, message, fix)
     elif found.unreadable:
         message = f"You may not read {min(found.unreadable)}."
-        yield Finding("guard", State.SKIPPED, message, "Have an administrator run this check.")
+        yield skipped("guard", message)
     else:
         yield Finding(
             "guard", State.OK, "Its policies are in place." if guard else "These sources need none."
@@ -114,7 +114,7 @@ async def check_deployments(release: Release) -> AsyncIterator[Finding]:
     """Without the chart, only NATS shows whether the services run."""
     if release.deployments is None:
         message = f"You may not list the Deployments in {release.namespace}."
-        yield Finding("services", State.SKIPPED, message, "Have an administrator run this check.")
+        yield skipped("services", message)
     if not release.deployments:
         return
     for service in sorted({"watcher", "reconciler"} - release.deployments.keys()):

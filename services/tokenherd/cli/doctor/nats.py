@@ -12,9 +12,9 @@ from tokenherd.bus.audit_log import replay
 from tokenherd.bus.connection import Bus, BusError, Refused, connect, failures_as_bus_errors
 from tokenherd.bus.streams import AUDIT, CHANGES, JOURNAL, STREAM_NOT_FOUND, WORK, check_holder, stream_info
 from tokenherd.bus.work_queue import Queue
-from tokenherd.cli.chart.nats import NatsOptions, reach_nats
+from tokenherd.cli.chart.nats import NatsOptions, NotAllowed, reach_nats
 from tokenherd.cli.chart.release import Release
-from tokenherd.cli.doctor.findings import Finding, State, clock_finding
+from tokenherd.cli.doctor.findings import Finding, State, clock_finding, skipped
 from tokenherd.cli.doctor.installed import release_number
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import Settings
@@ -42,7 +42,10 @@ async def check_nats(
         )
         if release.deployments:
             fix = f"See `kubectl -n {release.namespace} get pods`. For your own NATS, set NATS_URL."
-        findings.append(Finding("nats", State.FAILED, str(error), fix))
+        if isinstance(error, NotAllowed) or (release.deployments is None and not given.url):
+            findings.append(skipped("nats", str(error)))
+        else:
+            findings.append(Finding("nats", State.FAILED, str(error), fix))
     for finding in findings:
         yield finding
 

@@ -15,7 +15,7 @@ from tokenherd.cli.connect import local_config
 from tokenherd.cli.create.run import create_owner, wait_until_ready
 from tokenherd.cli.create.spec import Request, manifest
 from tokenherd.cli.doctor import installed, nats, owners
-from tokenherd.cli.doctor.findings import Finding, State, clock_finding
+from tokenherd.cli.doctor.findings import Finding, State, clock_finding, skipped
 from tokenherd.cli.doctor.rights import check_rights
 from tokenherd.kube.access_reviews import read_caller
 from tokenherd.kube.client import Cluster
@@ -85,7 +85,7 @@ def _settings(question: Question, release: Release) -> Settings:
 
 def _not_checked(check: str, error: TokenherdError) -> Finding:
     if isinstance(error, ApiError) and error.status == 403:
-        return Finding(check, State.SKIPPED, str(error), "Have an administrator run this check.")
+        return skipped(check, str(error))
     return Finding(
         check, State.FAILED, str(error), "Mend the failures above, or else what this message names."
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tokenherd.cli import options
+from tokenherd.cli import completion, options
 from tokenherd.cli.audit import TIMES, instant_given, token_id_in
 from tokenherd.cli.services import common
 from tokenherd.model.errors import TokenherdError
@@ -108,7 +108,8 @@ def usage(
 def trim(
     files: Annotated[list[str], typer.Option("--filename", "-f", metavar="LOG...", help=_LOGS)],
     managed_token: Annotated[
-        str | None, typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, show_default=False)
+        str | None,
+        typer.Argument(metavar="NAME", help=options.MANAGED_TOKEN, autocompletion=completion.managed_tokens),
     ] = None,
     service_account: Annotated[
         str | None,
