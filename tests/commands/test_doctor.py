@@ -4,11 +4,13 @@ The chart's pods run as processes. The API server is real, and a stand-in for a 
 """
 
 import json
-import time
+import subprocess
+import sys
 
 import pytest
 
 from tests.commands.conftest import HUB
+from tests.consumers.conftest import Result
 from tests.support.chart import CHART, helm, pick
 from tests.support.containers import Pods, secret, tls_files
 from tests.support.guard import allow
@@ -98,7 +100,7 @@ def test_a_check_that_the_caller_may_not_make_is_skipped(tokenherd):
 
 
 @pytest.mark.slow
-def test_clusters_clocks_and_stopped_services_are_found(tokenherd, herd, kube, ns, monkeypatch):
+def test_clusters_clocks_and_stopped_services_are_found(tokenherd, herd, kube, ns, environment):
     kube.create("ServiceAccount", f"{ns}/weak")
     kubeconfigs = {
         "weak": kubeconfig_text(kube.sandbox.server, kube.sandbox.ca_pem, kube.mint(f"{ns}/weak")),
@@ -114,14 +116,14 @@ def test_clusters_clocks_and_stopped_services_are_found(tokenherd, herd, kube, n
     herd.declare(f"{ns}/app", cluster="nowhere")
     herd.wait_for(f"{ns}/app", "ClusterUnknown")
     herd.stop("watcher")
-    now = time.time
-    try:
-        with monkeypatch.context() as patch:
-            patch.setattr(time, "time", lambda: now() + 300)
-            found = troubles(tokenherd("doctor", "-ojson", "--trial", "--timeout=1s", "-n", ns, **HUB))
-    finally:
-        for name in kubeconfigs:
-            kube.delete("Secret", f"tokenherd/{name}")
+    fast_clock = (
+        "import time, tokenherd.cli as cli; now = time.time; time.time = lambda: now() + 300; cli.main()"
+    )
+    command = [sys.executable, "-c", fast_clock, "doctor", "-ojson", "--trial", "--timeout=1s", "-n", ns]
+    done = subprocess.run(command, env=environment | HUB, capture_output=True, text=True)
+    for name in kubeconfigs:
+        kube.delete("Secret", f"tokenherd/{name}")
+    found = troubles(Result(done.returncode, done.stdout, done.stderr))
 
     assert found.keys() == {"clusters", "clocks", "services", "tokens", "trial"}
     assert all(

@@ -87,7 +87,7 @@ def test_each_command_spells_shared_options_as_kubectl_does(name):
         ("rotate -n sa deployer", "rotate", {"name": "deployer", "namespace": "sa"}),
         ("revoke --yes mtok --token-id sa a", "revoke", {"name": "mtok/a", "token_id": "sa"}),
         ("rotate mtok", "rotate", {"name": "mtok"}),
-        ("adopt secret a --dry-run=client", "adopt", {"dry_run": True}),
+        ("retire secret a --dry-run=client", "retire", {"dry_run": True}),
         ("access mtok a", "access", {}),
         ("history sa builder", "history", {"owner": "sa/builder"}),
         ("check secret a", "check", {"what": ("secret/a",)}),

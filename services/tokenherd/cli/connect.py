@@ -29,12 +29,12 @@ def local_config(kubeconfig: str | None, context: str | None) -> ConnectionConfi
 
 
 @asynccontextmanager
-async def open_clusters(settings: Settings) -> AsyncIterator["ClusterManager"]:
+async def open_clusters(settings: Settings, log_level: str = "warning") -> AsyncIterator["ClusterManager"]:
     # These load the services' logging and metrics, which would slow the start of every other command.
     from tokenherd.kube.clusters.manager import ClusterManager
     from tokenherd.telemetry.logs import set_up_logs
 
-    set_up_logs("warning")
+    set_up_logs(log_level)
     async with Transport(local_config(settings.kubeconfig, settings.context)) as transport:
         clusters = ClusterManager(Cluster(LOCAL, transport), settings, "tokenherd")
         # A service would wait for an unreachable server. A command fails at once.

@@ -47,7 +47,7 @@ class Commands(TyperGroup):
                     each.rich_help_panel = CLUSTER_PANEL
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """kubectl takes `-n ci` before the command too, `KIND NAME` for `KIND/NAME`, and `--dry-run=client`."""
+        """As in kubectl: `-n ci` before the command, `KIND NAME` for `KIND/NAME`, and `--dry-run=client`."""
         rest, early, path = list(args), list[str](), list[str]()
         command: Any = self
         while rest and isinstance(command, TyperGroup):

@@ -39,7 +39,7 @@ async def check_owners(local: Cluster, settings: Settings) -> AsyncIterator[Find
 async def check_clusters(settings: Settings, ahead: float) -> AsyncIterator[Finding]:
     """Each is tried from here with tokenherd's credentials. The statuses say how the reconciler fares."""
     findings: dict[str, list[Finding]] = {}
-    async with open_clusters(settings) as clusters:
+    async with open_clusters(settings, "error") as clusters:
         reasons = defaultdict(set)
         for owner in await _read_owners(clusters.local):
             if (name := owner.fields.get("spec", {}).get("cluster", LOCAL)) != LOCAL and (
