@@ -106,6 +106,8 @@ def test_an_account_or_a_token_is_told_what_it_can_do(kube, world, access):
 
     for arguments, stdin, status, says in (
         (("sa/runner", "-n", home, "--resource", "pods"), "", 1, "No binding lets it reach pods"),
+        (("sa/editor", "-n", home, "--resource", "deploy/scale"), "", 0, "deployments.apps/scale"),
+        (("sa/editor", "-n", home, "--resource", "users"), "", 1, "No binding lets it reach users"),
         (("secret/gone", "-n", home), "", 1, "The token is dead"),
         (("-f", "-"), Issuer().token(), 2, "another cluster"),
         ((token,), "", 2, "pipe a token"),

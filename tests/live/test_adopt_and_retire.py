@@ -2,11 +2,13 @@
 
 import base64
 import json
+import re
 import secrets
 
 import pytest
 import yaml
 
+from tests.support.chart import helm
 from tests.support.guard import author, member
 from tests.support.herd import kubeconfig_text, tokenherd
 from tests.support.kube import claims, condition
@@ -120,6 +122,32 @@ def test_the_other_commands_know_an_adopted_secret(herd, kube, ns, legacy, run):
     for command in ("revoke", "check", "access"):
         result = run(command, "mtok/copy", "-n", ns, *(["--as", editor.name] if command == "revoke" else []))
         assert result.returncode == 0, result
+    herd.told(f"{ns}/copy", "token.revoked")
+    herd.settle()
+    token = kube.secret(f"{ns}/copy")["credential"]
+    assert run("token", "copy", "-n", ns).stdout.strip() == token
+    assert run("sync", "copy", "-n", ns, "--once", "--", "cat").stdout == token
+
+
+@pytest.mark.slow
+def test_a_secret_leaves_its_helm_release_as_the_refusal_says(herd, kube, ns, legacy, run, tmp_path):
+    def upgrade(manifest):
+        (tmp_path / "templates/it.yaml").write_text(manifest)
+        done = helm("upgrade", "--install", "web", tmp_path, "-n", ns, kubeconfig=kube.sandbox.kubeconfig)
+        assert done.returncode == 0, done.stderr
+
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: it, version: 1.0.0}")
+    upgrade(f"apiVersion: v1\nkind: Secret\nmetadata: {{name: copy}}\nstringData: {{a: {legacy}}}")
+    uid, refused = kube.uid("Secret", f"{ns}/copy"), run("adopt", "copy", "-n", ns)
+    assert refused.returncode == 1
+
+    kube.kubectl("annotate", "secret", "copy", "-n", ns, re.search(r"helm\.sh/\S+=keep", refused.stderr)[0])
+    upgrade("")
+    kube.kubectl(*refused.stderr.split("`")[1].split()[1:])
+    kube.kubectl("apply", "-f", "-", stdin=run("adopt", "copy", "-n", ns).stdout)
+    herd.wait_for(f"{ns}/copy", "Delivered")
+    assert kube.uid("Secret", f"{ns}/copy") == uid
 
 
 def test_the_reconciler_refuses_too(herd, kube, ns, legacy):

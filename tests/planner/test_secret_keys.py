@@ -85,6 +85,21 @@ def test_only_the_token_is_replaced_and_the_secret_and_account_outlive_the_owner
     assert cluster.get("ServiceAccount", APP) == account and not cluster.accepts(second)
 
 
+@pytest.mark.parametrize("last", [APP, "ci/maker"])
+def test_an_account_that_tokenherd_made_never_goes_with_an_adopter(cluster, last):
+    cluster.delete("ServiceAccount", APP)
+    cluster.ready("ci/maker", serviceAccount={"name": "app"})
+    adopt(cluster)
+    assert cluster.settle() == []
+
+    for owner in sorted((APP, "ci/maker"), key=last.__eq__):
+        cluster.delete("ManagedToken", owner)
+        cluster.lose_nats()
+        cluster.settle()
+    assert bool(cluster.get("ServiceAccount", APP)) == (last == APP)
+    assert cluster.settle() == []
+
+
 @pytest.mark.parametrize("stop_after", range(12))
 def test_a_crash_at_any_point_leaves_one_working_token(cluster, stop_after):
     cluster.stop_after = stop_after
@@ -103,7 +118,11 @@ def test_a_crash_at_any_point_leaves_one_working_token(cluster, stop_after):
             {"metadata": {"ownerReferences": [{"kind": "Sealed", "name": "s", "controller": True}]}},
             "Sealed s",
         ),
-        ({"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}}}, "controlled by Helm"),
+        ({"metadata": {"labels": {"app.kubernetes.io/managed-by": "Helm"}}}, "resource-policy=keep"),
+        (
+            {"metadata": {"labels": {"app.kubernetes.io/managed-by": "kustomize"}}},
+            "kubectl label secret theirs -n ci app.kubernetes.io/managed-by-",
+        ),
         ({"metadata": {"labels": {"resources.gardener.cloud/purpose": "token-requestor"}}}, "Gardener"),
         ({"metadata": {"annotations": {"tokenherd.io/marks": '{"v": 2}'}}}, "a later version"),
         ({"data": {"value": None}}, "The key value of Secret ci/theirs holds no token"),

@@ -9,16 +9,20 @@ from tests.support.tokens import Issuer
 from tokenherd.diagnose.jwt import PublicKey, read_claims
 from tokenherd.diagnose.signature import KeySet
 from tokenherd.diagnose.validity import Dependencies, LiveObject
-from tokenherd.inventory.advice import advice, severity
-from tokenherd.inventory.findings import Found, Location
+from tokenherd.inventory.advice import Reach, advice, severity
+from tokenherd.inventory.findings import Findings, Found, Location
 from tokenherd.inventory.verdict import Evidence, judge
+from tokenherd.kube.decoding import Metadata
+from tokenherd.model.marks import MANAGED_BY
 from tokenherd.model.permissions import Subject
 from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.preflight.report.dangerous import DangerousRights
+from tokenherd.search.objects import Secret, search_object
 
 ISSUER, NOW = Issuer(), datetime(2030, 1, 1, tzinfo=UTC)
 SAME, OTHER, GONE = LiveObject("uid-1"), LiveObject("uid-2"), LiveObject("")
 OWN_SECRET = Location("Secret", "ci", "bot-token", "token", "a")
+REACH = {"a": Reach("", " --cluster a=a.yaml"), "b": Reach(" --context b")}
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -81,20 +85,24 @@ def test_the_worst_come_first_and_each_has_a_next_step():
     def bound(account=SAME, **claims):
         return judged(ISSUER.token(**claims), (True, True, account), places=[copy])
 
-    copy, risks = Location("Secret", "cd", "prod", "config", "b"), rights_of([{"verbs": ["*"]}])
+    copy = Location("Secret", "cd", "prod", "config", "b", adoptable=True)
+    release, risks = replace(copy, holder="Helm release web", adoptable=False), rights_of([{"verbs": ["*"]}])
     in_order = [
-        (bound(GONE), "replace it: tokenherd adopt prod -n cd --context b"),
+        (bound(GONE), "replace it: tokenherd adopt prod -n cd --context b --cluster a=a.yaml"),
         (replace(legacy("2029-01-01"), risks=risks), "It is idle: tokenherd retire bot-token -n ci"),
         (replace(legacy("2029-12-30"), risks=risks), "Give its user a ManagedToken"),
         (bound(exp=NOW.timestamp() + 60), "It expires soon"),
-        (legacy("", replace(copy, holder="Helm release web")), "release's values"),
+        (legacy("", release), "revisions that have it. Then: tokenherd retire bot-token -n ci"),
+        (legacy("2029-12-30", release), "Give its user a ManagedToken. Take it out of the release's values"),
         (judged(ISSUER.token(), (False, False)), "--cluster"),
         (bound(), "Before it expires"),
+        (replace(bound(), managed=True), "does not renew this copy"),
     ]
     keys = [severity(token, NOW) for token, _ in in_order]
     assert sorted(set(keys)) == keys
     for token, words in in_order:
-        assert words in advice(token, NOW, {"b": " --context b"})
+        assert words in advice(token, NOW, REACH)
+    assert "tokenherd adopt" in advice(replace(bound(GONE), managed=True), NOW, REACH)
 
 
 def test_a_dead_token_in_an_annotation_is_no_reason_to_delete_the_living_one():
@@ -102,7 +110,30 @@ def test_a_dead_token_in_an_annotation_is_no_reason_to_delete_the_living_one():
     token = judged(
         ISSUER.legacy_token(), (True, True, SAME, LiveObject("s", holds_token=False)), places=[old]
     )
-    assert advice(token, NOW, {}) == "Remove it from Secret ci/bot-token, annotation backup."
+    assert advice(token, NOW, REACH) == "Remove it from Secret ci/bot-token, annotation backup."
+
+
+@pytest.mark.parametrize(
+    ("value", "metadata", "fields", "adoptable"),
+    [
+        ("{}\n", {}, {}, True),
+        ('{{"bearerToken": "{}"}}', {}, {}, True),
+        ("users: [{{user: {{token: {}}}}}]", {}, {}, True),
+        ("TOKEN={};", {}, {}, False),
+        ("{}", {}, {"immutable": True}, False),
+        ("{}", {}, {"type": "kubernetes.io/service-account-token"}, False),
+        ("{}", {"owner_references": ({"controller": True},)}, {}, False),
+        ("{}", {"labels": {"argocd.argoproj.io/secret-type": "cluster", MANAGED_BY: "Helm"}}, {}, False),
+        ("{}", {"labels": {MANAGED_BY: "tokenherd"}}, {}, False),
+    ],
+)
+def test_adopt_is_suggested_only_where_it_would_work(value, metadata, fields, adoptable):
+    token = ISSUER.token()
+    meta = Metadata(annotations={"old": token}, **metadata)
+    (found,) = search_object(
+        Findings(), "a", Secret(meta, data={"k": value.format(token).encode()}, **fields)
+    )
+    assert [each.adoptable for each in found.locations] == [adoptable, False]
 
 
 def rights_of(rules, namespace="", subject=None):

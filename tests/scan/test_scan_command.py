@@ -223,4 +223,5 @@ def test_many_tokens_of_another_cluster_are_judged_there(kube, ns, tools, tmp_pa
     assert (alone.returncode, {token["state"] for token in by_holder(alone).values()}) == (0, {"foreign"})
     states = {name: (token["state"], token["cluster"]) for name, token in by_holder(both).items()}
     assert states == {str(number): ("dead" if number == 7 else "alive", "edge") for number in range(60)}
+    assert by_holder(both)["7"]["advice"].endswith(f"adopt 7 -n {ns} --cluster edge={other.kubeconfig}")
     assert "adopt there -n default --context edge" in by_holder(searched)["there"]["advice"]

@@ -103,6 +103,14 @@ def test_of_a_managed_token_only_a_copy_is_its_business(kube, ns):
         assert (scanned["managed"], scanned["state"]) == (True, "alive")
         assert tokenherd("history", "bot", "-n", ns, **environment).returncode == 0
 
+        kube.kubectl(
+            "apply", "-f", "-", stdin=tokenherd("adopt", "bot", "-n", ns, "--name=copy", **environment).stdout
+        )
+        herd.wait_for(f"{ns}/copy", "Delivered")
+        kube.create("Secret", f"{ns}/later", **holders.secret(token=token))
+        herd.told(f"{ns}/later", "token.discovered")
+        assert [name for name, what, _ in story(herd, ns) if what == "token.discovered"] == ["bot", "later"]
+
 
 @pytest.mark.slow
 def test_it_rides_out_a_restart_of_the_api_server_and_sees_a_retired_key(tools):

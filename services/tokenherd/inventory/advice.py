@@ -2,14 +2,23 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from tokenherd.diagnose.jwt import Named
 from tokenherd.inventory.findings import Location
-from tokenherd.inventory.holders import HELM_RELEASE, NOT_ADOPTABLE
+from tokenherd.inventory.holders import HELM_RELEASE
 from tokenherd.inventory.report import Token
 from tokenherd.model.text.phrases import some_of
 
 IDLE_AFTER = timedelta(days=30)
 EXPIRES_SOON = timedelta(days=7)
+
+
+class Reach(NamedTuple):
+    """The flags by which a suggested command names a cluster."""
+
+    as_own: str = ""
+    as_other: str = " --cluster NAME=KUBECONFIG"
 
 
 def is_idle(token: Token, now: datetime) -> bool:
@@ -40,8 +49,8 @@ def severity(token: Token, now: datetime) -> tuple[object, ...]:
     return group, not is_idle(token, now), not is_admin, not token.risks, account, token.token_id
 
 
-def advice(token: Token, now: datetime, flags: Mapping[str, str]) -> str:
-    """`flags` has, by cluster, what a command needs to reach it."""
+def advice(token: Token, now: datetime, reach: Mapping[str, Reach]) -> str:
+    """`reach` has each cluster that was searched or asked."""
     if token.state == "foreign":
         expired = token.expires_at and datetime.fromisoformat(token.expires_at) <= now
         return (
@@ -49,42 +58,42 @@ def advice(token: Token, now: datetime, flags: Mapping[str, str]) -> str:
         )
     if token.state == "unknown":
         return f"{token.message} Try it with: tokenherd check"
-    copy = next(filter(_can_be_adopted, token.copies), None)
-    adopt = _command("tokenherd adopt", copy, flags) if copy else ""
+    home, adopt = reach[token.cluster or ""], ""
+    if copy := next((each for each in token.found_in if each.adoptable), None):
+        adopt = _command("tokenherd adopt", copy, reach[copy.cluster])
+        adopt += "" if copy.cluster == token.cluster else home.as_other
     if token.state == "dead":
-        return _when_dead(token, adopt, flags)
+        return f"Remove it, or replace it: {adopt}" if adopt else _when_dead(token, home)
+    if token.managed and adopt:
+        return f"tokenherd does not renew this copy. Have it renewed: {adopt}"
     if token.legacy:
-        return _when_legacy(token, adopt, flags, idle=is_idle(token, now))
+        return f"Replace the copy: {adopt}" if adopt else _when_legacy(token, home, idle=is_idle(token, now))
     if token.managed:
         return "Nothing: tokenherd renews it. A copy made by hand will not follow."
     renew = f"have it renewed: {adopt}" if adopt else "replace it with a ManagedToken."
     return f"It expires soon, so {renew}" if expires_soon(token, now) else f"Before it expires, {renew}"
 
 
-def _when_dead(token: Token, adopt: str, flags: Mapping[str, str]) -> str:
+def _when_dead(token: Token, home: Reach) -> str:
     if token.managed:
         return "Use only the Secret that tokenherd delivers, and see: tokenherd status -A"
-    if adopt:
-        return f"Remove it, or replace it: {adopt}"
-    if token.copies:
-        return _by_hand(token.copies)
-    # Another key of that Secret may hold a dead token beside the living one.
-    if own := next((each for each in token.found_in if each.key == "token" and not each.annotation), None):
-        once = "Once nobody has missed it, delete" if token.reason == "MarkedInvalid" else "Delete"
-        return f"{once} its Secret: {_command('kubectl delete secret', own, flags)}"
-    return _by_hand(list(token.found_in))
+    # Another key of its own Secret may hold a dead token beside the living one.
+    own = next((each for each in token.found_in if each.key == "token" and not each.annotation), None)
+    if token.copies or not own:
+        return _by_hand(token.copies or list(token.found_in))
+    once = "Once nobody has missed it, delete" if token.reason == "MarkedInvalid" else "Delete"
+    return f"{once} its Secret: {_command('kubectl delete secret', own, home)}"
 
 
-def _when_legacy(token: Token, adopt: str, flags: Mapping[str, str], *, idle: bool) -> str:
+def _when_legacy(token: Token, home: Reach, *, idle: bool) -> str:
     if token.managed:
         return "Set token.legacy to false in its ManagedToken."
-    if adopt:
-        return f"Replace the copy: {adopt}"
+    assert token.bound_to
+    retire = _command("tokenherd retire", token.bound_to, home)
+    first = "It is idle" if idle else "Give its user a ManagedToken"
     if token.copies:
-        return f"{_by_hand(token.copies)} Then retire it."
-    own = token.found_in[0]
-    retire = _command("tokenherd retire", own, flags)
-    return f"It is idle: {retire}" if idle else f"Give its user a ManagedToken, then: {retire}"
+        return f"{first}. {_by_hand(token.copies)} Then: {retire}"
+    return f"{first}{'' if idle else ', then'}: {retire}"
 
 
 def _by_hand(places: list[Location]) -> str:
@@ -93,9 +102,5 @@ def _by_hand(places: list[Location]) -> str:
     return f"Remove it from {some_of(list(map(str, places)), 1)}."
 
 
-def _can_be_adopted(place: Location) -> bool:
-    return place.kind == "Secret" and not (place.annotation or place.holder.startswith(NOT_ADOPTABLE))
-
-
-def _command(verb: str, secret: Location, flags: Mapping[str, str]) -> str:
-    return f"{verb} {secret.name} -n {secret.namespace}{flags.get(secret.cluster, '')}"
+def _command(verb: str, secret: Location | Named, reach: Reach) -> str:
+    return f"{verb} {secret.name} -n {secret.namespace}{reach.as_own}"

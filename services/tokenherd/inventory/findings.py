@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokenherd.diagnose.jwt import Claims
 from tokenherd.diagnose.validity import digest
 from tokenherd.inventory.decoder import MAX_TOKENS, Decoder
+from tokenherd.model.secret_keys import TOKEN_FORMS, token_at
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}")
 
@@ -20,6 +22,7 @@ class Location(Struct, frozen=True, order=True, omit_defaults=True):
     cluster: str = ""
     annotation: bool = False  # The key is an annotation's.
     holder: str = ""  # What the object is to its users, such as "Argo CD cluster prod".
+    adoptable: bool = False  # `adopt` can replace the token there.
 
     @property
     def whole(self) -> str:
@@ -77,14 +80,14 @@ class Findings:
             tokens, skipped = decoder.search(value)
             if not (tokens or skipped):
                 continue
-            location = Location(
-                within.kind, within.namespace, within.name, key, within.cluster, is_annotation, within.holder
-            )
+            location = replace(within, key=key, annotation=is_annotation, adoptable=False)
+            forms = TOKEN_FORMS if tokens and within.adoptable and not is_annotation else ()
+            replaceable = {token_at(value, form) for form in forms}
             self.gaps += (Gap(str(location), why, within.cluster) for why in skipped)
             for token, claims in tokens.items():
                 if token not in self.tokens:
                     self.tokens[token] = Found(token, claims)
                 held[token] = self.tokens[token]
-                held[token].locations.append(location)
+                held[token].locations.append(replace(location, adoptable=token in replaceable))
         self.searched[within.kind] += 1
         return list(held.values())

@@ -27,10 +27,6 @@ _BY_LABEL = {
 }
 
 
-# In these, the token is nested too deeply to be replaced, or a controller would write its own back.
-NOT_ADOPTABLE = (HELM_RELEASE, "legacy token", "image pull", "OCM", "Gardener", "managed by")
-
-
 def holder_of(type_: str, labels: Mapping[str, str], data: Mapping[str, bytes | None]) -> str:
     """Empty if nothing says."""
     if labels.get("argocd.argoproj.io/secret-type") == "cluster":

@@ -40,6 +40,7 @@ class Marks(Struct, frozen=True, omit_defaults=True, rename="camel"):
     labels: dict[str, dict[str, str]] = {}
     annotations: dict[str, dict[str, str]] = {}
     outlives: tuple[str, ...] = ()  # The owners, present or gone, whose deletion leaves it in place.
+    adopters: tuple[str, ...] = ()  # Of an account: the owners that adopted a Secret, and never delete it.
     template: str = ""  # On a set's child: a hash of what the set asked for.
     disabled: bool = False  # On a set's child: it was the set that disabled it.
 

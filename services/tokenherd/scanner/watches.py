@@ -118,6 +118,6 @@ def _tokens_in(holder: Holder) -> tuple[list[Found], list[Gap]]:
     found = search_object(findings, LOCAL, holder)
     if any(each.delivered for each in found):
         marks = versioned_json.load((meta.annotations or {}).get(MARKS), Marks)
-        if marks and marks.object == Ref(LOCAL, "Secret", meta.namespace, meta.name).key:
+        if marks and marks.are_of(Ref(LOCAL, "Secret", meta.namespace, meta.name)):
             found = [each for each in found if not each.delivered]
     return found, findings.gaps

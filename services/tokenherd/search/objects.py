@@ -8,6 +8,7 @@ import anyio
 
 from tokenherd.concurrency import task_group
 from tokenherd.diagnose.validity import LiveObject
+from tokenherd.inventory.advice import Reach
 from tokenherd.inventory.findings import Findings, Found, Gap, Location
 from tokenherd.inventory.holders import holder_of
 from tokenherd.kube.auth.schema import Opaque
@@ -18,7 +19,9 @@ from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.rbac import namespace_exists
 from tokenherd.kube.token_dependencies import list_metadata, live_legacy_secret, live_object
-from tokenherd.model.marks import ANCHOR_PREFIX
+from tokenherd.model.adoptable import why_not_adopt
+from tokenherd.model.marks import ANCHOR_PREFIX, MANAGED_BY
+from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery
@@ -30,6 +33,7 @@ _SMALLEST_PAGE = 20
 class Secret(Opaque, frozen=True):
     metadata: Metadata
     type: str = ""
+    immutable: bool | None = None
     data: dict[str, bytes | None] | None = None
 
 
@@ -51,7 +55,7 @@ class Target:
     transport: Transport
     namespace: str | None = ""  # Empty: all of them.
     own_namespace: str = ""  # Searched if no list of namespaces may be read.
-    flags: str = ""  # What a suggested command needs to reach it.
+    reach: Reach = field(default_factory=Reach)
     # The search passes the Secrets that tokens depend on, which saves reading them again.
     secrets: dict[tuple[str, str], LiveObject] = field(default_factory=dict)
 
@@ -64,12 +68,27 @@ def search_object(findings: Findings, cluster: str, holder: Holder) -> list[Foun
         texts = {key: (text or "").encode() for key, text in (holder.data or {}).items()}
         data, type_ = texts | (holder.binary_data or {}), ""
     words = holder_of(type_, meta.labels or {}, data)
-    within = Location(type(holder).__name__, meta.namespace, meta.name, "", cluster, holder=words)
+    kind, adoptable = type(holder).__name__, isinstance(holder, Secret) and _is_adoptable(holder)
+    within = Location(kind, meta.namespace, meta.name, "", cluster, holder=words, adoptable=adoptable)
     held = findings.search(within, ((key, value) for key, value in data.items() if value), meta.annotations)
     if held and (delivery := versioned_json.load((meta.annotations or {}).get(DELIVERY), Delivery)):
         for each in held:
             each.delivered |= each.id == delivery.token.id
     return held
+
+
+def _is_adoptable(secret: Secret) -> bool:
+    meta = secret.metadata
+    seen = Snapshot(
+        Ref("", "Secret", meta.namespace, meta.name),
+        meta.uid,
+        meta.resource_version,
+        terminating=meta.deletion_timestamp is not None,
+        labels=meta.labels or {},
+        fields={"type": secret.type, "immutable": secret.immutable},
+        owner_references=meta.owner_references or (),
+    )
+    return seen.labels.get(MANAGED_BY) != "tokenherd" and not why_not_adopt(seen)
 
 
 async def search_cluster(findings: Findings, target: Target) -> None:

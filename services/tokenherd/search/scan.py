@@ -48,10 +48,10 @@ async def scan(
         tokens = await _with_risks(target, tokens, gaps)
     if add_use:
         tokens = await add_use(tokens)
-    now, flags = datetime.now(UTC), {target.name: target.flags for target in targets}
+    now, reach = datetime.now(UTC), {target.name: target.reach for target in targets}
     tokens.sort(key=lambda token: severity(token, now))
     return Report(
-        tokens=[replace(token, advice=advice(token, now, flags)) for token in tokens],
+        tokens=[replace(token, advice=advice(token, now, reach)) for token in tokens],
         complete=not gaps,
         skipped=list(dict.fromkeys(gaps)),
         scope=list(_scope(targets, findings)),

@@ -8,7 +8,7 @@ from tokenherd.cli.names import parse_secret
 from tokenherd.inventory.findings import Findings, Gap
 from tokenherd.inventory.report import Token
 from tokenherd.kube.auth.credentials import ConnectionConfig
-from tokenherd.kube.discovery import read_kinds
+from tokenherd.kube.discovery import read_kinds, read_resource_names
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_managed_token, read_metadata
 from tokenherd.kube.rbac import namespace_exists, read_rbac
@@ -56,7 +56,8 @@ async def answer(
     search_files(findings, [file] if file else [])
     async with Transport(config) as transport:
         rbac = Rbac.of(await read_rbac(transport))
-        access, dangerous = Access(rbac, await read_kinds(transport), question), DangerousRights(rbac)
+        words = await read_resource_names(transport) if question.resource else ()
+        access, dangerous = Access(rbac, await read_kinds(transport), question, words), DangerousRights(rbac)
         if question.namespace and not await namespace_exists(transport, question.namespace):
             raise TokenherdError(f"there is no namespace {question.namespace}")
         if who and who.lower().startswith(("secret/", "secrets/")):

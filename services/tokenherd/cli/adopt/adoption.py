@@ -15,6 +15,7 @@ from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
 from tokenherd.manifests.admission.managedtoken import MAX_RESTARTS
+from tokenherd.model.adoptable import why_not_adopt
 from tokenherd.model.api.secret import MAX_KEYS
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED_TOKEN, PUSH_SECRET, WORKLOADS
@@ -25,7 +26,6 @@ from tokenherd.model.secret_keys import TOKEN_FORMS, Form, token_at
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.yaml import to_yaml
-from tokenherd.planning.tokens.adoption import why_not_adopt
 from tokenherd.search.judging import read_key_set
 from tokenherd.search.objects import Secret, Target, read_holder, search_object
 from tokenherd.search.scan import scan
@@ -222,6 +222,7 @@ def _notes(token: Token, keys: dict[str, Form], uses: list[Use], restart: list[U
             yield f"  {use}: a candidate for restart{how}."
         else:
             yield f"  {use}, and cannot be restarted by tokenherd."
+    yield "Deleting the ManagedToken kills the new token, and does not bring the old one back."
     if token.state != "dead" and token.legacy and token.bound_to:
         there = "" if token.cluster == LOCAL else f", on the cluster {token.cluster}"
         retire = f"tokenherd retire {token.bound_to.name} -n {token.bound_to.namespace}"

@@ -17,6 +17,7 @@ from tokenherd.cli.scan.last_use import with_last_use
 from tokenherd.cli.scan.table import print_tokens
 from tokenherd.cli.scan.words import gap_words, searched_words
 from tokenherd.concurrency import for_each
+from tokenherd.inventory.advice import Reach
 from tokenherd.inventory.findings import Findings, Gap
 from tokenherd.inventory.report import Report
 from tokenherd.kube.auth.credentials import ConnectionConfig
@@ -45,7 +46,7 @@ class _Given(NamedTuple):
     name: str
     config: ConnectionConfig
     namespace: str | None
-    flags: str
+    reach: Reach
 
 
 def run_scan(scope: Scope) -> Report:
@@ -73,9 +74,11 @@ def _clusters(scope: Scope, findings: Findings) -> Iterator[_Given]:
             findings.gaps.append(Gap("the cluster", str(error), LOCAL))
             continue
         namespace = config.namespace if scope.namespace is None else scope.namespace
-        yield _Given(context or LOCAL, config, namespace, context and f" --context {shlex.quote(context)}")
+        reach = Reach(context and f" --context {shlex.quote(context)}")
+        yield _Given(context or LOCAL, config, namespace, reach)
     for name, path in scope.others.items():
-        yield _Given(name, load_config(path), None, f" --kubeconfig {shlex.quote(path)}")
+        reach = Reach(f" --kubeconfig {shlex.quote(path)}", f" --cluster {shlex.quote(f'{name}={path}')}")
+        yield _Given(name, load_config(path), None, reach)
 
 
 async def _scan(given: list[_Given], findings: Findings, scope: Scope) -> Report:
@@ -88,9 +91,9 @@ async def _scan(given: list[_Given], findings: Findings, scope: Scope) -> Report
 
     async with AsyncExitStack() as stack:
         targets = []
-        for name, config, namespace, flags in given:
+        for name, config, namespace, reach in given:
             transport = await stack.enter_async_context(Transport(config, user_agent="tokenherd-scan"))
-            targets.append(Target(name, transport, namespace, config.namespace, flags))
+            targets.append(Target(name, transport, namespace, config.namespace, reach))
         await for_each(targets, ping)
         return await scan(targets, findings, add_use=partial(with_last_use, scope.usage_at, scope.contexts))
 

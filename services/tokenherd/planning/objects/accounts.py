@@ -73,7 +73,7 @@ def leave_account(context: PlanContext, seen: Snapshot) -> Iterator[Step]:
         remaining_owners = frozenset(
             owner for owner in naming if owner != me and not _is_leaving(context, owner)
         )
-    if not (remaining_owners or is_left_by_another):
+    if not (remaining_owners or is_left_by_another or me.key in marks.adopters):
         yield delete(context, seen, why_remove(context))
         return
     marks = replace(marks, owners=tuple(sorted(owner.key for owner in remaining_owners)))
@@ -137,6 +137,10 @@ def _account_body(context: PlanContext, account: Account, seen: Snapshot | None,
     fields = seen.fields if seen else {}
     marks, entries = _pull_secrets(marks, fields, me.key, account.pull_secrets, listed=annotation is not None)
     marks, automount = _automount(marks, fields, me.key, account.automount)
+    token = context.desired.token
+    adopts = token and token.template.adopt and token.account == account.ref
+    adopters = {*marks.adopters} - {me.key} | ({me.key} if adopts else set())
+    marks = replace(marks, adopters=tuple(sorted(adopters)))
     body = {"metadata": with_declared(context, account.ref, seen, marks, account.labels, account.annotations)}
     if annotation:
         peers = sorted(

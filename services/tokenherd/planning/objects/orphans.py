@@ -28,6 +28,7 @@ def release(context: PlanContext, seen: Snapshot, **details: object) -> Step:
     marks = replace(
         marks,
         owners=tuple(owner for owner in marks.owners if owner != me),
+        adopters=tuple(owner for owner in marks.adopters if owner != me),
         pull_secrets={owner: names for owner, names in marks.pull_secrets.items() if owner != me},
         labels={owner: keys for owner, keys in marks.labels.items() if owner != me},
         annotations={owner: keys for owner, keys in marks.annotations.items() if owner != me},

@@ -1,47 +1,16 @@
 """Someone else's Secret, in which only the token is replaced: when that is refused, and how it ends."""
 
+from tokenherd.model.adoptable import why_not_adopt
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.marks import MANAGED_BY, MARKS
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.text import versioned_json
-from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE
+from tokenherd.model.tokens import DELIVERY
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.desired import Token
 from tokenherd.planning.objects.writes import report_conflict, write
 from tokenherd.planning.observed import KeysWithoutToken
 from tokenherd.planning.steps import Step
-
-# Of controllers that keep a Secret's token themselves, and may set no ownerReference.
-_CONTROLLERS_LABELS = {
-    "authentication.open-cluster-management.io/is-managed-serviceaccount": "Open Cluster Management",
-    "reconcile.external-secrets.io/managed": "External Secrets",
-    "resources.gardener.cloud/purpose": "Gardener",
-}
-
-
-def why_not_adopt(secret: Snapshot) -> str:
-    """What follows the Secret's name in a refusal. Empty if its metadata gives no cause for one."""
-    if secret.fields.get("type") == LEGACY_TYPE:
-        return (
-            f"is of the type {LEGACY_TYPE}, so another token in it would kill the present one at once, in "
-            "every copy. Adopt the copies, or move its readers to a new ManagedToken, and then retire it"
-        )
-    if secret.terminating:
-        return "is being deleted"
-    if secret.fields.get("immutable"):
-        return "is immutable, so its token cannot be replaced. Make it again without `immutable`"
-    manager = secret.labels.get(MANAGED_BY, "tokenherd")
-    controllers = (
-        *(f"{ref.get('kind')} {ref.get('name')}" for ref in secret.owner_references if ref.get("controller")),
-        *([f"{manager} (the label {MANAGED_BY})"] if manager != "tokenherd" else []),
-        *(f"{name} (the label {key})" for key, name in _CONTROLLERS_LABELS.items() if key in secret.labels),
-    )
-    if controllers:
-        return (
-            f"is controlled by {controllers[0]}, which would write its own token back. "
-            "Have it stop managing the Secret first"
-        )
-    return ""
 
 
 def may_adopt(context: PlanContext, token: Token) -> bool:

@@ -1,7 +1,7 @@
 """The rules that reach a subject, each with the binding that brings it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -11,6 +11,9 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Kinds, Permission, Subject
 from tokenherd.preflight.rbac.evaluator import RuleSet
 from tokenherd.preflight.rbac.objects import Rbac, RoleKey, Rule, texts
+
+# RBAC gives rights on these, which no API serves.
+_UNSERVED = (("", "users"), ("", "groups"), ("certificates.k8s.io", "signers"))
 
 
 class Bound(NamedTuple):
@@ -68,14 +71,20 @@ class Question(NamedTuple):
 
 
 class Access:
-    def __init__(self, rbac: Rbac, kinds: Kinds, question: Question) -> None:
+    def __init__(
+        self, rbac: Rbac, kinds: Kinds, question: Question, words: Iterable[tuple[str, str, str]] = ()
+    ) -> None:
+        """`words` has the other names of resources, each with the group and the plural."""
         self._rbac, self._index, self._question = rbac, BindingIndex(rbac), question
-        served = [(kind, each) for by_kind in kinds.served.values() for kind, each in by_kind.items()]
+        served = [each for by_kind in kinds.served.values() for each in by_kind.values()]
         # A request for a Namespace by name is authorised in that namespace.
         self._in_namespace = {
-            (each.group, each.plural): each.namespaced or each.plural == "namespaces" for _, each in served
+            (each.group, each.plural): each.namespaced or each.plural == "namespaces" for each in served
         }
-        self._singular = {(each.group, each.plural): kind.lower() for kind, each in served}
+        self._words = {
+            *words,
+            *((plural, group, plural) for group, plural in (*self._in_namespace, *_UNSERVED)),
+        }
         self._asked = self._resolved(question.resource) if question.resource else []
         self._of_role: dict[tuple[RoleKey, bool], list[Rule]] = {}
 
@@ -152,11 +161,7 @@ class Access:
         """Each group and resource that the text can mean. A typo must not read as "nobody"."""
         qualified, slash, subresource = text.lower().partition("/")
         name, dot, group = qualified.partition(".")
-        found = [
-            key
-            for key, kind in self._singular.items()
-            if name in (key[1], kind) and (not dot or group == key[0])
-        ]
+        found = {key[1:] for key in self._words if name == key[0] and (not dot or group == key[1])}
         if not found:
             raise TokenherdError(f"--resource: the cluster has no {qualified}; see `kubectl api-resources`")
         rules = (rule for role in self._rbac.roles.values() for rule in role.rules or ())
