@@ -97,6 +97,13 @@ def test_a_leak(herd, kube, ns, tmp_path):
         "leak.md", kube, tmp_path, replace=replace, NATS_URL=herd.nats.url, KUBE_EDITOR="true"
     ) as guide:
         assert f"ManagedToken {where}" in guide.run("Find out whose it is").stdout
+        thief = {"Authorization": f"Bearer {leaked}", "User-Agent": "thief/1"}
+        kube.call("GET", f"/api/v1/namespaces/{ns}/secrets", allow=(403,), headers=thief)
+        (tmp_path / "audit.log").write_text("\n".join(kube.requests_logged()))
+        did = guide.run("See who asked for it, what it did, and from where").stdout
+        assert all(
+            each in did for each in ("thief/1", "secrets", "tokenherd-reconciler asked for this token")
+        )
         guide.run("Kill it")
         assert not kube.accepts(leaked)
         minted = kube.mint(where)

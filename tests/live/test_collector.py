@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
+import requests
 
 from tests.live.test_usage import call
 from tests.support.audit_logs import (
@@ -18,13 +19,15 @@ from tests.support.audit_logs import (
     received,
 )
 from tests.support.bus import BusClient
-from tests.support.chart import render
-from tests.support.containers import Pods
+from tests.support.chart import pick, render
+from tests.support.containers import Pods, secret, tls_files
 from tests.support.herd import kubeconfig_text, tokenherd
 from tests.support.kube import Kube, claims
 from tests.support.waiting import eventually
 from tokenherd.cli.usage.last_use import last_uses
+from tokenherd.collector.publisher import EVENTS_AN_HOUR
 from tokenherd.collector.service import MAX_BODY
+from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sandbox import ReservedPort, Sandbox
 from tokenherd.usage.stream.last_use import Lifetime
 from tokenherd.usage.uses import Credential
@@ -109,6 +112,7 @@ def test_a_managed_tokens_use_is_told_in_events_history_and_status(receiver, her
     assert (finding["kind"], finding["guess"], finding["address"]) == ("ReplacedToken", False, "203.0.113.9")
 
 
+@pytest.mark.slow
 def test_retire_and_scan_name_who_still_uses_a_legacy_token(receiver, herd, kube, ns):
     kube.create("ServiceAccount", f"{ns}/app")
     for name in ("busy", "idle"):
@@ -136,12 +140,29 @@ def test_retire_and_scan_name_who_still_uses_a_legacy_token(receiver, herd, kube
 
 @pytest.mark.slow
 @pytest.mark.anyio
-async def test_on_the_charts_nats_the_services_write_usage_and_audit_readers_read_it(tools, tmp_path):
-    (tmp_path / "log").write_text(lines([event(), event(1)]))
-    with Pods(render()) as pods:
+async def test_the_charts_collector_writes_usage_and_audit_readers_read_it(kube, tmp_path):
+    assert not [each for each in render() if "collector" in each["metadata"]["name"]]
+    manifests = render(collector={"enabled": True, "tlsSecret": "its-tls", "tokenSecret": "its-token"})
+    own = [each for each in manifests if "collector" in each["metadata"]["name"]]
+    kube.kubectl("apply", "--dry-run=server", "-f", "-", stdin=to_yaml(*own))
+    assert "ClusterRole" not in [each["kind"] for each in own]
+    (tmp_path / "log").write_text(lines([event()]))
+    (tmp_path / "ca.crt").write_text((tls := tls_files())["ca.crt"])
+    with Pods([*manifests, secret("its-tls", tls), secret("its-token", {"token": BEARER})]) as pods:
         pods.start_nats()
         writer, reader = pods.nats_url("tokenherd", "services"), pods.nats_url("audit", "audit")
+        port, probes = pods.port(), pods.port()
+        more = {
+            "NATS_URL": f"nats://127.0.0.1:{pods.nats_ports[0]}",
+            "TOKENHERD_LISTEN": f"127.0.0.1:{probes}",
+        }
+        pod = pods._start("collector", pick(own, "Deployment"), {":8443": port}, probes, more)
+        eventually(pod.probes_pass, "the collector to be ready")
 
+        with requests.Session() as http:
+            http.trust_env, http.verify = False, str(tmp_path / "ca.crt")
+            headers = {"Authorization": f"Bearer {BEARER}"}
+            assert http.post(f"https://127.0.0.1:{port}/", json=event_list([event(1)]), headers=headers).ok
         usage(writer, "-f", tmp_path / "log", "--publish")
 
         assert [usage(url)["tokens"][0]["requests"] for url in (writer, reader)] == [2, 2]
@@ -190,3 +211,17 @@ def test_a_real_api_server_posts_to_it(tools, nats_server, tmp_path):
                 return [(each["tokenID"], each["requests"], each["denied"]) for each in tokens]
 
             eventually(lambda: collected() == [(claims(token)["jti"], 2, 1)], "the requests to be collected")
+
+
+@pytest.mark.slow
+def test_a_flood_of_tokens_is_counted_whole_and_its_events_are_limited(receiver, herd, ns):
+    def published():
+        return herd.bus.stream("TOKENHERD_AUDIT").state.messages
+
+    before, flood = published(), [event(0, f"t{each}", f"{ns}:app") for each in range(EVENTS_AN_HOUR + 5)]
+
+    assert receiver.post(flood) == 200
+
+    assert published() - before == EVENTS_AN_HOUR
+    assert receiver.service.metric("tokenherd_collector_events_dropped_total") == 5
+    assert len(usage(herd.nats.url, "-n", ns)["tokens"]) == len(flood)

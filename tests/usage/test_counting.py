@@ -54,6 +54,12 @@ def test_a_token_has_its_requests_clients_and_times(report):
     assert result["covers"] == {"from": "2026-03-01T00:00:01Z", "to": "2026-03-01T00:00:09Z"}
 
 
+def test_times_are_given_in_utc(report):
+    result = report([event(requestReceivedTimestamp="2026-03-01T05:30:00+05:30")])
+
+    assert result["tokens"][0]["lastUsed"] == result["covers"]["to"] == "2026-03-01T00:00:00Z"
+
+
 def test_a_request_counts_once_however_its_stages_and_repeats_are_spread(report, monkeypatch):
     monkeypatch.setattr(distinct, "_HELD", 100)
     chance, answered = random.Random(2), list(busy_cluster(600, tokens=9, share=1))

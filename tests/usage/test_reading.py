@@ -209,6 +209,21 @@ def test_what_is_no_audit_log_is_refused(content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lines([event(code="200")]), "responseStatus.code"),
+        (FORMS["AKS query as CSV"]([event(requestReceivedTimestamp="3/1/2026")]), "RequestReceivedTime must"),
+    ],
+    ids=["code", "time"],
+)
+def test_a_log_whose_every_record_has_a_wrong_field_is_refused_by_that_field(content, cause, tmp_path):
+    (tmp_path / "file").write_text(content)
+
+    with pytest.raises(TokenherdError, match=cause):
+        list(Logs([str(tmp_path / "file")]))
+
+
+@pytest.mark.parametrize(
     ("method", "name", "expected"),
     [
         ("io.k8s.apps.v1.deployments.list", "apps/v1/deployments", ("", "apps", "deployments", "", "list")),

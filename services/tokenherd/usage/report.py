@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from msgspec import Struct, field
@@ -115,7 +115,9 @@ def report_of(
         ],
         findings=[_finding(each) for each in sorted(findings, key=lambda each: (each.kind, each.message))],
         unauthenticated=sum(row.requests for row in every_row if not row.use.credential.account),
-        covers=Span(tally.first, tally.last) if tally.first <= tally.last else None,
+        covers=Span(tally.first.astimezone(UTC), tally.last.astimezone(UTC))
+        if tally.first <= tally.last
+        else None,
         skipped=skipped,
         warnings=[*warnings, *_warnings(tally, every_row)],
     )
@@ -158,8 +160,8 @@ def _counts(rows: Iterable[Row]) -> dict[str, Any]:
     return {
         "requests": total.requests,
         "denied": total.denied,
-        "first_used": total.first,
-        "last_used": total.last,
+        "first_used": total.first.astimezone(UTC),
+        "last_used": total.last.astimezone(UTC),
     }
 
 
@@ -191,7 +193,7 @@ def _token(
         secret=credential.secret,
         pod=credential.pod,
         account=_account(credential),
-        issued_at=issue.at if issue else None,
+        issued_at=issue.at.astimezone(UTC) if issue else None,
         issued_by=issue.by if issue else "",
         replaced_by=replacement.by if replacement and not replacement.is_guess else "",
         **_usage(rows),
@@ -211,6 +213,6 @@ def _finding(finding: Finding) -> ClientFinding:
         account=_account(finding.credential),
         address=finding.client.address,
         user_agent=finding.client.agent,
-        last_seen=finding.last,
+        last_seen=finding.last.astimezone(UTC),
         message=finding.message,
     )

@@ -164,9 +164,14 @@ def _wider_than(permission: Permission) -> set[Permission]:
     }
 
 
+def role_name(subject: Subject) -> str:
+    """The same each time, so that a later trim replaces the rules."""
+    return fit(".".join(subject.account or ()), ".trimmed")
+
+
 def as_rbac(permissions: Collection[Permission], subject: Subject) -> list[Json]:
-    """`permissions` is sorted. The name is the same each time, so a later trim replaces the rules."""
-    name = fit(".".join(subject.account or ()), ".trimmed")
+    """`permissions` is sorted."""
+    name = role_name(subject)
     return [
         each
         for namespace, scoped in groupby(permissions, lambda each: each.namespace)

@@ -74,7 +74,8 @@ class Logs:
         except OSError as error:
             raise TokenherdError(f"{_name(part.file)} cannot be read: {error.strerror}") from None
         if part == Part(part.file) and records.skipped and not records.taken and part.file in self._paths:
-            raise TokenherdError(f"{_name(part.file)} is not an audit log: expected {_FORMS}")
+            detail = f" ({records.first_mismatch})" if records.first_mismatch else ""
+            raise TokenherdError(f"{_name(part.file)} is not an audit log: expected {_FORMS}{detail}")
 
     def finish(self) -> None:
         by_file = {file: Records() for file in self.files}

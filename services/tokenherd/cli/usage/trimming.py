@@ -1,6 +1,5 @@
 """Runs `tokenherd trim`. Only the YAML goes to standard output."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import anyio
@@ -19,7 +18,7 @@ from tokenherd.model.text.yaml import to_yaml
 from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.preflight.report.text import target
 from tokenherd.usage.tally import Selection
-from tokenherd.usage.trim import Needs, as_rbac, as_spec
+from tokenherd.usage.trim import Needs, as_rbac, as_spec, role_name
 from tokenherd.usage.unused import Unused, bindings_of, is_managed, unused_rights
 
 _CLUSTER_SECONDS = 20
@@ -106,15 +105,15 @@ class Trim:
             typer.echo(plain_table(headers, map(_row, unused)), err=True)
         else:
             print_line("No right would go.", err=True)
-        old = [(label, is_managed(binding)) for _, label, binding in bindings_of(rbac, subject)]
-        if staying := [label for label, is_ours in old if not (managed and is_ours)]:
-            _print_staying(staying)
-
-
-def _print_staying(bindings: Iterable[str]) -> None:
-    print_line(
-        f"The account keeps its rights until you take it out of {some_of(list(bindings), 10)}.", err=True
-    )
+        replaced = {(each.namespace, role_name(subject)) for each in needed}
+        if staying := [
+            label
+            for namespace, label, binding in bindings_of(rbac, subject)
+            if not (is_managed(binding) if managed else (namespace, binding.metadata.name) in replaced)
+        ]:
+            print_line(
+                f"The account keeps its rights until you take it out of {some_of(staying, 10)}.", err=True
+            )
 
 
 def _not_listed(why: object) -> None:

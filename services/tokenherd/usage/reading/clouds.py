@@ -1,6 +1,5 @@
 """The two exports that do not hold the API server's own event: GKE's log entries and AKS's tables."""
 
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -105,5 +104,8 @@ def from_aks_table(record: bytes | Raw) -> AuditEvent:
     for column, name in _AKS_OBJECTS.items():
         if (value := row.get(column)) and value != "None":  # The az command prints that for null.
             event[name] = msgspec.json.decode(value) if isinstance(value, str) else value
-    event["requestReceivedTimestamp"] = msgspec.convert(row.get("RequestReceivedTime"), datetime)
+    try:
+        event["requestReceivedTimestamp"] = msgspec.convert(row.get("RequestReceivedTime"), Instant)
+    except msgspec.ValidationError:
+        raise msgspec.ValidationError("RequestReceivedTime must be like 2027-01-02T15:04:05Z") from None
     return msgspec.json.decode(msgspec.json.encode(event), type=AuditEvent)

@@ -72,6 +72,7 @@ class Records:
         self.taken = 0
         self.skipped = 0
         self.first_skipped_after = 0  # That many events.
+        self.first_mismatch: str | None = None  # Of a record that was JSON, with a wrong or missing field.
         self.clouds: set[str] = set()
 
     def take(self) -> list[AuditEvent]:
@@ -96,16 +97,22 @@ class Records:
 
     def try_add(self, record: bytes, depth: int = 0) -> bool:
         """False, with nothing added or counted, if it is no JSON of a known form."""
+        cause = None
         try:
             if b'"auditID"' in record:
                 try:
                     self.events.append(_decode_event(record))
                     return True
-                except msgspec.ValidationError:
-                    pass  # It may be a list of them.
-            return depth < _MAX_WRAPPINGS and self._unwrap(record, depth + 1)
+                except msgspec.ValidationError as error:
+                    cause = str(error)  # It may yet be a list of them.
+            if depth < _MAX_WRAPPINGS and self._unwrap(record, depth + 1):
+                return True
+        except msgspec.ValidationError as error:
+            cause = str(error)
         except (ValueError, RecursionError):
-            return False
+            pass
+        self.first_mismatch = self.first_mismatch or cause
+        return False
 
     def try_add_event_list(self, body: bytearray) -> bool:
         """As the API server's webhook sends it, and no other form."""
