@@ -210,6 +210,7 @@ FORMS = {
     "EKS filter-log-events": lambda events: json.dumps(
         {"events": cloudwatch(events), "searchedLogStreams": [{"searchedCompletely": True}]}, indent=4
     ),
+    "EKS through jq": lambda events: lines(cloudwatch(events)),
     "EKS through Firehose": lambda events: "".join(
         map(
             compact,

@@ -61,13 +61,16 @@ def test_an_event_says_who_did_what():
     assert str(use_of(found).credential) == "token t1 of ci/deployer"
 
 
+@pytest.mark.parametrize("long_line", [log.LONG_LINE, 100])
 @pytest.mark.parametrize("form", FORMS | GKE_FORMS)
-def test_each_form_gives_the_same_events_wherever_its_pieces_end(form):
+def test_each_form_gives_the_same_events_wherever_its_pieces_end(form, long_line, monkeypatch):
+    monkeypatch.setattr(log, "LONG_LINE", long_line)
     text = (FORMS | GKE_FORMS)[form](EVENTS)
 
     for piece in (log.PIECE, 1, 97, 1024):
         events, records = read(text, piece)
         assert (facts(events), records.skipped) == (EXPECTED, 0), piece
+        assert records.clouds == {form[:3]} & {"EKS", "AKS", "GKE"} or "S3" in form
     assert [use_of(each).credential.token_id for each in events][:3] == (
         ["t1", "t1", "t2"] if form in FORMS else ["", "", ""]
     )
@@ -86,7 +89,8 @@ def test_a_log_that_is_cut_in_its_last_record_gives_the_others(form):
 @pytest.mark.parametrize(
     "form", ["an indented EventList", "EKS filter-log-events", "AKS Event Hub", "GKE as JSON"]
 )
-def test_one_large_document_is_never_held_whole(form):
+def test_one_large_document_is_never_held_whole(form, monkeypatch):
+    monkeypatch.setattr(log, "LONG_LINE", 65536)
     data = (FORMS | GKE_FORMS)[form](list(busy_cluster(2400))).encode()
     pieces, records = (data[at : at + 8192] for at in range(0, len(data), 8192)), Records()
 

@@ -55,11 +55,10 @@ class _Entry(Struct, rename="camel"):
     labels: Annotations = Annotations()
 
 
-_decode_entry = msgspec.json.Decoder(_Entry).decode
+GKE_ENTRY = msgspec.json.Decoder(_Entry)
 
 
-def from_gke(record: bytes | Raw) -> AuditEvent:
-    entry = _decode_entry(record)
+def from_gke(entry: _Entry) -> AuditEvent:
     payload, caller = entry.proto_payload, entry.proto_payload.request_metadata
     if payload.service_name != "k8s.io":
         raise ValueError("an entry of another service")

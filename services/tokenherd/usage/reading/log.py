@@ -13,6 +13,7 @@ from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.reading.records import LISTS, TEXTS, Records
 
 PIECE = 256 * 1024  # Small enough to stay in the processor's cache.
+LONG_LINE = 2 * 2**20  # It is read from within, without waiting for its end.
 MAX_RECORD = 16 * 2**20  # An event with two bodies of the API server's largest has 6 MiB.
 # The API server takes bodies that are nested 10,000 deep, and such a request must not hide in the log.
 RECURSION_LIMIT = 11_000
@@ -20,7 +21,6 @@ RECURSION_LIMIT = 11_000
 _MAX_DAMAGE = 1000  # In one piece. Each failure costs as much as a pass over the piece.
 _BATCH = 500
 
-_decode_lines = msgspec.json.Decoder(AuditEvent).decode_lines
 _JSON = json.JSONDecoder()
 _OBJECT = re.compile(r"\{(?!\\)")
 _LIST = re.compile(rf'"(?:{"|".join(LISTS)})"\s*:\s*\[|(?P<event>"(?i:auditID)"|"protoPayload")')
@@ -54,11 +54,7 @@ def _read_json(pieces: Iterable[bytes], records: Records) -> Iterator[None]:
         if len(rest) < wanted:
             continue
         end = max(rest.rfind(b"\n"), 0)
-        try:
-            if len(rest) - end > PIECE:
-                raise ValueError("no line ends here")
-            records.events += _decode_lines(memoryview(rest)[:end])
-        except (ValueError, RecursionError):
+        if len(rest) - end > LONG_LINE or not records.try_add_lines(memoryview(rest)[:end]):
             end = _scan(rest, records, is_last=False)
         rest = rest[end:]
         wanted = 2 * len(rest)  # So that a long record is not parsed again for each piece.

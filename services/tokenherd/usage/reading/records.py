@@ -1,11 +1,12 @@
 """Takes the audit events out of one JSON record, whatever it was wrapped in."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from tokenherd.usage.reading.clouds import from_aks_table, from_gke
+from tokenherd.usage.reading.clouds import GKE_ENTRY, from_aks_table, from_gke
 from tokenherd.usage.reading.event import AuditEvent
 
 # The keys under which an export lists its records.
@@ -55,6 +56,18 @@ class _Wrapper(Struct, rename="camel"):
     records_scanned: float | None = None
 
 
+class _AksRecord(Struct):
+    properties: _Properties
+
+
+class _EksRecord(Struct):
+    message: str
+
+
+class _WholeList(Struct):
+    items: list[AuditEvent]
+
+
 class _EventList(Struct):
     items: list[Raw] | None
 
@@ -62,6 +75,20 @@ class _EventList(Struct):
 _decode_event_list = msgspec.json.Decoder(_EventList).decode
 _decode_event = msgspec.json.Decoder(AuditEvent).decode
 _decode_wrapper = msgspec.json.Decoder(_Wrapper | list[Raw]).decode
+
+_decode_events = msgspec.json.Decoder(AuditEvent).decode_lines
+_decode_lists = msgspec.json.Decoder(_WholeList).decode_lines
+_decode_aks = msgspec.json.Decoder(_AksRecord).decode_lines
+_decode_eks = msgspec.json.Decoder(_EksRecord).decode_lines
+
+# The forms that have a record on each line, with their clouds. Many lines at once are far quicker to decode.
+_LINES: tuple[tuple[str, Callable[[memoryview], list[AuditEvent]]], ...] = (
+    ("", _decode_events),
+    ("", lambda lines: [event for each in _decode_lists(lines) for event in each.items]),
+    (AKS, lambda lines: [_decode_event(each.properties.log or "") for each in _decode_aks(lines)]),
+    (EKS, lambda lines: [_decode_event(each.message) for each in _decode_eks(lines)]),
+    (GKE, lambda lines: list(map(from_gke, GKE_ENTRY.decode_lines(lines)))),
+)
 
 
 class Records:
@@ -114,6 +141,17 @@ class Records:
         self.first_mismatch = self.first_mismatch or cause
         return False
 
+    def try_add_lines(self, lines: memoryview) -> bool:
+        """False, with nothing added, unless all are whole records of one form."""
+        for cloud, decode in _LINES:
+            try:
+                self.events += decode(lines)
+            except (ValueError, RecursionError):
+                continue
+            self.clouds |= {cloud} - {""}
+            return True
+        return False
+
     def try_add_event_list(self, body: bytearray) -> bool:
         """As the API server's webhook sends it, and no other form."""
         try:
@@ -140,7 +178,7 @@ class Records:
         if found.log:  # From a container runtime or a log shipper.
             return self.try_add(found.log.encode(), depth)
         if found.proto_payload:
-            return self._add_converted(from_gke(record), GKE)
+            return self._add_converted(from_gke(GKE_ENTRY.decode(record)), GKE)
         if found.audit_id:
             return self._add_converted(from_aks_table(record), AKS)
         if found.cell:
