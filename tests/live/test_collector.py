@@ -142,7 +142,9 @@ def test_retire_and_scan_name_who_still_uses_a_legacy_token(receiver, herd, kube
 @pytest.mark.anyio
 async def test_the_charts_collector_writes_usage_and_audit_readers_read_it(kube, tmp_path):
     assert not [each for each in render() if "collector" in each["metadata"]["name"]]
-    manifests = render(collector={"enabled": True, "tlsSecret": "its-tls", "tokenSecret": "its-token"})
+    values = {"enabled": True, "tlsSecret": "its-tls", "tokenSecret": "its-token"}
+    manifests = render(collector=values, nats={"passwordSecret": "tokenherd-nats"})
+    manifests.append(secret("tokenherd-nats", {key: key * 4 for key in ("services", "audit", "routes")}))
     own = [each for each in manifests if "collector" in each["metadata"]["name"]]
     kube.kubectl("apply", "--dry-run=server", "-f", "-", stdin=to_yaml(*own))
     assert "ClusterRole" not in [each["kind"] for each in own]
