@@ -10,6 +10,7 @@ PLAIN_YAML = deploy/release/plain-yaml.sh \
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
 .PHONY: tools rights platform bench-usage bench-scan bench-nats matrix release
+.PHONY: bench-webhook differential
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -60,6 +61,11 @@ bench-preflight: tools ## Time the preflight against one access review a permiss
 
 bench-scan: tools ## Time scan against kubectl on 5,000 and 50,000 Secrets; ARGS='--sizes 5000'
 	$(BIN)/python -m benchmarks.scan $(ARGS)
+bench-webhook: tools ## Time the admission webhook's answers among 3,000 RoleBindings
+	$(BIN)/python -m benchmarks.webhook $(ARGS)
+
+differential: tools ## Compare the admission webhook with the API server on 20,000 seeded cases
+	$(BIN)/python -m tests.webhook.differential $(ARGS)
 
 schemas: $(INSTALLED) ## Generate schemas/, the chart's copies and version, install.yaml and docs/reference/
 	$(BIN)/python -m tokenherd.manifests.generate schemas deploy/chart/generated

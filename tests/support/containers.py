@@ -103,12 +103,12 @@ class Pods(Containers):
         }
         return self._start(name, workload, addresses, self._ports[name][8222])
 
-    def start(self, service, kubeconfig):
+    def start(self, service, kubeconfig, addresses=None):
         workload, port = pick(self.manifests, "Deployment", service), self.port()
         more = {"KUBECONFIG": kubeconfig, "TOKENHERD_LISTEN": f"{LOOPBACK}:{port}"}
         if self.nats_ports:
             more["NATS_URL"] = ",".join(f"nats://{LOOPBACK}:{port}" for port in self.nats_ports)
-        return self._start(f"{service}-{len(self.started)}", workload, {}, port, more)
+        return self._start(f"{service}-{len(self.started)}", workload, addresses or {}, port, more)
 
     def password(self, key):
         return self._secret("tokenherd-nats", key)

@@ -1,6 +1,10 @@
 """The admission webhook as a process outside the cluster, turned on and off as the docs say."""
 
+import json
 from contextlib import ExitStack
+
+import msgspec
+import urllib3
 
 from tests.support.guard import Author, acts, policy_names
 from tests.support.herd import tokenherd
@@ -9,6 +13,8 @@ from tests.support.waiting import eventually
 from tokenherd.model.text.yaml import to_yaml
 from tokenherd.sandbox import ReservedPort
 from tokenherd.sandbox.certificates import Authority
+from tokenherd.webhook.authorship import with_authors
+from tokenherd.webhook.review import Request
 
 CONFIGURATIONS = ("validatingwebhookconfigurations", "mutatingwebhookconfigurations")
 # What the guard's policies ask of any author.
@@ -26,6 +32,16 @@ def post(kube, body):
     return kube.call("POST", kube.path(body["kind"], body["metadata"].get("namespace", "")), json=body)
 
 
+def review_of(name, groups, where, spec):
+    """With the author recorded."""
+    namespace, _, owner = where.partition("/")
+    written = {"kind": "ManagedToken", "metadata": {"name": owner}, "spec": spec}
+    who = {"username": name, "groups": [*groups, "system:authenticated"]}
+    request = {"uid": "any", "userInfo": who, "namespace": namespace, "object": written}
+    written["metadata"]["annotations"] = with_authors(msgspec.convert(request, Request), "any")
+    return json.dumps({"request": request})
+
+
 class Webhook(ExitStack):
     """Entering it starts the process and turns it on. Leaving it puts the plain guard back."""
 
@@ -41,6 +57,7 @@ class Webhook(ExitStack):
         self.files = [self.herd.folder / name for name in ("webhook.crt", "webhook.key")]
         for path, text in zip(self.files, self.authority.issue_for_server(), strict=True):
             path.write_text(text)
+        self.http = self.enter_context(urllib3.PoolManager(maxsize=8, ca_certs=str(self.ca_file)))
         self.start(wait=False)
         self._set_up = tokenherd("crds", "--webhook-url", self.url, "--webhook-ca", self.ca_file).stdout
         self._plain = tokenherd("crds").stdout
@@ -86,6 +103,12 @@ class Webhook(ExitStack):
             self.kube.call("DELETE", self.configuration(plural), allow=(404,))
         for name in policy_names():
             eventually(lambda name=name: self._acts_alone(name), f"the policy {name} to act alone")
+
+    def judge(self, name, groups, where, spec):
+        """Posts a create to the validating endpoint, as the API server would. Returns the refusal, if any."""
+        answer = self.http.request("POST", f"{self.url}/validate", body=review_of(name, groups, where, spec))
+        response = answer.json()["response"]
+        return "" if response["allowed"] else response["status"]["message"]
 
     def configuration(self, plural=CONFIGURATIONS[0]):
         return f"/apis/admissionregistration.k8s.io/v1/{plural}/tokenherd"

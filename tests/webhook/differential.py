@@ -1,4 +1,4 @@
-"""Asks the API server for each grant twice: in a ManagedToken, and as the same Roles and bindings.
+"""Asks for each grant twice: of the webhook in a ManagedToken, and of the API server as Roles and bindings.
 
 Every request is a dry run by an impersonated author. The roles that tokenherd would make exist already, so
 that a binding can name them, and "already exists" is the answer to a create that was allowed.
@@ -228,19 +228,27 @@ def forms_in(spec):
     return {*entries, *(["spec.rules"] if "rules" in spec else [])}
 
 
-def compare(world, count):
-    """How often each form was allowed and refused, and the cases that disagree. No case comes twice."""
+def compare(world, webhook, count, whole_chain_every):
+    """How often each form was allowed and refused, and the cases that disagree. No case comes twice.
+
+    Most are posted straight to the webhook, which costs a third of a write through all of admission.
+    """
     cases = {}
     while len(cases) < count:
         case = world.case()
         cases[json.dumps((case[0], case[3]))] = case
     tally, disagreements = Counter(), []
 
-    def judge(case):
-        return world.through_tokenherd(*case), world.directly(*case)
+    def judge(index, case):
+        author, _, number, spec = case
+        if index % whole_chain_every == 0:
+            return case, world.through_tokenherd(*case), world.directly(*case)
+        refusal = webhook.judge(author[0], author[1:], f"{world.home}/m{number}", spec)
+        assert not refusal or refusal.startswith("spec."), refusal
+        return case, not refusal, world.directly(*case)
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        for case, (admitted, allowed) in zip(cases.values(), pool.map(judge, cases.values()), strict=True):
+        for case, admitted, allowed in pool.map(judge, range(count), cases.values()):
             tally.update((form, allowed) for form in ("all", *forms_in(case[3])))
             if admitted != allowed:
                 disagreements.append({"case": case, "tokenherd": admitted, "directly": allowed})
@@ -249,15 +257,18 @@ def compare(world, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=20_000)
-    parser.add_argument("--seed", type=int, default=1)
-    asked = parser.parse_args()
-    with Sandbox(nats=False, controller_manager=False) as sandbox:
-        install(kube := Kube(sandbox))
-        world = World(kube, asked.seed, authors=60, rule_sets=30)
-        with Herd(kube) as herd, Webhook(herd):
-            world.set_up()
-            tally, disagreements = compare(world, asked.cases)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4], help="one cluster each")
+    parser.add_argument("--cases", type=int, default=5_000, help="for each seed")
+    parser.add_argument("--whole-chain-every", type=int, default=20, help="1 sends all through admission")
+    asked, tally, disagreements = parser.parse_args(), Counter(), []
+    for seed in asked.seeds:
+        with Sandbox(nats=False, controller_manager=False) as sandbox:
+            install(kube := Kube(sandbox))
+            world = World(kube, seed, authors=60, rule_sets=30)
+            with Herd(kube) as herd, Webhook(herd) as webhook:
+                world.set_up()
+                more, differing = compare(world, webhook, asked.cases, asked.whole_chain_every)
+        tally, disagreements = tally + more, disagreements + differing
     print(f"{'form':36}{'allowed':>8}{'refused':>8}")
     for form in sorted({form for form, _ in tally}):
         print(f"{form:36}{tally[form, True]:8}{tally[form, False]:8}")

@@ -102,7 +102,7 @@ def test_a_right_that_was_taken_away_can_no_longer_be_granted(kube, ns, admin):
 def test_it_agrees_with_the_api_server_on_a_sample(kube, webhook):
     world = World(kube, seed=0, authors=8, rule_sets=4)
     world.set_up()
-    tally, disagreements = compare(world, 120)
+    tally, disagreements = compare(world, webhook, 120, whole_chain_every=3)
     for number in range(len(world.rule_sets)):
         kube.delete("ManagedToken", f"{world.home}/m{number}")
     assert disagreements == []

@@ -83,4 +83,6 @@ def _lifetime(text: str | None) -> str:
         seconds = parse_span(text)
     if not 600 <= seconds <= 8760 * 3600:
         raise TokenherdError("--max-lifetime must be from 10m to 8760h, as a token's lifetime is")
-    return f"{seconds / 3600:g}h" if "d" in text else text
+    if "d" not in text:
+        return text
+    return f"{seconds:.0f}s" if seconds % 3600 else f"{seconds / 3600:.0f}h"

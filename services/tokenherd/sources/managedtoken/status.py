@@ -220,7 +220,7 @@ def _throttled(outcome: Outcome) -> Json | None:
 
 def _past_limits(outcome: Outcome) -> Json | None:
     sentences = [each.message for each in outcome.warnings if each.reason is Reason.LIMIT_EXCEEDED]
-    advice = "It keeps its tokens, but its spec cannot be changed until it is within the limits."
+    advice = "It keeps its tokens. The webhook refuses an edit that leaves it past a limit."
     return _condition(True, Reason.LIMIT_EXCEEDED.value, *sentences, advice) if sentences else None
 
 
