@@ -55,9 +55,10 @@ def _set_behind(context: PlanContext, owner: Snapshot, writer: Author) -> Snapsh
 def _verified(context: PlanContext, owner: Snapshot, part: str) -> Author | None:
     about = str(owner.generation) if part == SPEC else owner.annotations.get(part, "")
     claimed = authorship_in(owner.annotations, part, about)
-    if claimed and claimed.webhook and claimed.webhook == context.observed.look_up(WebhookVersion(claimed)):
-        return claimed.author
-    return None
+    if not (claimed and claimed.webhook):
+        return None
+    in_force = context.observed.look_up(WebhookVersion(claimed, about))
+    return claimed.author if claimed.webhook == in_force else None
 
 
 def _request_behind(context: PlanContext, owner: Snapshot, what: str, data: EventData) -> str | None:

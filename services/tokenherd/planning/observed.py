@@ -84,6 +84,7 @@ class WebhookVersion(Lookup[str], frozen=True):
     """The version of the webhook's configuration, now that this record was read. Empty if it is off."""
 
     record: Authorship
+    about: str
 
 
 class OwnUsername(Lookup[str], frozen=True):

@@ -5,6 +5,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
+import structlog
 
 from tokenherd.kube.access_reviews import review
 from tokenherd.kube.errors import KubeError
@@ -28,6 +29,8 @@ JUDGE_SECONDS, RECORD_SECONDS = 8, 2
 
 _SPEC_SCHEMA = managed_token_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 
+log = structlog.get_logger(service="webhook")
+
 
 class Admission:
     def __init__(self, settings: Settings, transport: Transport, rbac: RbacCache) -> None:
@@ -36,7 +39,10 @@ class Admission:
 
     async def annotations_for(self, request: Request) -> dict[str, str]:
         with anyio.fail_after(RECORD_SECONDS):
-            return with_authors(request, await webhook_version(self._transport))
+            version = await webhook_version(self._transport)
+        if not version:
+            log.warning("no author will be believed: the webhook's configuration is unreadable or changed")
+        return with_authors(request, version)
 
     async def refusal_of(self, request: Request) -> str:
         """Empty if the write is allowed."""

@@ -15,6 +15,7 @@ from tokenherd.webhook.review import Request, Review, annotated, verdict
 
 MAX_BODY = 7 * 2**20  # An update holds the object twice, and the API server takes up to 3 MiB.
 READ_SECONDS = 10
+_LARGE_BODY = 64 * 2**10
 
 _ANSWERS = Histogram(
     "tokenherd_admission_duration_seconds",
@@ -27,10 +28,12 @@ log = structlog.get_logger(service="webhook")
 
 
 def application(admission: Admission) -> web.Application:
+    large_ones = anyio.CapacityLimiter(1)
+
     async def answer(http: web.Request) -> web.Response:
         began, result = time.perf_counter(), "failed"
         try:
-            result, body = await _STEPS[http.match_info["step"]](admission, await _read(http))
+            result, body = await _STEPS[http.match_info["step"]](admission, await _read(http, large_ones))
         finally:
             _ANSWERS.labels(result).observe(time.perf_counter() - began)
         return web.Response(body=body, content_type="application/json")
@@ -41,12 +44,15 @@ def application(admission: Admission) -> web.Application:
     return app
 
 
-async def _read(http: web.Request) -> Request:
+async def _read(http: web.Request, large_ones: anyio.CapacityLimiter) -> Request:
     if (http.content_length or 0) > MAX_BODY:
         raise web.HTTPRequestEntityTooLarge(MAX_BODY, http.content_length or 0)
     try:
         with anyio.fail_after(READ_SECONDS):
-            return decode(await http.read(), Review).request
+            if len(body := await http.read()) < _LARGE_BODY:
+                return decode(body, Review).request
+            # One with deep managedFields can take a second, which other tenants must not wait for.
+            return (await anyio.to_thread.run_sync(decode, body, Review, limiter=large_ones)).request
     except (TimeoutError, ConnectionError):
         raise web.HTTPRequestTimeout from None
     except Unreachable:
