@@ -61,6 +61,7 @@ bench-preflight: tools ## Time the preflight against one access review a permiss
 
 bench-scan: tools ## Time scan against kubectl on 5,000 and 50,000 Secrets; ARGS='--sizes 5000'
 	$(BIN)/python -m benchmarks.scan $(ARGS)
+
 bench-webhook: tools ## Time the admission webhook's answers among 3,000 RoleBindings
 	$(BIN)/python -m benchmarks.webhook $(ARGS)
 

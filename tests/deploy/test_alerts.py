@@ -26,6 +26,7 @@ CASES = {
     },
     "TokenherdForwardLagging": {'forward_lag_seconds{durable="siem"}': ("0+60x8 0x52", "0+60x60")},
     "TokenherdForwardDown": {'ready{component="forward"}': ("1x20 0x5 1x35", "1x20 0x40")},
+    "TokenherdWebhookDown": {'ready{component="webhook"}': ("_x30 1x10 0x3 1x20", "1x20 stale")},
     "TokenherdTokensOverdue": {"tokens_overdue{}": ("0x20 1 0x40", "0x20 1x40")},
     "TokenherdTokensNotReady": {
         'managedtokens{reason="Delivered"}': ("9x60", "9x60"),

@@ -89,6 +89,15 @@ groups:
         annotations:
           summary: "Something keeps killing tokens: {{ $labels.reason }}."
 
+      - alert: TokenherdWebhookDown
+        expr: |
+          absent(tokenherd_ready{job="tokenherd", component="webhook"} == 1)
+            and on () count(present_over_time(tokenherd_ready{job="tokenherd", component="webhook"}[1d]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The admission webhook is not ready, so new and changed ManagedTokens are refused.
+
       - alert: TokenherdScannerDown
         # The scanner is optional, so its absence is no fault.
         expr: max by (namespace) (tokenherd_ready{job="tokenherd", component="scanner"}) == 0
