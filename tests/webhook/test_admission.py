@@ -143,6 +143,10 @@ def test_events_name_who_changed_the_spec_and_who_asked(herd, kube, ns, admin):
     shown = command(herd, "history", where)
     assert editor.name in shown and r'admin, reason: "in a log\x1b[2J"' in shown
 
+    herd.told(where, "token.issued", reason="ServiceAccountReplaced")
+    assert editor.patch("ManagedToken", where, {"spec": {"disabled": True}}) == ""
+    assert author_of(herd.told(where, "token.revoked", reason="Disabled")) == editor.name
+
     kube.delete("ManagedToken", where)
     assert "author" not in herd.told(where, "secret.deleted")
 

@@ -104,6 +104,6 @@ def test_helm_turns_it_on_keeps_its_certificate_and_turns_it_off(tools):
                 message = http.request("POST", reached["service"]["path"], body=body).data.decode()
             assert "TOKENHERD_MAX_LIFETIME=8h" in message and "create on rolebindings" in message
 
-        installed = upgrade()
+        installed = upgrade(webhook={"enabled": False})
         assert_guard(installed, guard_for(["managedtoken"]))
         assert not [each for each in installed if "Webhook" in each["kind"]]
