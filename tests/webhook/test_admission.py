@@ -292,3 +292,20 @@ def test_an_object_past_a_new_limit_is_reported_and_keeps_its_token(herd, kube, 
     herd.stop("reconciler")
     herd.start("reconciler")
     eventually(lambda: not condition(kube.get("ManagedToken", where), "LimitExceeded"), "its removal")
+
+
+@pytest.mark.slow
+def test_while_it_cannot_watch_rbac_it_is_not_ready_and_refuses_grants(herd, webhook, ns, admin):
+    webhook.process.stop()
+    webhook.start(
+        wait=False, KUBECONFIG=herd.kubeconfig("reconciler")
+    )  # That account may list, but not watch.
+    try:
+        webhook.process.wait_to_say("waiting for the list of rolebindings")
+        assert webhook.process.fetch("/readyz").status_code == 503
+        assert "could not be read: it took too long" in admin.create(
+            "ManagedToken", f"{ns}/app", dry_run=True, spec={"rules": PODS}
+        )
+    finally:
+        webhook.process.stop()
+        webhook.start()
