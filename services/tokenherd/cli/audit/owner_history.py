@@ -132,12 +132,10 @@ def _why_nothing(
 def _print_timeline(events: tuple[Event, ...]) -> None:
     if not sys.stdout.isatty():
         rows = (
-            (each.time, *what_and_why(each), each.trace_id, about(each), _cause(each), asked_by(each))
+            (each.time, *what_and_why(each), each.trace_id, about(each), asked_by(each), _cause(each))
             for each in events
         )
-        headers = ["TIME", "EVENT", "REASON", "TRACE", "ABOUT", "CAUSED BY"]
-        headers += ["AUTHOR"] if any(map(asked_by, events)) else []
-        print_table(headers, (row[: len(headers)] for row in rows))
+        print_table(("TIME", "EVENT", "REASON", "TRACE", "ABOUT", "AUTHOR", "CAUSED BY"), rows)
         return
     # A trace is one cause with its effects. Naming it once leaves room for the rest.
     widths = column_widths(map(what_and_why, events))
