@@ -79,7 +79,7 @@ def test_history_in_a_pipe_and_on_a_terminal(life, tokenherd, environment):
     assert status == 0 and all(trace in shown for *_, trace in expected)
     cause = f"ServiceAccount {life.ns}/ci.deployer was deleted"
     (invalidated,) = (line for line in lines if "token.invalidated" in line)
-    assert lines[0].endswith("CAUSED BY") and invalidated.endswith(cause)
+    assert invalidated[lines[0].index("CAUSED BY") :].startswith(cause)
     assert cause in shown
 
 
