@@ -9,9 +9,10 @@ from tests.chaos.replay import Replay, account_of, is_anchor, token_id_on
 from tests.chaos.witness import HOSTILE, is_the_tenants
 from tests.support.kube import MANAGED, MANAGED_KINDS, claims, condition, name_of
 from tests.support.waiting import eventually
+from tokenherd.model.text.times import rfc3339
 
 SETTLED_WITHIN = 30  # Seconds. A write that is undone later than this still owes its event.
-LONGEST_FALSE_READINESS = 90  # Seconds. Outages that follow each other can stop all work for most of that.
+LONGEST_FALSE_READINESS = 60  # Seconds. A skewed clock can hold a lease for half of that.
 _WITNESS_LAG = 2
 _OWED = (".created", ".updated", ".deleted", "token.issued", "token.revoked")
 
@@ -44,11 +45,20 @@ def check(stage, patience=120):
     events = [event for event in stage.events() if event["data"]["object"].get("namespace") != HOSTILE]
     _compare(verdict, replay, events, stage.wipes)
     _try_ended_tokens(verdict, replay, events, stage.kube)
-    seconds, owner = replay.longest_ready_over_a_dead_token
-    verdict.figures["longest Ready over a dead token, in seconds"] = round(seconds)
-    if seconds > LONGEST_FALSE_READINESS:
-        verdict.violations.append(f"{owner} was Ready over a dead token for {seconds:.0f} s")
+    _time_false_readiness(verdict, replay, stage.outages)
     return verdict
+
+
+def _time_false_readiness(verdict, replay, outages):
+    down, longest = {second for began, ended in outages for second in range(int(began), int(ended))}, 0
+    for (owner, since), until in replay.ready_over_a_dead_token.items():
+        longest = max(longest, seconds := len(set(range(int(since), int(until))) - down))
+        if seconds > LONGEST_FALSE_READINESS:
+            when = f"from {rfc3339(since)} to {rfc3339(until)}"
+            verdict.violations.append(
+                f"{owner} was Ready over a dead token {when}, {seconds} s of it in no outage"
+            )
+    verdict.figures["longest Ready over a dead token, in seconds besides outages"] = longest
 
 
 def _try_ended_tokens(verdict, replay, events, kube):

@@ -16,6 +16,7 @@ from tokenherd.sandbox.configuration import ETCD_CLIENTS
 
 PATIENCE = 10  # Seconds that a trap waits for its request.
 MOST_SKEW = 30
+BETWEEN_OUTAGES = 5
 
 
 class Faults:
@@ -135,7 +136,7 @@ class Faults:
             else:
                 raise AssertionError("NATS still has room")
 
-        with self._nats_lock:
+        with self._outage():
             self._nats.limit_store(1)
             try:
                 self._stage.on_the_bus(lambda: self._stage.herd.bus.call(is_refused), "a full store")
@@ -146,7 +147,7 @@ class Faults:
         return True
 
     def nats_lost_its_tail(self, random):
-        with self._nats_lock:
+        with self._outage():
             self._nats.copy_stores()
             time.sleep(random.uniform(2, 6))
             self._stage.wipe_the_bus()
@@ -165,7 +166,7 @@ class Faults:
 
     def nats_leader_killed(self, random):
         stream = random.choice(STREAMS)
-        with self._nats_lock:
+        with self._outage():
             self._nats.kill(self._leader_of(stream))
             self._leader_of(stream)
             self._nats.start()
@@ -173,22 +174,24 @@ class Faults:
         return True
 
     def nats_restarted(self, _random):
-        with self._nats_lock:
+        with self._outage():
             self._nats.restart()
             self._wait_for_nats()
         return True
 
     def nats_wiped(self, _random):
-        with self._nats_lock:
+        with self._outage():
             self._stage.wipe_the_bus()
             self._wait_for_nats()
         return True
 
     def api_server_restarted(self, _random):
         with self._stage.api_is_up:
+            began = time.time()
             self._stage.sandbox.stop_apiserver()
             self._stage.sandbox.start_apiserver()
             self._stage.wait_for_the_api()
+            self._stage.outages.append((began, time.time()))
         return True
 
     def answered_429(self, random):
@@ -221,6 +224,15 @@ class Faults:
             time.sleep(random.uniform(5, 10))  # Spans are exported every 5 s.
             self._stage.collector.start()
         return True
+
+    @contextmanager
+    def _outage(self):
+        """Of NATS. In a wide run the next must wait a little, or they would leave no time for work."""
+        with self._nats_lock:
+            began = time.time()
+            yield
+            self._stage.outages.append((began, time.time()))
+            time.sleep(BETWEEN_OUTAGES if self._stage.wide else 0)
 
     def _strikes(self, trap):
         self._gateway.lay(trap)

@@ -56,7 +56,7 @@ class Replay:
         self._in_use = set()
         self.tokens = {}  # By id.
         self.ended = set()  # Ids of the tokens delivered before a revocation, or their owner's deletion.
-        self.longest_ready_over_a_dead_token = 0, ""  # The seconds, and the owner.
+        self.ready_over_a_dead_token = {}  # Until when, by the owner's name and since when.
         self._dead_since, self._delivered_to = {}, defaultdict(set)
         for version in history:
             self._step(version)
@@ -83,12 +83,10 @@ class Replay:
             self._deleted(version)
 
     def _time_false_readiness(self, now):
-        for uid, since in self._dead_since.items():
-            found = now - since, name_of(self._owners[uid]) if uid in self._owners else uid
-            self.longest_ready_over_a_dead_token = max(self.longest_ready_over_a_dead_token, found)
+        self.ready_over_a_dead_token.update(dict.fromkeys(self._dead_since.items(), now))
         self._dead_since = {
-            uid: self._dead_since.get(uid, now)
-            for uid, owner in self._owners.items()
+            name_of(owner): self._dead_since.get(name_of(owner), now)
+            for owner in self._owners.values()
             if condition(owner).get("status") == "True" and self._is_dead(owner["status"].get("tokenID"))
         }
 

@@ -55,6 +55,7 @@ class Stage:
         self.api_is_up = threading.Lock()  # Held by whoever must know what became of a request.
         self.deleted_by_others = set()  # UIDs.
         self.seats, self.wipes, self.optional_services = [], [], None
+        self.outages = []  # From when to when NATS or the API server was down, so that nothing could be done.
         self._events = {}
 
     def __enter__(self):
