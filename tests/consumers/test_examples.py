@@ -10,7 +10,6 @@ import pytest
 import yaml
 from cloudevents.core.formats.json import JSONFormat
 from jsonschema import Draft7Validator
-from lupa.lua51 import LuaRuntime
 
 from tests.consumers.events import made_up, subject_of
 from tests.support.herd import ROOT
@@ -89,10 +88,11 @@ def test_each_new_token_is_pushed_and_no_other_secret(herd, kube, ns, example, o
 
 
 def test_argo_cd_can_tell_the_health(herd, kube, ns):
+    lua51 = pytest.importorskip("lupa.lua51")
     (script,) = yaml.safe_load((ROOT / "examples/argocd-health.yaml").read_text())["data"].values()
 
     def health(owner):
-        lua = LuaRuntime()  # 5.1, as in Argo CD, which also leaves the string library out.
+        lua = lua51.LuaRuntime()  # 5.1, as in Argo CD, which also leaves the string library out.
         lua.globals().obj, lua.globals().string = lua.table_from(owner, recursive=True), None
         return lua.execute(script)["status"]
 

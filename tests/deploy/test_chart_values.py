@@ -177,6 +177,8 @@ def test_each_route_has_its_own_pod_which_can_only_read_events():
 
 
 EVERY_SERVICE = {"name": "it", "scanner": {"enabled": True}, "webhook": {"enabled": True}}
+EVERY_SERVICE["forward"] = {"enabled": True, "routes": {"siem": {}}}
+EVERY_SERVICE["collector"] = {"enabled": True, "tlsSecret": "tls", "tokenSecret": "token"}
 
 
 def pods_in(manifests):

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import yaml
 
+from tests.support.chart import pick, render
 from tests.support.guides import Guide
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import MANAGED, MANAGED_KINDS, Kube, claims, name_of, versions
@@ -111,6 +112,7 @@ def test_a_cluster_joins_is_listed_and_leaves(cluster, herd, kube, edge, ns, occ
         own,
         herd.ready(f"{ns}/app", cluster=ns, **GRANTS),
         herd.ready(f"{ns}/guest", cluster=ns, serviceAccount={"name": "theirs", "create": False}),
+        herd.ready(f"{ns}/orphan", cluster=ns, deletionPolicy="Orphan"),
     ]
     stays, before = herd.ready(f"{ns}/local"), versions(on_hub(kube) + traces(edge))
     assert "Applied" not in cluster("add", "--label", "env=prod")
@@ -124,7 +126,7 @@ def test_a_cluster_joins_is_listed_and_leaves(cluster, herd, kube, edge, ns, occ
         "version": edge.call("GET", "/version")["gitVersion"],
         "health": "Healthy",
         "message": "",
-        "owners": 2,
+        "owners": 3,
         "credentialExpiresAt": kube.secret(f"tokenherd/{ns}-access-token")["expiration"],
         "credentialRenews": True,
         "pendingCleanups": [],
@@ -132,9 +134,14 @@ def test_a_cluster_joins_is_listed_and_leaves(cluster, herd, kube, edge, ns, occ
 
     said = cluster("remove", "--yes", TOKENHERD_NAME="")
 
-    assert "Killed 3 tokens" in said and "stays: it holds ConfigMap theirs" in said
+    assert (
+        "Killed 4 tokens" in said
+        and "no audit event" not in said
+        and "stays: it holds ConfigMap theirs" in said
+    )
     assert not any(map(edge.accepts, tokens)) and kube.accepts(stays)
-    assert {name_of(item) for item in traces(edge)} <= {"tokenherd", "tokenherd/default"}
+    assert {name_of(item) for item in traces(edge)} - {"tokenherd/default"} == {"tokenherd", f"{ns}/orphan"}
+    edge.delete("ServiceAccount", f"{ns}/orphan")
     assert edge.get("ServiceAccount", f"{ns}/theirs") and not on_hub(kube)
     herd.told(f"{ns}/app", "token.revoked", tokenID=claims(tokens[1])["jti"])
     herd.told(f"tokenherd/{ns}-access", "token.revoked", tokenID=claims(own)["jti"])
@@ -180,6 +187,19 @@ def test_neither_command_acts_on_the_wrong_cluster(cluster, kube, edge, ns, occu
     assert f"the same cluster is also {ns}" in cluster("remove", "--yes", name=f"{ns}-2")
     assert cluster.row()["health"] == "Healthy"
     cluster("remove", "--yes")
+
+
+def test_the_installations_name_is_read_from_the_charts_deployment(cluster, kube):
+    assert "found no named installation" in cluster("add", "--dry-run", TOKENHERD_NAME="", status=2)
+    kube.call(
+        "POST",
+        kube.path("Deployment", "tokenherd"),
+        json=pick(render(name="prod"), "Deployment", "reconciler"),
+    )
+    try:
+        assert "name: tokenherd-prod" in cluster("add", "--dry-run", TOKENHERD_NAME="")
+    finally:
+        kube.delete("Deployment", "tokenherd/tokenherd-reconciler")
 
 
 def test_someone_elses_role_of_that_name_is_left_alone(cluster, edge):

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from tokenherd.cli.chart.release import find_release
 from tokenherd.cli.connect import local_config
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.kubeconfig import load_config
@@ -28,4 +29,15 @@ async def open_hub(settings: Settings) -> AsyncIterator[Hub]:
 
 
 async def installation_on(hub: Hub, settings: Settings, registered: dict[str, Registered]) -> str:
-    return await hub.installation(settings.name if settings.named else None, registered)
+    """Its name is in the marks of what it has delivered, and in the chart's Deployment."""
+    names = sorted({name for each in registered.values() for name in each.installations})
+    if settings.named and names and settings.name not in names:
+        raise TokenherdError(f"the installation in {hub.namespace} is named {names[0]}, not {settings.name}")
+    if settings.named or names:
+        return settings.name if settings.named else names[0]
+    if name := (await find_release(hub.transport, None, hub.namespace)).setting("TOKENHERD_NAME"):
+        return name
+    raise TokenherdError(
+        f"found no named installation in the namespace {hub.namespace}: to use other clusters, "
+        "tokenherd must run with TOKENHERD_NAME (the chart's `name`); if it does, give that with --name"
+    )

@@ -122,7 +122,11 @@ class _Removal:
             self._require_known()
 
         self._show_hub()
-        self._show_remote(made, [] if names else list(access))
+        self._show_remote(
+            [seen for seen in made if not remote.is_to_stay(seen)], [] if names else list(access)
+        )
+        if orphans := [f"{seen.ref.kind} {seen.ref.short}" for seen in made if remote.is_to_stay(seen)]:
+            print_line(f"To stay, by deletionPolicy Orphan: {some_of(orphans, _SHOWN)}")
         tokens = counted(sum(TOKEN_ID in seen.labels for seen in made), "token")
         if not self._agreed(f"delete {counted(len(self._owners), 'ManagedToken')} and kill {tokens}"):
             return True
@@ -168,9 +172,7 @@ class _Removal:
             "To delete on the hub:" if self._owners or secrets else "Nothing is to be deleted on the hub."
         )
         _show("ManagedToken", (owner.ref.short for owner in self._owners))
-        delivered = (
-            f"{each.ref.namespace}/{name}" for each in self._owners if (name := status_of(each).secret_name)
-        )
+        delivered = filter(None, map(_own_secret, self._owners))
         _show("Secret", {*delivered, *(self._hub.secret_ref(each.metadata.name).short for each in secrets)})
 
     def _show_remote(self, made: list[Snapshot], access: list[Ref]) -> None:
@@ -194,16 +196,13 @@ class _Removal:
 
     async def _let_the_hub_clean_up(self, remote: Remote) -> None:
         """It stops waiting once nothing has gone for as long as the timeout."""
-        hub, installation = self._hub, remote.installation
-        credentials = {owner.ref for owner in self._owners if hub.is_credential(owner)}
+        credentials = {owner.ref for owner in self._owners if self._hub.is_credential(owner)}
         for spared in (credentials, set()):
             count, deadline = -1, 0.0
             while True:
                 await self._delete_owners(spared)
                 made, _ = await remote.made()
-                waiting = [
-                    seen for seen in made if installation.owners_of(seen) - spared and not seen.terminating
-                ]
+                waiting = [seen for seen in made if remote.awaits_the_hub(seen, spared)]
                 if not waiting:
                     break
                 if count < 0 or len(waiting) < count:
@@ -227,11 +226,12 @@ class _Removal:
         """The hub's rights go first, so that it makes nothing again. Returns what could not be deleted."""
         for ref, seen in reversed(({} if keep_access else await remote.access()).items()):
             await administering.delete(remote.transport, ref, seen["metadata"]["uid"])
-        await _delete_all(remote.transport, (await remote.made())[0])
-        return [
-            *(seen.ref for seen in (await remote.made())[0]),
-            *({} if keep_access else await remote.access()),
-        ]
+
+        async def left() -> list[Snapshot]:
+            return [seen for seen in (await remote.made())[0] if not remote.is_to_stay(seen)]
+
+        await _delete_all(remote.transport, await left())
+        return [*(seen.ref for seen in await left()), *({} if keep_access else await remote.access())]
 
     async def _unregister(self) -> None:
         registered = (await self._hub.registered()).get(self._name)
@@ -257,6 +257,13 @@ async def _delete_namespace(remote: Remote) -> None:
             await anyio.sleep(POLL_SECONDS)
         return None
     print_line(f"{remote.namespace} is still terminating.")
+
+
+def _own_secret(owner: Snapshot) -> str | None:
+    """The one that goes with it."""
+    spec, name = owner.fields["spec"], status_of(owner).secret_name
+    stays = spec.get("deletionPolicy") == "Orphan" or spec.get("secret", {}).get("adopt")
+    return f"{owner.ref.namespace}/{name}" if name and not stays else None
 
 
 def _show(kind: str, names: Iterable[str]) -> None:

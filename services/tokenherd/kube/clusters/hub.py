@@ -3,28 +3,18 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec import Struct
-
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster, NotServed
 from tokenherd.kube.clusters import registration
-from tokenherd.kube.decoding import Page, RawObject
-from tokenherd.kube.errors import ApiError
-from tokenherd.kube.http import api
+from tokenherd.kube.decoding import RawObject
 from tokenherd.kube.http.transport import Transport
 from tokenherd.manifests.registration import CLUSTER_UID, cluster_of, is_own_credential
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED_TOKEN, SECRET
 from tokenherd.model.marks import MARKS, Marks
-from tokenherd.model.objects import Endpoint, Json, Snapshot
+from tokenherd.model.objects import Endpoint, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text import versioned_json
-
-_RECONCILER = "app.kubernetes.io/component=reconciler"
-
-
-class _Deployment(Struct):
-    spec: Json
 
 
 @dataclass(frozen=True)
@@ -45,6 +35,12 @@ class Registered:
     def annotations(self) -> dict[str, str]:
         found = registration.bootstrap_secrets(self.name, self.secrets)
         return (found and found[0].metadata.annotations) or {}
+
+    @property
+    def installations(self) -> set[str]:
+        """Those that have delivered a token of their own for it."""
+        texts = ((secret.metadata.annotations or {}).get(MARKS) for secret in self.secrets)
+        return {marks.installation for text in texts if (marks := versioned_json.load(text, Marks))}
 
     @property
     def fault(self) -> str:
@@ -96,31 +92,3 @@ class Hub:
     async def credential_for(self, name: str) -> Snapshot | None:
         owners = await self.owners(self.namespace)
         return next((each for each in owners if self.is_credential(each) and cluster_of(each) == name), None)
-
-    async def installation(self, given: str | None, registered: dict[str, Registered]) -> str:
-        """Its name is in the marks of what it has delivered, and in the chart's Deployment."""
-        annotations = (
-            secret.metadata.annotations or {} for each in registered.values() for secret in each.secrets
-        )
-        marks = filter(None, (versioned_json.load(each.get(MARKS), Marks) for each in annotations))
-        names = sorted({each.installation for each in marks})
-        if given and names and given not in names:
-            raise TokenherdError(f"the installation in {self.namespace} is named {names[0]}, not {given}")
-        if name := given or next(iter(names), None) or await self._name_in_deployment():
-            return name
-        raise TokenherdError(
-            f"found no named installation in the namespace {self.namespace}: to use other clusters, "
-            "tokenherd must run with TOKENHERD_NAME (the chart's `name`); if it does, give that with --name"
-        )
-
-    async def _name_in_deployment(self) -> str | None:
-        path, params = (
-            api.collection("apps/v1", "deployments", self.namespace),
-            {"labelSelector": _RECONCILER},
-        )
-        with suppress(ApiError):
-            for each in (await api.get(self.transport, path, Page[_Deployment], params=params)).items or ():
-                for variable in each.spec["template"]["spec"]["containers"][0].get("env", ()):
-                    if variable["name"] == "TOKENHERD_NAME":
-                        return str(variable.get("value", ""))
-        return None

@@ -100,6 +100,19 @@ class Remote:
                         other_names.add(marks.object.removeprefix(ADOPTED).partition("/")[0])
         return ours, other_names - {self.name}
 
+    def is_to_stay(self, seen: Snapshot) -> bool:
+        """By `deletionPolicy: Orphan`. An anchor never is, since its token must die."""
+        marks = self.installation.marks_on(seen)
+        return bool(marks and marks.outlives) and seen.ref.kind != "Secret"
+
+    def awaits_the_hub(self, seen: Snapshot, spared: set[Ref]) -> bool:
+        """Whether tokenherd will delete or release it, once all its owners but those are deleted."""
+        marks = self.installation.marks_on(seen)
+        is_orphaned_anchor = bool(marks and marks.outlives) and seen.ref.kind == "Secret"
+        return bool(self.installation.owners_of(seen) - spared) and not (
+            seen.terminating or is_orphaned_anchor
+        )
+
     async def why_namespace_stays(self, namespace: Json) -> str:
         if REMOTE_ACCESS not in (namespace["metadata"].get("labels") or {}):
             return "tokenherd did not make it"
