@@ -1,68 +1,50 @@
-"""What NATS's `sync_interval` costs: the rate of new ManagedTokens, and the time of one write."""
+"""What NATS's `sync_interval` costs. One server for each setting takes turns, so all meet the same load."""
 
-import argparse
-import signal
+import asyncio
 import statistics
-import sys
 import time
+from contextlib import AsyncExitStack
 
-from tests.support.herd import Herd, install
-from tests.support.kube import Kube
-from tests.support.waiting import eventually
-from tokenherd.sandbox import NatsServer, Sandbox, ensure_tools
+import nats
+
+from tokenherd.sandbox import NatsServer, ensure_nats_server
 
 INTERVALS = ("2m", "1s", "always")  # The first is NATS's default.
+TURNS, WRITES, AT_ONCE, BODY = 40, 20, 64, b"x" * 1024
 
 
-def measure(kube, interval, owners):
-    config = f'jetstream {{ sync_interval: "{interval}" }}'
-    with Herd(kube, nats=NatsServer(kube.sandbox.tools.nats_server, config=config)) as herd:
-        namespace = kube.namespace()
-        _, reconciler = herd.start()
-        reconciler.signal(signal.SIGSTOP)  # So that it finds them all queued.
-        for index in range(owners):
-            herd.declare(f"{namespace}/app-{index}")
-        eventually(lambda: herd.bus.stream("TOKENHERD_WORK").state.messages >= owners, "the requests")
-        began = time.perf_counter()
-        reconciler.signal(signal.SIGCONT)
-        # Each owner has three events: its account, its Secret and its token.
-        eventually(lambda: herd.bus.stream("TOKENHERD_AUDIT").state.messages >= 3 * owners, "the tokens")
-        rate = owners / (time.perf_counter() - began)
-        herd.stop()
-        writes = []
-        for _ in range(300):
-            began = time.perf_counter()
-            herd.bus.publish("tokenherd.journal.benchmark", {"v": 1})
-            writes.append(time.perf_counter() - began)
-        for kind in ("ManagedToken", "Secret", "ServiceAccount"):
-            kube.call("DELETE", kube.path(kind, namespace))
-    print(
-        f"{interval}: {rate:.0f} a second, {statistics.median(writes) * 1000:.2f} ms",
-        file=sys.stderr,
-        flush=True,
-    )
-    return rate, statistics.median(writes)
+async def seconds_for(jetstream, writers):
+    """Each writer waits for every acknowledgement, as a worker does for its journal entry."""
+
+    async def write(subject):
+        for _ in range(WRITES):
+            await jetstream.publish(subject, BODY)
+
+    began = time.perf_counter()
+    await asyncio.gather(*(write(f"entry.{index}") for index in range(writers)))
+    return time.perf_counter() - began
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--owners", type=int, default=150)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments, results = parser.parse_args(), {interval: [] for interval in INTERVALS}
-    with Sandbox(ensure_tools(), nats=False, controller_manager=False) as sandbox:
-        install(kube := Kube(sandbox))
-        for turn in range(arguments.rounds):
-            for interval in INTERVALS[turn % 3 :] + INTERVALS[: turn % 3]:
-                results[interval].append(measure(kube, interval, arguments.owners))
-    default = statistics.median(rate for rate, _ in results[INTERVALS[0]])
-    for interval, rounds in results.items():
-        rates, writes = zip(*rounds, strict=True)
-        print(
-            f"{interval:7} {statistics.median(rates) / default:.2f} of the default's rate"
-            f" ({', '.join(f'{rate:.0f}' for rate in rates)} a second);"
-            f" one write takes {statistics.median(writes) * 1000:.2f} ms"
-        )
+async def main():
+    async with AsyncExitStack() as stack:
+        streams = {}
+        for interval in INTERVALS:
+            config = f'jetstream {{ sync_interval: "{interval}" }}'
+            server = stack.enter_context(NatsServer(ensure_nats_server(), config=config))
+            streams[interval] = (await stack.enter_async_context(await nats.connect(server.url))).jetstream()
+            await streams[interval].add_stream(name="JOURNAL", subjects=["entry.*"], max_msgs_per_subject=1)
+        for writers in (1, AT_ONCE):
+            times = {interval: [] for interval in INTERVALS}
+            for _ in range(TURNS):
+                for interval, jetstream in streams.items():
+                    times[interval].append(await seconds_for(jetstream, writers))
+            for interval, own in times.items():
+                ratio = statistics.median(map(float.__truediv__, times[INTERVALS[0]], own))
+                rate = writers * WRITES / statistics.median(own)
+                print(
+                    f"{writers:2} at once  {interval:6}  {rate:6,.0f} writes a second  {ratio:.2f} of the default"
+                )
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

@@ -96,8 +96,12 @@ def test_the_guide_leaves_nothing_on_either_cluster(herd, kube, edge, tmp_path):
         for manifest, side in zip(printed, [edge] * 4 + [kube] * 3, strict=True):
             assert side.get(manifest["kind"], name_of(manifest))
         assert "kube-system:argocd-manager" in guide.run("Get a token for it").stdout
+        guide.run("Get a token for every cluster")
         guide.run("Change its labels, or mend its credential")
         assert "is removed" in guide.run("Remove the cluster").stdout
+    herd.settle()
+    assert not kube.list("ManagedToken", "gitops-hub"), "the set made no child again"
+    kube.kubectl("delete", "managedtokenset", "flux", "-ngitops-hub")
     assert not traces(edge) and not on_hub(kube) and not kube.managed("gitops-hub")
 
 
