@@ -41,9 +41,7 @@ async def main():
             for interval, own in times.items():
                 ratio = statistics.median(map(float.__truediv__, times[INTERVALS[0]], own))
                 rate = writers * WRITES / statistics.median(own)
-                print(
-                    f"{writers:2} at once  {interval:6}  {rate:6,.0f} writes a second  {ratio:.2f} of the default"
-                )
+                print(f"{writers:2} at once  {interval:6}  {rate:6,.0f} a second  {ratio:.2f} of the default")
 
 
 if __name__ == "__main__":
