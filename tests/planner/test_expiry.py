@@ -156,3 +156,16 @@ def test_over_the_event_limit_an_early_renewal_comes_at_the_usual_time(cluster):
     assert cluster.token("ci/app-token") == first and cluster.condition("ci/app")["status"] == "True"
     cluster.wait(62)
     assert len(cluster.store.minted) == 3
+
+
+def test_a_binding_that_a_finalizer_holds_loses_its_subjects_until_it_is_wanted_again(cluster):
+    def subjects():
+        return [len(seen.fields.get("subjects") or ()) for seen in grants(cluster) if "roleRef" in seen.fields]
+
+    cluster.ready("ci/app", expiresAt=after(cluster, 60), **GRANTS)
+    cluster.store.finalized.update(seen.uid for seen in grants(cluster))
+
+    cluster.wait(61)
+    assert subjects() == [0, 0, 0] and cluster.settle() == []
+    cluster.ready("ci/app", expiresAt=after(cluster, HOUR), **GRANTS)
+    assert subjects() == [1, 1, 1]

@@ -14,7 +14,7 @@ from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.events import why_remove
 from tokenherd.planning.objects.accounts import leave_account
 from tokenherd.planning.objects.orphans import is_orphaned, release
-from tokenherd.planning.objects.rbac import delete_rbac, event_details
+from tokenherd.planning.objects.rbac import event_details, remove_rbac
 from tokenherd.planning.objects.writes import delete
 from tokenherd.planning.steps import Step
 from tokenherd.planning.tokens.adoption import give_back
@@ -126,19 +126,21 @@ def remove_unwanted(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     accounts = {seen.uid for account in desired.accounts if (seen := context.observed.get(account.ref))}
     for seen in sorted(context.ownership.owned.values(), key=lambda seen: _ORDER.index(seen.ref.kind)):
         ref = seen.ref
-        if ref in kept or seen.uid in accounts or context.ownership.is_anchor(ref) or seen.terminating:
+        if ref in kept or seen.uid in accounts or context.ownership.is_anchor(ref):
             continue
-        if is_orphaned(context, seen) and not context.observed.installation.has_adopted(seen):
-            is_rbac = KINDS[ref.kind].group == RBAC_GROUP
+        is_rbac = KINDS[ref.kind].group == RBAC_GROUP
+        if is_rbac and (seen.terminating or not is_orphaned(context, seen)):
+            yield from remove_rbac(context, seen, why_remove(context))
+        elif seen.terminating:
+            continue
+        elif is_orphaned(context, seen) and not context.observed.installation.has_adopted(seen):
             yield release(context, seen, **(event_details(seen.fields) if is_rbac else {}))
         elif ref.kind == "ServiceAccount":
             yield from leave_account(context, seen)
         elif ref.kind == "Secret" and context.observed.installation.has_adopted(seen):
             yield give_back(context, seen, why_remove(context))
-        elif ref.kind in ("Secret", "ManagedToken"):
-            yield delete(context, seen, why_remove(context))
         else:
-            yield delete_rbac(context, seen, why_remove(context))
+            yield delete(context, seen, why_remove(context))
 
 
 def note_unreachable_clusters(context: PlanContext) -> None:

@@ -39,23 +39,27 @@ def ensure_rbac(context: PlanContext) -> Iterator[Step]:
             report_conflict(context, seen, "Delete it, and tokenherd makes its own.")
         elif role and not context.ownership.owns(role, asked_for=True):
             # The binding must not grant what someone else has put under our Role's name.
-            if seen and not seen.terminating:
-                yield delete_rbac(context, seen, Reason.CONFLICT)
+            if seen:
+                yield from remove_rbac(context, seen, Reason.CONFLICT)
         elif seen is None:
             if can_create(context, rbac.ref):
                 yield _write(context, rbac, None)
         elif seen.fields.get("roleRef") != rbac.fields.get("roleRef"):
             # A roleRef cannot be patched. The next batch makes the binding again.
-            if not seen.terminating:
-                yield delete_rbac(context, seen, why_write(context, rbac.ref, seen))
+            yield from remove_rbac(context, seen, why_write(context, rbac.ref, seen))
         elif not _is_as_desired(context, seen, rbac):
             yield _write(context, rbac, seen)
         else:
             yield from cancel_pending_delete(context, seen, **event_details(rbac.fields))
 
 
-def delete_rbac(context: PlanContext, seen: Snapshot, reason: Reason) -> Step:
-    return delete(context, seen, reason, **event_details(seen.fields))
+def remove_rbac(context: PlanContext, seen: Snapshot, reason: Reason) -> Iterator[Step]:
+    """A binding that a finalizer holds goes on granting, so it loses its subjects. That is its real end."""
+    deletion = delete(context, seen, reason, **event_details(seen.fields))
+    if not seen.terminating:
+        yield deletion
+    elif seen.fields.get("subjects"):
+        yield Write(ref=seen.ref, seen=seen, body={"subjects": None}, events=deletion.events)
 
 
 def _is_as_desired(context: PlanContext, seen: Snapshot, rbac: Rbac) -> bool:
