@@ -160,7 +160,9 @@ def test_over_the_event_limit_an_early_renewal_comes_at_the_usual_time(cluster):
 
 def test_a_binding_that_a_finalizer_holds_loses_its_subjects_until_it_is_wanted_again(cluster):
     def subjects():
-        return [len(seen.fields.get("subjects") or ()) for seen in grants(cluster) if "roleRef" in seen.fields]
+        return [
+            len(seen.fields.get("subjects") or ()) for seen in grants(cluster) if "roleRef" in seen.fields
+        ]
 
     cluster.ready("ci/app", expiresAt=after(cluster, 60), **GRANTS)
     cluster.store.finalized.update(seen.uid for seen in grants(cluster))

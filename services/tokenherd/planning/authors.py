@@ -19,6 +19,8 @@ def with_author(context: PlanContext, what: str, data: EventData) -> EventData:
     if owner is None or context.gone:  # Whoever wrote the spec did not ask for its deletion.
         return data
     request = _request_behind(context, owner, what, data)
+    if request in context.from_status.handled:
+        return data  # Whoever may edit the token's records can have a request carried out again.
     author = _verified(context, owner, request) if request else author_of_spec(context)
     manager = None if author else owner.fields.get(FIELD_MANAGERS, {}).get(request or SPEC)
     reason = request and reason_in(owner.annotations, request)

@@ -140,6 +140,7 @@ class StatusState(Struct, frozen=True):
     restarted_for: str | None = None
     verdict: str = ""
     ineffective_since: float | None = None
+    handled: tuple[str, ...] = ()  # The annotations whose present request is carried out.
 
 
 class Outcome(Struct, frozen=True):

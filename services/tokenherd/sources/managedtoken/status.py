@@ -59,6 +59,9 @@ def state_from_status(owner: Snapshot, account: Ref) -> StatusState:
         restarted_for=status.get("restartedFor"),
         verdict=(status.get("preflight") or {}).get("digest", ""),
         ineffective_since=instant_of(since).timestamp() if since else None,
+        handled=tuple(
+            key for key in _HANDLED_AS if key in owner.annotations and not _is_unhandled(owner, key)
+        ),
     )
 
 
