@@ -11,7 +11,15 @@ from prometheus_client.core import Metric
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.reconnect import stay_connected
 from tokenherd.kube.client import Cluster
-from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, NAMESPACE, ONLY_FOR_TOKENS, SIGNING_KEYS, Kind
+from tokenherd.model.kinds import (
+    ACCOUNT,
+    MANAGED,
+    MANAGED_TOKEN,
+    NAMESPACE,
+    ONLY_FOR_TOKENS,
+    SIGNING_KEYS,
+    Kind,
+)
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.phrases import some_of
 from tokenherd.runtime import Runtime
@@ -27,6 +35,9 @@ from tokenherd.watcher.journal_tail import JournalTail
 from tokenherd.watcher.leases import NAME, LeaseHolder
 from tokenherd.watcher.list_watch import ListWatch, follow_signing_keys
 from tokenherd.watcher.resync import Resync
+
+# Between the starts of other clusters' watches. Hundreds of TLS handshakes at once would hold up the pings.
+START_SECONDS = 0.005
 
 log = structlog.get_logger(service="watcher")
 
@@ -61,8 +72,8 @@ class _Watcher:
         self._resync = Resync(
             runtime, bus, self._index, writer, self._enqueuer, self._handler, leases, self._cache
         )
-        self._watched_changed = anyio.Event()
-        self._counts_tokens = False
+        self._watched_changed, self._starting = anyio.Event(), anyio.Lock()
+        self._local_listed = anyio.Event()
 
     async def run(self, has_begun: Dependency) -> None:
         async with anyio.create_task_group() as tasks:
@@ -109,7 +120,7 @@ class _Watcher:
         for kind in self._owner_kinds:
             tasks.start_soon(self._start_source, kind, watches[kind])
         tasks.start_soon(self._resync.run, True)
-        self._counts_tokens = True
+        self._local_listed.set()
         for each in watches.values():
             await each.answered.wait()
         log.info("watching", owners=len(self._index.owners()))
@@ -150,6 +161,8 @@ class _Watcher:
         self._leases.check_now()
         while True:
             await self._until(cluster.name, watched=True)
+            if LOCAL in self._cache.watched:
+                await self._local_listed.wait()  # That one first, since every repair waits for it.
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._follow, cluster, self._watches(cluster, self._shared_kinds))
                 await self._until(cluster.name, watched=False)
@@ -171,8 +184,12 @@ class _Watcher:
         self._resync.watches.update(watches.values())
         try:
             async with anyio.create_task_group() as tasks:
-                for each in watches.values():
-                    tasks.start_soon(each.run)
+                # Accounts first, so that a deleted one does not wait for all the lists of a takeover.
+                for kind in sorted(watches, key=lambda kind: kind is not ACCOUNT):
+                    if cluster.name != LOCAL:
+                        async with self._starting:
+                            await anyio.sleep(START_SECONDS)
+                    tasks.start_soon(watches[kind].run)
                 if self._has_tokens:
                     tasks.start_soon(follow_signing_keys, cluster, self._handler, watches[NAMESPACE])
         finally:
@@ -181,7 +198,7 @@ class _Watcher:
                 each.close()
 
     def _metrics(self) -> Iterator[Metric]:
-        if self._counts_tokens:
+        if self._local_listed.is_set():
             yield from self._handler.tokens.metrics()
         watched = self._cache.watched
         counts = {"home": LOCAL in watched, "other": len(watched - {LOCAL})}
