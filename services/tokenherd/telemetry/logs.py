@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 from contextlib import suppress
+from typing import TextIO, cast
 
 import msgspec
 import structlog
@@ -12,6 +13,19 @@ from opentelemetry import trace
 from structlog.typing import EventDict, Processor
 
 from tokenherd.model.text.times import rfc3339
+
+
+class _StandardError:
+    """Whatever `sys.stderr` is at each write. Loggers are cached, and would keep one that was since closed."""
+
+    def write(self, text: str) -> int:
+        return sys.stderr.write(text)
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
+_STDERR = cast(TextIO, _StandardError())
 
 
 def set_up_logs(level: str) -> None:
@@ -30,11 +44,11 @@ def set_up_logs(level: str) -> None:
     structlog.configure(
         processors=[*shared, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(_STDERR),
         cache_logger_on_first_use=True,
     )
     # Libraries stay at warnings whatever the level: their debug lines hold requests and credentials.
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(_STDERR)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
