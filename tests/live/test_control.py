@@ -251,6 +251,22 @@ def test_status_follows_changes(herd, kube, ns, cli):
 
 
 @pytest.mark.slow
+def test_in_a_pipe_later_lines_keep_to_the_columns(herd, kube, ns):
+    for name in ("a", "a-longer-name"):
+        herd.ready(f"{ns}/{name}")
+    environment = clean_environment() | {"KUBECONFIG": str(kube.sandbox.kubeconfig)}
+    command = [*TOKENHERD, "status", "-n", ns, "-w"]
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, text=True) as watching:
+        try:
+            headers, *_ = (watching.stdout.readline() for _ in range(3))
+            kube.delete("ManagedToken", f"{ns}/a")
+            assert watching.stdout.readline().index("Deleted") == headers.index("STATE")
+        finally:
+            watching.terminate()
+
+
+@pytest.mark.slow
 def test_an_overdue_token_is_reported_then_expires_then_recovers(herd, kube, ns, cli):
     token = herd.ready(f"{ns}/app", token={"lifetime": "10m"})
     herd.stop("reconciler")

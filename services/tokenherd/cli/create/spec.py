@@ -105,10 +105,10 @@ def _end(request: Request, now: float) -> float | None:
             end = parse_instant(request.until, datetime.fromtimestamp(now, UTC)).timestamp()
     else:
         return None
-    if not now < end < now + 100 * _LONGEST_TOKEN:
-        raise TokenherdError(
-            "the access must end within the next 100 years: give --for 8h, or --until a time"
-        )
+    if end <= now:
+        raise TokenherdError("the access would have ended already: give --for 8h, or --until a later time")
+    if end >= now + 100 * _LONGEST_TOKEN:
+        raise TokenherdError("the access must end within 100 years; for no end, leave out --for and --until")
     return end
 
 

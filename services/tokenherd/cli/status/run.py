@@ -195,8 +195,9 @@ async def _watch(
             elif output is Format.NAME:
                 _print_names(changed)
             elif changed:
-                headers, cells = _table(changed, output)
-                typer.echo(plain_table(() if has_headers else headers, cells))
+                # Laid out below the whole table, so that later lines keep to its columns.
+                lines = plain_table(*_table([*rows, *changed], output)).split("\n")
+                typer.echo("\n".join(([] if has_headers else lines[:1]) + lines[-len(changed) :]))
                 has_headers = True
             await anyio.sleep(WATCH_SECONDS)
             try:
