@@ -125,7 +125,7 @@ def test_a_selector_follows_the_namespaces_there_and_a_cluster_role_is_kept_ther
     herd.told(ns, "clusterrole.created", reason="ObjectDeleted")
 
 
-def test_a_cluster_with_the_first_releases_rights_is_served_with_no_complaint(herd, kube, edge, ns):
+def register_with_the_first_releases_rights(kube, edge, ns):
     rules = edge.get("ClusterRole", "tokenherd-hub")["rules"]
     earlier = [
         rule | {"resources": [each for each in rule["resources"] if each != "clusterroles"]}
@@ -143,12 +143,51 @@ def test_a_cluster_with_the_first_releases_rights_is_served_with_no_complaint(he
     eventually(lambda: edge.allows(token, "list", "secrets"), "the rights")
     register(kube, ns, kubeconfig_text(edge.sandbox.server, edge.sandbox.ca_pem, token))
 
+
+def test_a_cluster_with_the_first_releases_rights_is_served_with_no_complaint(herd, kube, edge, ns):
+    register_with_the_first_releases_rights(kube, edge, ns)
+
     first = herd.ready(f"{ns}/app", cluster=ns, bindings=[{"clusterRole": "view", "clusterWide": True}])
     edge.delete("ServiceAccount", f"{ns}/app")
     herd.token(f"{ns}/app", other_than=first)
     assert "clusterroles" not in herd.running("watcher")[0].log.read_text()
     kube.delete("ManagedToken", f"{ns}/app")
     herd.told(ns, "serviceaccount.deleted")
+
+
+@pytest.mark.slow
+def test_with_those_rights_cluster_wide_rules_are_forbidden_and_stop_nothing_else(herd, kube, edge, ns):
+    register_with_the_first_releases_rights(kube, edge, ns)
+    app, other = f"{ns}/app", f"{ns}/other"
+    first, others = (herd.ready(each, cluster=ns, rules=[READ_PODS]) for each in (app, other))
+
+    herd.edit(app, bindings=[{"rules": [READ_PODS], "clusterWide": True}])
+    assert "clusterroles" in condition(herd.wait_for(app, "Forbidden"))["message"]
+    edge.delete("ServiceAccount", other)
+    assert edge.accepts(herd.token(other, other_than=others))
+
+    kube.patch("ManagedToken", app, {"metadata": {"annotations": {"tokenherd.io/revoke": "1"}}})
+    herd.told(app, "token.revoked", tokenID=claims(first)["jti"])
+    eventually(lambda: edge.accepts(kube.secret(f"{app}-token")["token"]), "a new token")
+
+    herd.edit(app, expiresAt="2020-01-01T00:00:00Z")
+    herd.wait_for(app, "Expired")
+    herd.told(app, "rolebinding.deleted", reason="Expired")
+
+    herd.declare(new := f"{ns}/new", cluster=ns, bindings=[{"rules": [READ_PODS], "clusterWide": True}])
+    assert herd.wait_for(new, "Forbidden")["status"]["tokenID"]
+    kube.delete("ManagedToken", new)
+    herd.told(new, "serviceaccount.deleted")
+
+    herd.edit(app, expiresAt=None)
+    herd.wait_for(app, "Forbidden")
+    edge.patch("ClusterRole", ns, {"rules": edge.get("ClusterRole", "tokenherd-hub")["rules"]})
+    token = herd.token(app)
+    eventually(lambda: edge.allows(token, "get", "pods", "default"), "the cluster-wide grant")
+    for each in (app, other):
+        kube.delete("ManagedToken", each)
+        herd.told(each, "serviceaccount.deleted")
+    assert not edge.get("ClusterRole", f"tokenherd-hub:{ns}:app:rules")
 
 
 def test_moving_to_another_cluster_cleans_up_the_old_one(herd, kube, edge, ns):
