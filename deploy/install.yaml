@@ -1011,6 +1011,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deletionPolicy:
+                description: Orphan, once that policy is recorded on the objects.
+                  Otherwise absent.
+                type: string
               expiresAt:
                 description: When the current token expires.
                 format: date-time
@@ -2140,7 +2144,7 @@ rules:
   # To see that its guard stands.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: ["tokenherd-managedtoken","tokenherd-managedtoken-bindings","tokenherd-managedtoken-roles","tokenherd-privileged-namespace"]
+    resourceNames: ["tokenherd-managedtoken","tokenherd-managedtoken-bindings","tokenherd-managedtoken-roles","tokenherd-managedtoken-deletion","tokenherd-privileged-namespace"]
     verbs: [get]
   # For the source managedtokenset.
   - apiGroups: [apiextensions.k8s.io]
@@ -3435,6 +3439,43 @@ kind: ValidatingAdmissionPolicy
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: tokenherd-managedtoken-deletion
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: dyn(oldObject).?status.?serviceAccountUID.hasValue() && dyn(oldObject).?spec.?deletionPolicy.orValue('Delete')
+      != dyn(oldObject).?status.?deletionPolicy.orValue('Delete')
+    name: asks-for-something
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - tokenherd.io
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - managedtokens
+      scope: '*'
+  validations:
+  - expression: has(namespaceObject.metadata.deletionTimestamp)
+    messageExpression: '''tokenherd has not yet applied deletionPolicy: '' + variables.asked
+      + ''. Try again in a moment, or set it back to '' + variables.applied'
+    reason: Forbidden
+  variables:
+  - expression: dyn(oldObject).?spec.?deletionPolicy.orValue('Delete')
+    name: asked
+  - expression: dyn(oldObject).?status.?deletionPolicy.orValue('Delete')
+    name: applied
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: tokenherd-privileged-namespace
 spec:
   failurePolicy: Fail
@@ -4207,6 +4248,17 @@ metadata:
   name: tokenherd-managedtoken-roles
 spec:
   policyName: tokenherd-managedtoken-roles
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: tokenherd-managedtoken-deletion
+spec:
+  policyName: tokenherd-managedtoken-deletion
   validationActions:
   - Deny
 ---

@@ -647,6 +647,9 @@ spec:
               acceptedSpec:
                 description: The spec last accepted, as JSON. It stays in force while the guard is missing.
                 type: string
+              deletionPolicy:
+                description: Orphan, once that policy is recorded on the objects. Otherwise absent.
+                type: string
               author:
                 description: Who last changed the spec, as the admission webhook saw. It is absent if the webhook
                   did not.

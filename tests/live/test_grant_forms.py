@@ -98,3 +98,31 @@ def test_an_accounts_annotation_is_kept_and_an_orphan_keeps_working(herd, kube, 
 
     new = herd.ready(f"{ns}/app", rules=PODS)
     assert kube.accepts(new) and not kube.accepts(token)
+
+
+def test_a_deletion_cannot_overtake_a_change_of_the_deletion_policy(herd, kube, ns):
+    def refusal(where, dry_run=False):
+        query = "?dryRun=All" if dry_run else ""
+        answer = kube.http.delete(kube.sandbox.server + kube.path_of("ManagedToken", where) + query)
+        return "" if answer.ok else answer.json()["message"]
+
+    kept, ended, leaving = f"{ns}/kept", f"{ns}/ended", f"{kube.namespace()}/app"
+    tokens = herd.ready(kept), herd.ready(ended, deletionPolicy="Orphan"), herd.ready(leaving)
+    herd.stop("reconciler")
+    for where, policy in ((kept, "Orphan"), (ended, None), (leaving, "Orphan")):
+        herd.edit(where, deletionPolicy=policy)
+    herd.declare(f"{ns}/unseen", deletionPolicy="Orphan")
+
+    assert "not yet applied deletionPolicy: Orphan" in eventually(lambda: refusal(kept, True), "a refusal")
+    assert "set it back to Orphan" in refusal(ended) and not refusal(f"{ns}/unseen")
+    kube.delete("Namespace", leaving.partition("/")[0])
+    eventually(
+        lambda: not kube.get("ManagedToken", leaving) or not refusal(leaving), "no hold on a namespace"
+    )
+
+    herd.start("reconciler")
+    for where in (kept, ended):
+        eventually(lambda where=where: not refusal(where), "the deletion to be taken")
+    herd.told(kept, "serviceaccount.updated", reason="Orphaned")
+    herd.told(ended, "serviceaccount.deleted")
+    assert kube.accepts(tokens[0]) and not kube.accepts(tokens[1])

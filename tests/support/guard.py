@@ -62,7 +62,9 @@ def remove_binding(kube, name):
 
 
 def policy_names():
-    return [document["metadata"]["name"] for document in guard_for(GUARDS) if document["kind"] == POLICY]
+    """Of those that judge a write."""
+    names = (document["metadata"]["name"] for document in guard_for(GUARDS) if document["kind"] == POLICY)
+    return [name for name in names if not name.endswith("-deletion")]
 
 
 def acts(kube, policy):

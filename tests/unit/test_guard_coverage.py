@@ -33,7 +33,7 @@ def test_the_guard_reads_every_field_that_can_ask_for_more():
     policies = [document["spec"] for document in managed_token_guard() if "variables" in document["spec"]]
     parts = ("matchConditions", "variables", "validations")
     cel = " ".join(item["expression"] for policy in policies for part in parts for item in policy[part])
-    read = set(re.findall(r"\w+", cel)) | {"secret", "expiresAt", "deletionPolicy"}
+    read = set(re.findall(r"\w+", cel)) | {"secret", "expiresAt"}
 
     for name, field in SPEC["properties"].items():
         inner = set(field.get("items", field).get("properties", ())) - NEED_NOTHING_MORE.get(name, set())
@@ -56,6 +56,7 @@ def test_the_guard_checks_as_many_entries_as_the_crd_allows():
                 "managedtoken",
                 "managedtoken-bindings",
                 "managedtoken-roles",
+                "managedtoken-deletion",
                 "privileged-namespace",
                 *(f"managedtokenset{part}" for part in ("", "-bindings", "-roles")),
                 "view",

@@ -632,6 +632,50 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: tokenherd-managedtoken-deletion
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - tokenherd.io
+      apiVersions:
+      - '*'
+      operations:
+      - DELETE
+      resources:
+      - managedtokens
+      scope: '*'
+  matchConditions:
+  - name: asks-for-something
+    expression: dyn(oldObject).?status.?serviceAccountUID.hasValue() && dyn(oldObject).?spec.?deletionPolicy.orValue('Delete')
+      != dyn(oldObject).?status.?deletionPolicy.orValue('Delete')
+  variables:
+  - name: asked
+    expression: dyn(oldObject).?spec.?deletionPolicy.orValue('Delete')
+  - name: applied
+    expression: dyn(oldObject).?status.?deletionPolicy.orValue('Delete')
+  validations:
+  - expression: has(namespaceObject.metadata.deletionTimestamp)
+    messageExpression: '''tokenherd has not yet applied deletionPolicy: '' + variables.asked + ''. Try again in
+      a moment, or set it back to '' + variables.applied'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tokenherd-managedtoken-deletion
+spec:
+  policyName: tokenherd-managedtoken-deletion
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: tokenherd-privileged-namespace
 spec:
   failurePolicy: Fail

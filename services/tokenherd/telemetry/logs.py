@@ -16,7 +16,7 @@ from tokenherd.model.text.times import rfc3339
 
 
 class _StandardError:
-    """Whatever `sys.stderr` is at each write. Loggers are cached, and would keep one that was since closed."""
+    """Whatever `sys.stderr` is at each write. Loggers are cached, and would keep a closed one."""
 
     def write(self, text: str) -> int:
         return sys.stderr.write(text)

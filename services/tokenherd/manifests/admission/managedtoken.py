@@ -66,7 +66,7 @@ _PLACES = {
 
 def managed_token_guard() -> list[Json]:
     policies = token_policies(MANAGED_TOKEN, ASKS_FOR_SOMETHING, VARIABLES, list(_stays_in_namespace()))
-    return policies + _privileged_label_policy()
+    return policies + _deletion_policy() + _privileged_label_policy()
 
 
 def token_policies(kind: Kind, when: str, variables: Json, first: list[Json], *more: Json) -> list[Json]:
@@ -82,6 +82,27 @@ def token_policies(kind: Kind, when: str, variables: Json, first: list[Json], *m
         *policy("-bindings", variables | _PLACES, *_bindings()),
         *policy("-roles", variables | _PLACES, *_inline_roles(), when=f"{has_rules} && ({when})"),
     ]
+
+
+def _deletion_policy() -> list[Json]:
+    """With no finalizer, tokenherd never learns of a `deletionPolicy` that was set just before a deletion."""
+    asked, applied = (
+        f"dyn(oldObject).?{part}.?deletionPolicy.orValue('Delete')" for part in ("spec", "status")
+    )
+    return policy_with_binding(
+        "tokenherd-managedtoken-deletion",
+        MANAGED_TOKEN,
+        operations=("DELETE",),
+        when=f"dyn(oldObject).?status.?serviceAccountUID.hasValue() && {asked} != {applied}",
+        variables={"asked": asked, "applied": applied},
+        validations=[
+            rule(
+                "has(namespaceObject.metadata.deletionTimestamp)",
+                "'tokenherd has not yet applied deletionPolicy: ' + variables.asked"
+                " + '. Try again in a moment, or set it back to ' + variables.applied",
+            )
+        ],
+    )
 
 
 def _privileged_label_policy() -> list[Json]:

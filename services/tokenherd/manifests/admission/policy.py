@@ -16,6 +16,7 @@ PLURALS = {
     BINDING: "validatingadmissionpolicybindings",
     WEBHOOK: "validatingwebhookconfigurations",
 }
+_WRITES = ("CREATE", "UPDATE")
 _DECISIVE = ("failurePolicy", "matchConstraints", "matchConditions", "variables", "validations", "paramKind")
 
 
@@ -27,6 +28,7 @@ def policy_with_binding(
     variables: Mapping[str, str],
     validations: Iterable[Json],
     subresources: Iterable[str] = (),
+    operations: Iterable[str] = _WRITES,
 ) -> list[Json]:
     """The server's cost budget allows a policy 28 questions to the authorizer."""
     policy = {
@@ -35,7 +37,7 @@ def policy_with_binding(
             "matchPolicy": "Equivalent",
             "namespaceSelector": {},
             "objectSelector": {},
-            "resourceRules": [writes_of(kind, subresources)],
+            "resourceRules": [writes_of(kind, subresources, operations)],
         },
         "matchConditions": [{"name": "asks-for-something", "expression": when}],
         "variables": [{"name": key, "expression": value} for key, value in variables.items()],
@@ -48,11 +50,11 @@ def policy_with_binding(
     ]
 
 
-def writes_of(kind: Kind, subresources: Iterable[str] = ()) -> Json:
+def writes_of(kind: Kind, subresources: Iterable[str] = (), operations: Iterable[str] = _WRITES) -> Json:
     return {
         "apiGroups": [kind.group],
         "apiVersions": ["*"],
-        "operations": ["CREATE", "UPDATE"],
+        "operations": list(operations),
         "resources": [kind.plural, *(f"{kind.plural}/{each}" for each in subresources)],
         "scope": "*",
     }

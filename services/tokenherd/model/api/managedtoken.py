@@ -303,6 +303,9 @@ class Status(Struct, frozen=True, rename="camel"):
     accepted_spec: Annotated[
         str | None, about("The spec last accepted, as JSON. It stays in force while the guard is missing.")
     ] = None
+    deletion_policy: Annotated[
+        str | None, about("Orphan, once that policy is recorded on the objects. Otherwise absent.")
+    ] = None
     author: SpecAuthor | None = None
     handled: Handled | None = None
     restarted_for: Annotated[

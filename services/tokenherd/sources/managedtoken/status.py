@@ -161,6 +161,7 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
         fields["acceptedSpec"] = outcome.accepted
     if outcome.desired:
         fields |= _token_fields(token, outcome)
+        fields["deletionPolicy"] = "Orphan" if outcome.desired.orphan else None
         changed["GrantsEffective"] = _grants(outcome.grant_faults) if token and not token.expired else None
         changed["LimitExceeded"] = _past_limits(outcome)
         if not (token and token.preflight):
