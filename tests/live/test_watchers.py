@@ -8,10 +8,12 @@ import json
 import signal
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
+from tests.chaos.gateway import gateway_to
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import Kube, claims
 from tests.support.waiting import eventually
@@ -20,7 +22,7 @@ from tokenherd.bus.connection import connect
 from tokenherd.bus.streams import CHANGES, ensure_streams
 from tokenherd.model.leases import Leases
 from tokenherd.model.settings import Settings
-from tokenherd.sandbox import Sandbox
+from tokenherd.sandbox import ReservedPort, Sandbox
 from tokenherd.watcher.cache_writer import CacheWriter
 from tokenherd.watcher.leases import RECORD, Deposed, LeaseHolder
 
@@ -43,16 +45,17 @@ class Fleet:
         edge.create("Namespace", ns)
         herd.start("reconciler", TOKENHERD_CLUSTERS=self._clusters("reconciler"))
 
-    def _clusters(self, who):
+    def _clusters(self, who, way=None):
+        server, ca_pem = way or (self.edge.sandbox.server, self.edge.sandbox.ca_pem)
         paths = {name: self.herd.folder / f"{name}-{who}" for name in EDGES}
         for name, path in paths.items():
             token = self.edge.mint("tokenherd/tokenherd-hub")
             self.logins[claims(token)["jti"]] = who, name
-            path.write_text(kubeconfig_text(self.edge.sandbox.server, self.edge.sandbox.ca_pem, token))
+            path.write_text(kubeconfig_text(server, ca_pem, token))
         return ",".join(f"{name}={path}" for name, path in paths.items())
 
-    def add_watcher(self, **environment):
-        clusters = self._clusters(len(self.watchers))
+    def add_watcher(self, way=None, **environment):
+        clusters = self._clusters(len(self.watchers), way)
         self.watchers.append(self.herd.start("watcher", TOKENHERD_CLUSTERS=clusters, **environment))
         return self.watchers[-1]
 
@@ -182,6 +185,52 @@ def test_a_frozen_watcher_is_deposed_and_wakes_without_harm(fleet):
     fleet.herd.settle()
     assert entries() == before and len(before) == 2
     fleet.heal(*its)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", ["local", "edges"])
+def test_a_watcher_gives_up_what_only_another_reaches_until_it_does_again(fleet, lost):
+    sandbox = fleet.kube_of(lost).sandbox
+    behind = SimpleNamespace(server=sandbox.server, ca_pem=sandbox.ca_pem)
+    with gateway_to(behind) as gateway, ReservedPort() as closed:
+        way = gateway.url, gateway.ca_pem
+        settings = {"KUBECONFIG": fleet.herd.kubeconfig("watcher", *way)} if lost == "local" else {"way": way}
+        cut_off, other = fleet.add_watcher(**settings), fleet.add_watcher()
+        its = [cluster for cluster, holder in fleet.holders(2, 2).items() if holder is cut_off]
+        fleet.declare(*its)
+
+        behind.server = f"https://127.0.0.1:{closed}"
+        gateway.cut_watches()
+
+        fleet.heal(*its)
+        if lost == "local":
+            assert fleet.holders(2, 2)["local"] is other
+            eventually(lambda: "the API server" in cut_off.fetch("/readyz").text, "it to be unready")
+        else:
+            assert fleet.holders(1, 3) == {"local": cut_off} | dict.fromkeys(EDGES, other)
+        behind.server = sandbox.server
+        fleet.holders(2, 2)
+        eventually(lambda: cut_off.fetch("/readyz").ok, "it to be ready")
+        fleet.heal(*its)
+
+
+@pytest.mark.slow
+def test_a_cluster_that_nobody_reaches_stays_with_its_watcher(fleet, edge):
+    watchers = [fleet.add_watcher(), fleet.add_watcher()]
+    before = fleet.holders(2, 2)
+    fleet.declare(*EDGES)
+    moves = [each.said("took over") for each in watchers]
+
+    edge.sandbox.stop_apiserver()
+    try:
+        for each in watchers:
+            each.wait_to_say("waiting for the cluster")
+        fleet.herd.wait_for(f"{fleet.ns}/east", "ClusterUnreachable")
+    finally:
+        edge.sandbox.start_apiserver()
+
+    fleet.heal(*EDGES)
+    assert fleet.holders(2, 2) == before and [each.said("took over") for each in watchers] == moves
 
 
 def test_a_watcher_that_was_killed_does_not_delay_the_next(own_herd):

@@ -14,7 +14,7 @@ _Watcher = Annotated[str, Meta(max_length=80)]
 
 class Leases(Struct, frozen=True):
     v: int
-    # The clusters that each has credentials for. They differ while a registration spreads.
+    # The clusters that each has credentials for, less those that only others reach.
     watchers: Annotated[dict[_Watcher, frozenset[str]], Meta(max_length=MAX_WATCHERS)] = {}
     holders: dict[str, str] = {}  # By cluster.
 

@@ -11,7 +11,7 @@ from tokenherd.kube.token_reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, MANAGED_TOKEN_SET, Kind
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.telemetry.health import Health
+from tokenherd.telemetry.health import Dependency, Health
 from tokenherd.telemetry.heartbeat import WatchHeartbeat
 
 SHORTEST_WAIT, LONGEST_WAIT = 1, 5  # From one attempt to the next.
@@ -28,6 +28,12 @@ class Handler(Protocol):
     async def wait_for_room(self) -> None: ...
 
 
+def server_of(cluster: Cluster, health: Health, service: str = "watcher") -> Dependency:
+    is_local = cluster.name == LOCAL
+    name = "the API server" if is_local else f"the cluster {cluster.name}"
+    return health.dependency(service, name, essential=is_local)
+
+
 class ListWatch:
     def __init__(
         self,
@@ -39,11 +45,9 @@ class ListWatch:
         service: str = "watcher",
     ) -> None:
         self._cluster, self._kind, self._handler, self._on_list = cluster, kind, handler, on_list
-        is_local = cluster.name == LOCAL
-        server = "the API server" if is_local else f"the cluster {cluster.name}"
-        self._server = health.dependency(service, server, essential=is_local)
+        self._server = server_of(cluster, health, service)
         self._api = self._server  # One line for a cluster that refuses us is enough.
-        if is_local:
+        if cluster.name == LOCAL:
             # Few owners need these, and an earlier release's rights lack them.
             essential = kind not in (CLUSTER_ROLE, MANAGED_TOKEN_SET) or service != "watcher"
             self._api = health.dependency(service, f"the list of {kind.plural}", essential=essential)
@@ -58,6 +62,10 @@ class ListWatch:
     def is_current(self) -> bool:
         """Whether it has been listed, and its watch has not failed since."""
         return bool(self._version) and not self._failures
+
+    @property
+    def is_failing(self) -> bool:
+        return self._failures > 0
 
     def relist(self) -> None:
         self._version = ""

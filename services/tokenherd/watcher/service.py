@@ -34,6 +34,7 @@ from tokenherd.watcher.index import Index
 from tokenherd.watcher.journal_tail import JournalTail
 from tokenherd.watcher.leases import NAME, LeaseHolder
 from tokenherd.watcher.list_watch import ListWatch, follow_signing_keys
+from tokenherd.watcher.reach import Reach
 from tokenherd.watcher.resync import Resync
 
 # Between the starts of other clusters' watches. Hundreds of TLS handshakes at once would hold up the pings.
@@ -44,17 +45,21 @@ log = structlog.get_logger(service="watcher")
 
 async def watch(runtime: Runtime) -> None:
     has_begun = runtime.health.dependency("watcher", "the leases and the cache")
+    given_up = set[str]()  # Clusters that only other watchers reach. It outlasts a connection to NATS.
     with metrics.at_each_scrape(silences):
         await stay_connected(
-            "watcher", runtime.settings, runtime.health, lambda bus: _Watcher(runtime, bus).run(has_begun)
+            "watcher",
+            runtime.settings,
+            runtime.health,
+            lambda bus: _Watcher(runtime, bus, given_up).run(has_begun),
         )
 
 
 class _Watcher:
     """It lasts as long as one connection to NATS."""
 
-    def __init__(self, runtime: Runtime, bus: Bus) -> None:
-        self._runtime, self._bus = runtime, bus
+    def __init__(self, runtime: Runtime, bus: Bus, given_up: set[str]) -> None:
+        self._runtime, self._bus, self._given_up = runtime, bus, given_up
         # Only ManagedTokens have Secrets and other clusters, so no other source needs those rights.
         self._has_tokens = MANAGED_TOKEN.name in runtime.sources
         self._shared_kinds = [
@@ -64,6 +69,7 @@ class _Watcher:
         self._local_kinds = [*self._shared_kinds, *self._owner_kinds]
         cached = {kind.name for kind in (*self._local_kinds, SIGNING_KEYS)}
         self._leases = leases = LeaseHolder(bus, self._known_clusters)
+        self._reach = Reach(runtime, bus, leases, given_up)
         self._index, writer = Index(), CacheWriter(bus, leases)
         self._enqueuer = Enqueuer(bus, runtime.tracer, self._index, writer)
         self._enqueuer.standing_by = True
@@ -78,8 +84,9 @@ class _Watcher:
     async def run(self, has_begun: Dependency) -> None:
         async with anyio.create_task_group() as tasks:
             await tasks.start(self._leases.run)
-            for task in (self._cache.run, self._enqueuer.run, self._follow_leases):
+            for task in (self._cache.run, self._enqueuer.run, self._follow_leases, self._reach.answer):
                 tasks.start_soon(task)
+            tasks.start_soon(self._reach.regain, self._runtime.local)
             if self._has_tokens:
                 tasks.start_soon(self._runtime.clusters.for_each_remote, self._follow_remote)
             with metrics.at_each_scrape(self._metrics):
@@ -128,9 +135,8 @@ class _Watcher:
 
     def _known_clusters(self) -> frozenset[str]:
         clusters = self._runtime.clusters
-        return frozenset(
-            (LOCAL, *(clusters.remotes if self._has_tokens and clusters.loaded.is_set() else ()))
-        )
+        remotes = clusters.remotes if self._has_tokens and clusters.loaded.is_set() else ()
+        return frozenset((LOCAL, *remotes)) - self._given_up
 
     async def _follow_leases(self) -> NoReturn:
         """A cluster is listed only once the index has all that its last watcher wrote."""
@@ -160,6 +166,7 @@ class _Watcher:
         await self._runtime.clusters.loaded.wait()
         self._leases.check_now()
         while True:
+            await self._reach.regain(cluster)
             await self._until(cluster.name, watched=True)
             if LOCAL in self._cache.watched:
                 await self._local_listed.wait()  # That one first, since every repair waits for it.
@@ -192,6 +199,7 @@ class _Watcher:
                     tasks.start_soon(watches[kind].run)
                 if self._has_tokens:
                     tasks.start_soon(follow_signing_keys, cluster, self._handler, watches[NAMESPACE])
+                tasks.start_soon(self._reach.give_up_if_cut_off, cluster, watches.values())
         finally:
             self._resync.watches.difference_update(watches.values())
             for each in watches.values():
