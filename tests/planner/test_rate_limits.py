@@ -3,13 +3,16 @@
 import pytest
 
 from tests.support.planner import Simulation
+from tokenherd.model.objects import Endpoint
 from tokenherd.planning.observed import LimitUsed
 from tokenherd.planning.rate_limits import (
     CONTESTED_FROM,
     FREE_REPAIR_EVERY,
+    FREE_REWRITES,
     LONGEST_WAIT,
     REMOVALS_UNTIL,
     REPAIR_GAP,
+    REWRITE_EVERY,
     SLOWED_FROM,
 )
 from tokenherd.sources import SOURCES
@@ -142,6 +145,26 @@ def test_a_binding_is_removed_over_the_limit_but_not_before_its_replacement_is_m
 
     edit(cluster, bindings=[])
     assert not cluster.get(*BINDING)
+
+
+def test_reconcilers_with_different_addresses_do_not_rewrite_in_a_loop(cluster):
+    token, first = cluster.token("ci/app-token"), len(cluster.steps)
+    for server in ["https://new.example", "https://k8s.example"] * 50:
+        cluster.endpoints["local"] = Endpoint(server, "a CA")
+        cluster.wait(0.1)
+        cluster.settle()
+        assert cluster.status("ci/app")["server"] in cluster.secret("ci/app-token")["kubeconfig"]
+    assert cluster.story() == [("secret.updated", "KubeconfigChanged")] * FREE_REWRITES
+    assert len(cluster.steps) - first == 2 * FREE_REWRITES and summary(cluster) == ("Ready", "")
+    assert cluster.status("ci/app")["server"] == "https://new.example"
+
+    cluster.wait(REWRITE_EVERY)
+    assert cluster.status("ci/app")["server"] == "https://k8s.example"
+    assert "https://k8s.example" in cluster.secret("ci/app-token")["kubeconfig"]
+
+    edit(cluster, secret={"server": "https://asked.example"})
+    assert "https://asked.example" in cluster.secret("ci/app-token")["kubeconfig"]
+    assert cluster.token("ci/app-token") == token
 
 
 def test_a_fight_is_told_once_and_slowed_and_forgotten_when_it_ends(cluster):

@@ -68,6 +68,8 @@ class JournalState(Struct, omit_defaults=True, rename=_STORED_AS):
     repairs: int = 0  # How many reconciles in a row have repaired something; and of the last, when and what.
     repaired_at: float = 0
     repaired: Ref | None = None
+    rewrites: int = 0  # Of the Secret for another address or CA, in a row; and when the last was.
+    rewritten_at: float = 0
 
 
 class PendingWrite(Struct, frozen=True, omit_defaults=True):

@@ -46,6 +46,7 @@ class PlanContext:
     notes: list[str] = field(default_factory=list)
     dependencies: set[Ref] = field(default_factory=set)
     delayed: set[Ref] = field(default_factory=set)  # Their writes wait for a rate limit.
+    rewrite_waits: bool = False  # The Secret keeps its address and CA for now.
     preflight_result: PreflightResult | None = None
     due: float | None = None
 

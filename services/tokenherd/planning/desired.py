@@ -160,6 +160,7 @@ class Outcome(Struct, frozen=True):
     grant_faults: tuple[Problem, ...] = ()
     author: Author | None = None  # Of the spec.
     children: tuple[Snapshot, ...] = ()
+    rewrite_waits: bool = False  # The Secret keeps its address and CA for now.
 
 
 class InvalidOwner(Exception):

@@ -215,6 +215,7 @@ class _Planner:
             warnings=tuple(context.warnings),
             grant_faults=check_grants(context) if context.desired.token else (),
             author=author_of_spec(context),
+            rewrite_waits=context.rewrite_waits,
         )
         if (status := context.source.status(context.owner, outcome)) is not None:
             context.observed.get_all_live(account.ref for account in context.desired.accounts)

@@ -18,6 +18,9 @@ REPAIR_GAP = 60
 CONTESTED_FROM, SLOWED_FROM = 20, 50
 FREE_REPAIR_EVERY = 600  # One in so many seconds goes ahead, whatever the namespace has used.
 
+# Rewrites of a Secret for another address or CA. They too are in a row within REPAIR_GAP.
+FREE_REWRITES, REWRITE_EVERY = 3, 30
+
 LIMIT_PERIOD = 86400
 REMOVALS_UNTIL = 2  # Times the limit. Taking access away goes on after the rest has stopped.
 SHORTEST_WAIT, LONGEST_WAIT = 60, 600
@@ -56,6 +59,24 @@ def _early_renewal_must_wait(context: PlanContext, step: Issue, current: TokenRe
     if must := _over_limit(context, step.ref, 1, harmless=True):
         context.requeue_at_server_time(renew_at(current))
     return must
+
+
+def rewrite_must_wait(context: PlanContext) -> bool:
+    """Reconcilers with different addresses for a cluster, as in a rollout, undo each other's rewrites.
+
+    It is no Problem, since only one of them would report it, and they would then fight over the status.
+    """
+    before, began = context.before, context.inputs.began
+    if before.rewritten_at == began:
+        return False
+    since = abs(began - before.rewritten_at)
+    if before.rewrites >= FREE_REWRITES and since < REWRITE_EVERY:
+        context.requeue_at(before.rewritten_at + REWRITE_EVERY)
+        context.rewrite_waits = True
+        return True
+    context.state.rewrites = before.rewrites + 1 if since < REPAIR_GAP else 1
+    context.state.rewritten_at = began
+    return False
 
 
 def is_throttling(problem: Problem) -> bool:

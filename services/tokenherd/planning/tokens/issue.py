@@ -16,6 +16,7 @@ from tokenherd.planning.desired import Token
 from tokenherd.planning.events import new_event, why_write, write_event
 from tokenherd.planning.objects.metadata import lacks, metadata_for
 from tokenherd.planning.objects.writes import can_create, report_conflict, write
+from tokenherd.planning.rate_limits import rewrite_must_wait
 from tokenherd.planning.steps import Issue, Rewrite, Step
 from tokenherd.planning.tokens import renewal
 from tokenherd.planning.tokens.adoption import has_tokens_to_replace, may_adopt
@@ -121,6 +122,9 @@ def _update_secret(
     metadata = {part: asked[part] | ours[part] for part in asked}
     is_outdated = delivery.layout != template_digest(token.template)
     if is_outdated or delivery.digest != secret.digest:
+        has_same_spec = why_write(context, secret.ref, secret) is Reason.DRIFTED
+        if has_same_spec and delivery.digest == secret.digest and rewrite_must_wait(context):
+            return
         if _is_writable(context, token, secret):
             event = write_event(
                 context, secret.ref, secret, Reason.KUBECONFIG_CHANGED if is_outdated else Reason.DRIFTED

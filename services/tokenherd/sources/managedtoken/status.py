@@ -162,6 +162,8 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
     if outcome.desired:
         fields |= _token_fields(token, outcome)
         fields["deletionPolicy"] = "Orphan" if outcome.desired.orphan else None
+        if outcome.rewrite_waits:
+            del fields["server"]
         changed["GrantsEffective"] = _grants(outcome.grant_faults) if token and not token.expired else None
         changed["LimitExceeded"] = _past_limits(outcome)
         if not (token and token.preflight):
