@@ -143,6 +143,7 @@ def test_a_cluster_joins_is_listed_and_leaves(cluster, herd, kube, edge, ns, occ
         and "no audit event" not in said
         and "stays: it holds ConfigMap theirs" in said
     )
+    assert f"not renewed:\n  1 Secret: {ns}/orphan-token\n" in said
     assert not any(map(edge.accepts, tokens)) and kube.accepts(stays)
     assert {name_of(item) for item in traces(edge)} - {"tokenherd/default"} == {"tokenherd", f"{ns}/orphan"}
     edge.delete("ServiceAccount", f"{ns}/orphan")

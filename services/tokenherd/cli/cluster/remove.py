@@ -172,8 +172,16 @@ class _Removal:
             "To delete on the hub:" if self._owners or secrets else "Nothing is to be deleted on the hub."
         )
         _show("ManagedToken", (owner.ref.short for owner in self._owners))
-        delivered = filter(None, map(_own_secret, self._owners))
+        named = {
+            f"{owner.ref.namespace}/{name}": _secret_stays(owner)
+            for owner in self._owners
+            if (name := status_of(owner).secret_name)
+        }
+        delivered = (name for name, stays in named.items() if not stays)
         _show("Secret", {*delivered, *(self._hub.secret_ref(each.metadata.name).short for each in secrets)})
+        if staying := sorted(name for name, stays in named.items() if stays):
+            print_line("To stay on the hub, orphaned or adopted, with a token that is not renewed:")
+            _show("Secret", staying)
 
     def _show_remote(self, made: list[Snapshot], access: list[Ref]) -> None:
         refs = [*(seen.ref for seen in made), *access]
@@ -259,11 +267,9 @@ async def _delete_namespace(remote: Remote) -> None:
     print_line(f"{remote.namespace} is still terminating.")
 
 
-def _own_secret(owner: Snapshot) -> str | None:
-    """The one that goes with it."""
-    spec, name = owner.fields["spec"], status_of(owner).secret_name
-    stays = spec.get("deletionPolicy") == "Orphan" or spec.get("secret", {}).get("adopt")
-    return f"{owner.ref.namespace}/{name}" if name and not stays else None
+def _secret_stays(owner: Snapshot) -> bool:
+    spec = owner.fields["spec"]
+    return spec.get("deletionPolicy") == "Orphan" or bool(spec.get("secret", {}).get("adopt"))
 
 
 def _show(kind: str, names: Iterable[str]) -> None:
