@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.bus import BusClient
 from tests.support.chart import render
-from tests.support.containers import Pods
+from tests.support.containers import Pods, secret
 from tests.support.herd import ROOT, TOKENHERD, tokenherd
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import connect
@@ -46,6 +46,10 @@ def event(name, number):
 class Installation(Pods):
     """Its NATS alone, with one message in each stream."""
 
+    def __init__(self):
+        passwords = secret("tokenherd-nats", {key: key * 4 for key in ("services", "audit", "routes")})
+        super().__init__([*render(nats={"passwordSecret": "tokenherd-nats"}), passwords])
+
     async def open(self, name):
         self.start_nats()
         self.reader = self.nats_url("audit", "audit")
@@ -71,7 +75,7 @@ class Installation(Pods):
 
 @pytest.fixture(scope="module")
 async def prod():
-    with Installation(render()) as installation:
+    with Installation() as installation:
         await installation.open("prod")
         yield installation
 
@@ -88,7 +92,7 @@ async def test_a_reader_replays_with_the_command_and_with_a_plain_client(prod):
 
 
 async def test_a_siem_follows_two_installations_and_goes_on_where_it_stopped(prod):
-    with Installation(render()) as edge:
+    with Installation() as edge:
         await edge.open("edge")
 
         def start(name):
