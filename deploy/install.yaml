@@ -204,6 +204,7 @@ data:
     LAST_USE_INFO    = { to: "archive.last-use.stream.INFO", service: { account: LAST_USE, subject: "$JS.API.STREAM.INFO.TOKENHERD_LAST_USE" } }
     LAST_USE_CREATE  = { to: "archive.last-use.stream.CREATE", service: { account: LAST_USE, subject: "$JS.API.STREAM.CREATE.TOKENHERD_LAST_USE" } }
     LAST_USE_GET     = { to: "archive.last-use.get", service: { account: LAST_USE, subject: "$JS.API.STREAM.MSG.GET.TOKENHERD_LAST_USE" } }
+    LAST_USE_UPDATE  = { to: "archive.last-use.stream.UPDATE", service: { account: LAST_USE, subject: "$JS.API.STREAM.UPDATE.TOKENHERD_LAST_USE" } }
     LAST_USE_PUBLISH = { service: { account: LAST_USE, subject: "tokenherd.last-use.>" } }
   
     accounts {
@@ -214,7 +215,7 @@ data:
         imports: [
           $INFO, $CONSUMER, $DURABLE, $NEXT, $ACK, $CREATE, $UPDATE, $PUBLISH
           $USAGE_INFO, $USAGE_CONSUMER, $USAGE_NEXT, $USAGE_CREATE, $USAGE_UPDATE, $USAGE_PUBLISH
-          $LAST_USE_INFO, $LAST_USE_GET, $LAST_USE_CREATE, $LAST_USE_PUBLISH
+          $LAST_USE_INFO, $LAST_USE_GET, $LAST_USE_CREATE, $LAST_USE_UPDATE, $LAST_USE_PUBLISH
         ]
       }
   
@@ -264,6 +265,7 @@ data:
           { service: "$JS.API.STREAM.INFO.TOKENHERD_LAST_USE" }
           { service: "$JS.API.STREAM.MSG.GET.TOKENHERD_LAST_USE" }
           { service: "$JS.API.STREAM.CREATE.TOKENHERD_LAST_USE", accounts: [TOKENHERD] }
+          { service: "$JS.API.STREAM.UPDATE.TOKENHERD_LAST_USE", accounts: [TOKENHERD] }
           { service: "tokenherd.last-use.>", accounts: [TOKENHERD] }
         ]
       }
@@ -2572,7 +2574,7 @@ spec:
         app.kubernetes.io/name: tokenherd
         app.kubernetes.io/version: 0.2.0
       annotations:
-        checksum/config: 03aeb69786767f98d6998c4eeef99423b255c5413ce724c0a1e1e551e8bbbe9b
+        checksum/config: 8778ab98a3250f97623786df736f1c9995fe2c74ad96db22d1b946d2d6836607
     spec:
       enableServiceLinks: false
       securityContext:

@@ -9,6 +9,10 @@ from anyio import run
 from tests.support.chart import render
 from tests.support.containers import Pods, secret, tls_files
 from tests.support.waiting import eventually
+from tokenherd.bus.connection import BusError, connect
+from tokenherd.bus.streams import AUDIT, LAST_USE, USAGE, WORK, apply_replication, ensure_streams, stream_info
+from tokenherd.bus.usage_log import ensure_usage_streams
+from tokenherd.model.settings import Settings
 
 pytestmark = pytest.mark.slow
 
@@ -55,6 +59,24 @@ def test_a_change_that_parts_old_servers_from_new_rolls_out_and_loses_nothing(be
         eventually(
             lambda: all(server.fetch("/healthz").ok for server in pods.started[3:]), "all to be healthy"
         )
+
+
+def test_every_stream_follows_a_change_of_replicas():
+    async def scale(url, replicas, ensure):
+        try:
+            async with connect(url, "tests") as bus:
+                await ensure(bus, Settings())
+                await apply_replication(bus, Settings(stream_replicas=replicas))
+                return [(await stream_info(bus, name)).config.num_replicas for name in names]
+        except BusError as error:
+            raise AssertionError(error) from error
+
+    with Pods(release()) as pods:
+        pods.start_nats()
+        url, names = pods.nats_url("tokenherd", "services"), [WORK, AUDIT]
+        assert eventually(lambda: run(scale, url, 1, ensure_streams), "JetStream", 60) == [1, 1]
+        names += [USAGE, LAST_USE]
+        assert eventually(lambda: run(scale, url, 3, ensure_usage_streams), "the change", 60) == [3] * 4
 
 
 def test_a_server_that_cannot_reach_two_healthy_ones_holds_the_update_back():

@@ -13,6 +13,9 @@ CHANGES = "TOKENHERD_CHANGES"
 WORK = "TOKENHERD_WORK"
 JOURNAL = "TOKENHERD_JOURNAL"
 AUDIT = "TOKENHERD_AUDIT"
+# These two exist only where usage is collected.
+USAGE = "TOKENHERD_USAGE"
+LAST_USE = "TOKENHERD_LAST_USE"
 
 SECOND = 10**9
 STREAM_NOT_FOUND = 10059
@@ -79,13 +82,18 @@ async def apply_retention(bus: Bus, settings: Settings) -> None:
 
 async def apply_replication(bus: Bus, settings: Settings) -> None:
     if settings.stream_replicas:
-        for name in _CONFIGS:
+        for name in (*_CONFIGS, USAGE, LAST_USE):
             await _update(bus, name, {"num_replicas": settings.stream_replicas}, "--stream-replicas")
 
 
 async def _update(bus: Bus, name: str, changes: dict[str, int], flags: str) -> None:
     """nats-py's update would reset the settings that it does not know."""
-    config = (await bus.api(f"STREAM.INFO.{name}", None, _WholeInfo)).config
+    try:
+        config = (await bus.api(f"STREAM.INFO.{name}", None, _WholeInfo)).config
+    except Refused as refusal:
+        if refusal.code == STREAM_NOT_FOUND and name not in _CONFIGS:
+            return
+        raise
     if (wanted := config | changes) != config:
         try:
             await bus.api(f"STREAM.UPDATE.{name}", wanted, Answer)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from tokenherd.bus import kv
 from tokenherd.bus.audit_log.replay import Extent, replay
 from tokenherd.bus.connection import AT_ONCE, Answer, Bus, Refused
-from tokenherd.bus.streams import AUDIT, STREAM_NOT_FOUND, ensure_stream, stream_info
+from tokenherd.bus.streams import AUDIT, LAST_USE, STREAM_NOT_FOUND, USAGE, ensure_stream, stream_info
 from tokenherd.concurrency import in_batches
 from tokenherd.model.events.subjects import escape
 from tokenherd.model.last_use import NOT_OBSERVED, LastUse
@@ -22,9 +22,6 @@ from tokenherd.usage.stream.last_use import Lifetime, last_use_of
 from tokenherd.usage.stream.projection import OBSERVED, Observed, Seen, key_of
 from tokenherd.usage.tally import EARLIEST
 from tokenherd.usage.uses import Credential
-
-USAGE = "TOKENHERD_USAGE"
-LAST_USE = "TOKENHERD_LAST_USE"
 
 _CONFIGS: dict[str, dict[str, Any]] = {
     USAGE: {"subjects": ["tokenherd.usage.>"], "max_age": 90 * 86400, "max_bytes": 2**30},

@@ -14,7 +14,8 @@ from tokenherd.bus import kv
 from tokenherd.bus.audit_log.publish import send_event
 from tokenherd.bus.audit_log.replay import read_extent, replay
 from tokenherd.bus.connection import Bus, BusError, TooLarge, all_stored
-from tokenherd.bus.usage_log import LAST_USE, ensure_usage_streams, publish_batch, replay_batches, subject_of
+from tokenherd.bus.streams import LAST_USE
+from tokenherd.bus.usage_log import ensure_usage_streams, publish_batch, replay_batches, subject_of
 from tokenherd.concurrency import for_each, in_batches
 from tokenherd.model.events.subjects import escape
 from tokenherd.model.settings import Settings

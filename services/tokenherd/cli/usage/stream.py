@@ -4,8 +4,8 @@ import anyio
 
 from tokenherd.bus.audit_log.replay import replay
 from tokenherd.bus.connection import Bus, BusError, connect
-from tokenherd.bus.streams import ensure_streams
-from tokenherd.bus.usage_log import USAGE, read_info, replay_batches
+from tokenherd.bus.streams import USAGE, ensure_streams
+from tokenherd.bus.usage_log import read_info, replay_batches
 from tokenherd.cli.chart.nats import NatsOptions, reach_nats
 from tokenherd.cli.options import installation_name
 from tokenherd.cli.output import print_line
