@@ -85,6 +85,11 @@ def test_under_the_trimmed_role_the_same_requests_pass_and_no_others(kube, ns, t
         ("POST", f"/api/v1/namespaces/{other}/configmaps", {"json": {"metadata": {"generateName": "x-"}}}),
         ("PATCH", f"{maps}/two?fieldManager=app", {"data": json.dumps(applied), "headers": APPLY}),
         ("DELETE", f"{maps}/two", {}),
+        (
+            "POST",
+            f"/apis/{RBAC}/clusterroles",
+            {"json": {"metadata": {"generateName": "x", "namespace": ns}}},
+        ),
         ("GET", f"{maps}/one", {}),
         ("GET", maps, {"params": named}),
         *(("GET", f"/api/v1/namespaces/{each}/pods", {}) for each in (ns, other)),

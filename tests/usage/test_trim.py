@@ -33,6 +33,10 @@ def needs(*events, **options):
         ([event(verb="list", ref=pods(each)) for each in "ab"], ["list pods in a", "list pods in b"]),
         ([event(verb="list", ref=pods(each, name=each)) for each in ("a", "")], ["list pods cluster-wide"]),
         ([event(verb="create", ref=pods(name="p"))], ["create pods in a"]),
+        (
+            [event(verb="create", ref=pods(resource="nodes"), requestURI="/api/v1/nodes")],
+            ["create nodes cluster-wide"],
+        ),
         ([event(verb="create", ref=pods(name="p", subresource="exec"))], ["create pods/exec named p in a"]),
         (
             [event(verb="patch", ref=pods(name="p"), code=201)],

@@ -87,4 +87,6 @@ class AuditEvent(Struct, gc=False, kw_only=True):
         if not (ref and ref.resource):
             return Permission("", "", "", "", self.verb, unquote(self.uri.partition("?")[0]))
         resource = f"{ref.resource}/{ref.subresource}" if ref.subresource else ref.resource
-        return Permission(ref.namespace or "", ref.api_group or "", resource, ref.name or "", self.verb)
+        # For a cluster-wide object, the log takes any namespace from the body. RBAC sees only the path.
+        namespace = "" if self.uri and "/namespaces/" not in self.uri.partition("?")[0] else ref.namespace
+        return Permission(namespace or "", ref.api_group or "", resource, ref.name or "", self.verb)
