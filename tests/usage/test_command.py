@@ -92,3 +92,13 @@ def test_trim_warns_of_what_a_cloud_does_not_log(form, warning, tmp_path):
     )
 
     assert done.stdout.startswith("apiVersion:") and warning in done.stderr
+
+
+def test_it_starts_without_what_is_slow_to_import(tmp_path):
+    (tmp_path / "log").write_text(lines([event()]))
+
+    done = tokenherd("usage", "-f", tmp_path / "log", "-o", "json", PYTHONPROFILEIMPORTTIME="1")
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "tokenherd.usage.report" in imported
+    assert not imported & {"yaml", "nats", "aiohttp", "tokenherd.model.api.managedtoken"}

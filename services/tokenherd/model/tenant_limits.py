@@ -1,9 +1,13 @@
 """What an administrator allows a ManagedToken to ask for."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
-from tokenherd.model.api.managedtoken import Spec
 from tokenherd.model.text.times import parse_duration
+
+if TYPE_CHECKING:  # Every command imports this file, and the spec's model is slow to import.
+    from tokenherd.model.api.managedtoken import Spec
 
 MAX_LIFETIME = "TOKENHERD_MAX_LIFETIME"
 ALLOW_LEGACY_TOKENS = "TOKENHERD_ALLOW_LEGACY_TOKENS"
@@ -18,7 +22,7 @@ class TenantLimits(Struct, frozen=True):
     no_end_date: bool = True
     exempt_namespaces: tuple[str, ...] = ()
 
-    def exceeded_by(self, spec: Spec, namespace: str) -> dict[str, str]:
+    def exceeded_by(self, spec: "Spec", namespace: str) -> dict[str, str]:
         """A sentence for each limit that the spec is past, by the limit's name."""
         if namespace in self.exempt_namespaces:
             return {}

@@ -15,9 +15,10 @@ from typing import NamedTuple, cast
 
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.text.phrases import counted, some_of
+from tokenherd.usage.reading.clouds import AKS, EKS, GKE
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.reading.log import PIECE, RECURSION_LIMIT, read_log
-from tokenherd.usage.reading.records import AKS, EKS, GKE, Records
+from tokenherd.usage.reading.records import Records
 
 _STDIN = "-"
 _GZIP = b"\x1f\x8b"

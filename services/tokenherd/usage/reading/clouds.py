@@ -1,23 +1,27 @@
 """The two exports that do not hold the API server's own event: GKE's log entries and AKS's tables."""
 
-from typing import Any
+from datetime import datetime
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from tokenherd.usage.reading.event import Annotations, AuditEvent, Instant, ObjectRef, Status, User
+from tokenherd.usage.reading.event import (
+    Annotations,
+    AuditEvent,
+    Impersonated,
+    Instant,
+    ObjectRef,
+    Status,
+    User,
+)
+
+T = TypeVar("T")
+
+EKS, AKS, GKE = "EKS", "AKS", "GKE"
 
 # From gRPC's codes.
 _HTTP_CODES = {0: 200, 3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 422, 10: 409, 16: 401}
-_AKS_TEXTS = {"AuditId": "auditID", "Verb": "verb", "RequestUri": "requestURI", "UserAgent": "userAgent"}
-_AKS_OBJECTS = {
-    "User": "user",
-    "ImpersonatedUser": "impersonatedUser",
-    "SourceIps": "sourceIPs",
-    "ObjectRef": "objectRef",
-    "ResponseStatus": "responseStatus",
-    "Annotations": "annotations",
-}
 
 
 class _Authentication(Struct, frozen=True, rename="camel"):
@@ -47,7 +51,7 @@ class _Operation(Struct, frozen=True):
     id: str = ""
 
 
-class _Entry(Struct, rename="camel"):
+class GkeEntry(Struct, rename="camel"):
     proto_payload: _Payload
     timestamp: Instant
     insert_id: str = ""
@@ -55,10 +59,7 @@ class _Entry(Struct, rename="camel"):
     labels: Annotations = Annotations()
 
 
-GKE_ENTRY = msgspec.json.Decoder(_Entry)
-
-
-def from_gke(entry: _Entry) -> AuditEvent:
+def from_gke(entry: GkeEntry) -> AuditEvent:
     payload, caller = entry.proto_payload, entry.proto_payload.request_metadata
     if payload.service_name != "k8s.io":
         raise ValueError("an entry of another service")
@@ -96,15 +97,46 @@ def _object_named(resource_name: str) -> ObjectRef:
     return ObjectRef("" if group == "core" else group, resource, subresource, namespace, name)
 
 
-def from_aks_table(record: bytes | Raw) -> AuditEvent:
-    """A row of AKSAudit or AKSAuditAdmin. A query's result has each object as a string of JSON."""
-    row = msgspec.json.decode(record, type=dict[str, Any])
-    event = {name: row[column] for column, name in _AKS_TEXTS.items() if row.get(column)}
-    for column, name in _AKS_OBJECTS.items():
-        if (value := row.get(column)) and value != "None":  # The az command prints that for null.
-            event[name] = msgspec.json.decode(value) if isinstance(value, str) else value
+class AksRow(Struct, rename="pascal", gc=False):
+    """Of AKSAudit or AKSAuditAdmin. A query's result has each object as a string of JSON."""
+
+    audit_id: str
+    request_received_time: str = ""
+    verb: str | None = None
+    request_uri: str | None = None
+    user_agent: str | None = None
+    user: User | str | None = None
+    impersonated_user: Impersonated | str | None = None
+    source_ips: tuple[str, ...] | str | None = None
+    object_ref: ObjectRef | str | None = None
+    response_status: Status | str | None = None
+    annotations: Annotations | str | None = None
+
+
+def from_aks_table(row: AksRow) -> AuditEvent:
     try:
-        event["requestReceivedTimestamp"] = msgspec.convert(row.get("RequestReceivedTime"), Instant)
+        at = msgspec.convert(row.request_received_time, datetime)
     except msgspec.ValidationError:
-        raise msgspec.ValidationError("RequestReceivedTime must be like 2027-01-02T15:04:05Z") from None
-    return msgspec.json.decode(msgspec.json.encode(event), type=AuditEvent)
+        at = None
+    if not (at and at.tzinfo):
+        raise msgspec.ValidationError("RequestReceivedTime must be like 2027-01-02T15:04:05Z")
+    return AuditEvent(
+        id=row.audit_id,
+        at=at,
+        verb=row.verb or "",
+        uri=row.request_uri or "",
+        agent=row.user_agent,
+        user=_cell(row.user, User) or User(),
+        impersonated=_cell(row.impersonated_user, Impersonated),
+        addresses=_cell(row.source_ips, tuple[str, ...]),
+        object_ref=Raw(msgspec.json.encode(_cell(row.object_ref, ObjectRef))),
+        status=_cell(row.response_status, Status),
+        annotations=_cell(row.annotations, Annotations),
+    )
+
+
+def _cell(value: T | str | None, kind: type[T]) -> T | None:
+    if not isinstance(value, str):
+        return value
+    # The az command prints None for null.
+    return None if value in ("", "null", "None") else msgspec.json.decode(value, type=kind)

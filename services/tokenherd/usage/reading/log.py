@@ -8,7 +8,6 @@ from itertools import chain
 
 import msgspec
 
-from tokenherd.model.text.yaml import InvalidInput, from_yaml
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.reading.records import LISTS, TEXTS, Records
 
@@ -19,10 +18,12 @@ MAX_RECORD = 16 * 2**20  # An event with two bodies of the API server's largest 
 RECURSION_LIMIT = 11_000
 
 _MAX_DAMAGE = 1000  # In one piece. Each failure costs as much as a pass over the piece.
+_TRIES_AT_MANY = 4  # Likewise. A record can follow the end of one list and the start of another.
 _BATCH = 500
 
 _JSON = json.JSONDecoder()
 _OBJECT = re.compile(r"\{(?!\\)")
+_OPENING = re.compile(rb'\{\s*+"[^"]{1,64}"')
 _LIST = re.compile(rf'"(?:{"|".join(LISTS)})"\s*:\s*\[|(?P<event>"(?i:auditID)"|"protoPayload")')
 _STRAY_LINE = re.compile(r'\n[ \t]*+[^\s\[\]},"][^\n]*+(?=\n)')
 _YAML = re.compile(rb"^(?:- |  )?(?:protoPayload|insertId|auditID|items|events):\s", re.MULTILINE)
@@ -54,7 +55,7 @@ def _read_json(pieces: Iterable[bytes], records: Records) -> Iterator[None]:
         if len(rest) < wanted:
             continue
         end = max(rest.rfind(b"\n"), 0)
-        if len(rest) - end > LONG_LINE or not records.try_add_lines(memoryview(rest)[:end]):
+        if len(rest) - end > LONG_LINE or not records.try_add_many(memoryview(rest)[:end]):
             end = _scan(rest, records, is_last=False)
         rest = rest[end:]
         wanted = 2 * len(rest)  # So that a long record is not parsed again for each piece.
@@ -66,10 +67,12 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
     """Reads each object that is whole, wherever it stands. Returns where to go on once there is more."""
     text = data.decode("latin-1")  # Only to find where objects end: its positions are those of the bytes.
     at = failures = 0
-    line_end = -1
+    line_end, tries = -1, _TRIES_AT_MANY
     while found := _OBJECT.search(text, at):
         start = found.start()
         _count_stray_lines(text, at, start, records)
+        if (tries := tries - 1) >= 0 and (at := _add_many(data, start, records)) > start:
+            continue
         if start > line_end:
             line_end = text.find("\n", start) % (len(text) + 1)
             if line_end < len(text) and records.try_add(data[start:line_end]):
@@ -103,6 +106,19 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
     return last_line if last_line >= 0 and len(text) - last_line < PIECE else len(text)
 
 
+def _add_many(data: bytes, start: int, records: Records) -> int:
+    """Reads up to the last object that opens like this one, and returns where that is.
+
+    If it is an object within a record, what comes before it is no whole JSON, and nothing is read.
+    """
+    opening = _OPENING.match(data, start)
+    if not opening or (end := data.rfind(opening[0], start + 1)) < 0:
+        return start
+    some = data[start:end].rstrip()
+    is_list = some.endswith(b",")
+    return end if records.try_add_many(b"[%s]" % some[:-1] if is_list else some, is_list=is_list) else start
+
+
 def _count_stray_lines(text: str, start: int, end: int, records: Records) -> None:
     if end - start > 2 and (count := len(_STRAY_LINE.findall(text, start, end))):
         records.skip(count)
@@ -121,6 +137,8 @@ def _lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 def _read_yaml(lines: Iterable[bytes], records: Records) -> Iterator[None]:
     """As `gcloud logging read` prints it."""
+    from tokenherd.model.text.yaml import InvalidInput, from_yaml  # Slow to import.
+
     document = bytearray()
     for line in chain(lines, [b"---"]):
         if line.rstrip() != b"---":

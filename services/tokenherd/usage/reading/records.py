@@ -1,20 +1,18 @@
 """Takes the audit events out of one JSON record, whatever it was wrapped in."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
-from tokenherd.usage.reading.clouds import GKE_ENTRY, from_aks_table, from_gke
+from tokenherd.usage.reading.clouds import AKS, EKS, GKE, AksRow, GkeEntry, from_aks_table, from_gke
 from tokenherd.usage.reading.event import AuditEvent
+from tokenherd.usage.reading.forms import FORMS
 
 # The keys under which an export lists its records.
 LISTS = ("items", "events", "logEvents", "records", "results", "entries")
 # The keys, and the columns of a CSV file, that hold an event as a string.
 TEXTS = ("message", "@message", "log", "log_s")
-
-EKS, AKS, GKE = "EKS", "AKS", "GKE"
 
 _MAX_WRAPPINGS = 6
 _ABSENT = Raw()
@@ -56,18 +54,6 @@ class _Wrapper(Struct, rename="camel"):
     records_scanned: float | None = None
 
 
-class _AksRecord(Struct):
-    properties: _Properties
-
-
-class _EksRecord(Struct):
-    message: str
-
-
-class _WholeList(Struct):
-    items: list[AuditEvent]
-
-
 class _EventList(Struct):
     items: list[Raw] | None
 
@@ -75,20 +61,6 @@ class _EventList(Struct):
 _decode_event_list = msgspec.json.Decoder(_EventList).decode
 _decode_event = msgspec.json.Decoder(AuditEvent).decode
 _decode_wrapper = msgspec.json.Decoder(_Wrapper | list[Raw]).decode
-
-_decode_events = msgspec.json.Decoder(AuditEvent).decode_lines
-_decode_lists = msgspec.json.Decoder(_WholeList).decode_lines
-_decode_aks = msgspec.json.Decoder(_AksRecord).decode_lines
-_decode_eks = msgspec.json.Decoder(_EksRecord).decode_lines
-
-# The forms that have a record on each line, with their clouds. Many lines at once are far quicker to decode.
-_LINES: tuple[tuple[str, Callable[[memoryview], list[AuditEvent]]], ...] = (
-    ("", _decode_events),
-    ("", lambda lines: [event for each in _decode_lists(lines) for event in each.items]),
-    (AKS, lambda lines: [_decode_event(each.properties.log or "") for each in _decode_aks(lines)]),
-    (EKS, lambda lines: [_decode_event(each.message) for each in _decode_eks(lines)]),
-    (GKE, lambda lines: list(map(from_gke, GKE_ENTRY.decode_lines(lines)))),
-)
 
 
 class Records:
@@ -101,6 +73,7 @@ class Records:
         self.first_skipped_after = 0  # That many events.
         self.first_mismatch: str | None = None  # Of a record that was JSON, with a wrong or missing field.
         self.clouds: set[str] = set()
+        self._form = 0  # The last that fitted.
 
     def take(self) -> list[AuditEvent]:
         events, self.events = self.events, []
@@ -141,14 +114,15 @@ class Records:
         self.first_mismatch = self.first_mismatch or cause
         return False
 
-    def try_add_lines(self, lines: memoryview) -> bool:
-        """False, with nothing added, unless all are whole records of one form."""
-        for cloud, decode in _LINES:
+    def try_add_many(self, records: bytes | memoryview, *, is_list: bool = False) -> bool:
+        """False, with nothing added, unless all are whole and of one form. They are a JSON list, or lines."""
+        for form in FORMS[self._form :] + FORMS[: self._form]:
             try:
-                self.events += decode(lines)
+                self.events += form.events_in((form.decode_list if is_list else form.decode_lines)(records))
             except (ValueError, RecursionError):
                 continue
-            self.clouds |= {cloud} - {""}
+            self.clouds |= {form.cloud} - {""}
+            self._form = FORMS.index(form)
             return True
         return False
 
@@ -178,9 +152,9 @@ class Records:
         if found.log:  # From a container runtime or a log shipper.
             return self.try_add(found.log.encode(), depth)
         if found.proto_payload:
-            return self._add_converted(from_gke(GKE_ENTRY.decode(record)), GKE)
+            return self._add_converted(from_gke(msgspec.json.decode(record, type=GkeEntry)), GKE)
         if found.audit_id:
-            return self._add_converted(from_aks_table(record), AKS)
+            return self._add_converted(from_aks_table(msgspec.json.decode(record, type=AksRow)), AKS)
         if found.cell:
             is_event = found.cell == "@message"
             return not is_event or self._add_text(msgspec.json.decode(found.value, type=str), EKS, depth)
