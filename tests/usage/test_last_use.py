@@ -77,3 +77,13 @@ def test_not_used_is_said_only_of_the_time_that_was_observed(seen, unnamed, obse
     records = (each and Seen(last=hour(each), address="10.0.0.1") for each in (seen, unnamed))
 
     assert str(last_use_of(token, *records, [(hour(a), hour(b)) for a, b in observed], hour(10))) == words
+
+
+@pytest.mark.parametrize(("used", "state"), [(0, "notUsed"), (2, "used"), (4, "notObserved")])
+def test_a_use_of_a_secrets_earlier_or_later_token_is_not_this_ones(used, state):
+    token = Lifetime("local", Credential("ci", "app", secret="old"), hour(1), hour(3))
+
+    assert (
+        last_use_of(token, Seen(last=hour(used), address=""), None, [(hour(0), hour(5))], hour(5)).state
+        == state
+    )

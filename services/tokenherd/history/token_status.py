@@ -28,6 +28,7 @@ class TokenStatus(Struct, frozen=True, omit_defaults=True, kw_only=True, rename=
     account: Object
     issued_at: str | None = None  # None if that event is no longer in the stream.
     expires_at: str | None = None
+    legacy_secret: str | None = None
     replaced_by: str | None = None
     ended_at: str | None = None
     end_reason: str | None = None
@@ -63,6 +64,7 @@ class TokenStatuses:
                 account=data.object,
                 issued_at=event.time if event.what == "token.issued" else None,
                 expires_at=data.expires_at,
+                legacy_secret=data.legacy_secret,
             )
             self._tokens.setdefault(data.token_id or event.id, token)
         if previous := self._tokens.get(data.previous_token_id or ""):

@@ -56,6 +56,7 @@ class StatusSummary(Struct, frozen=True):
     expires_at: float | None = None
     account: str | None = None
     secret: str | None = None
+    anchor: str | None = None  # The name of the Secret that the token dies with.
     use: LastUse | None = None  # Only `status -o wide` looks it up.
 
     @property

@@ -33,8 +33,7 @@ from tokenherd.model.events.filter import EventFilter, kind_in_events
 from tokenherd.model.events.types import HOLDER_KINDS, USE_TYPES, Event, instant_of, parse_event
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
-from tokenherd.usage.stream.last_use import Lifetime
-from tokenherd.usage.uses import Credential
+from tokenherd.usage.stream.last_use import Lifetime, issued_credential
 
 _EVENT_LAG_SECONDS = 1  # An event is published after its write, so a difference is checked twice.
 _MAX_DEAD_TOKENS = 5  # The timeline and the JSON have them all.
@@ -97,11 +96,10 @@ async def _read(
 
 async def _with_last_use(url: str, history: History) -> History:
     def lifetime(token: TokenStatus) -> Lifetime:
-        # An audit log names a legacy token by a Secret that the events do not.
-        token_id = "" if token.token_id.startswith("legacy-") else token.token_id
         start, end = (instant_of(each) if each else None for each in (token.issued_at, token.ended_at))
         account = token.account
-        return Lifetime(account.cluster, Credential(account.namespace, account.name, token_id), start, end)
+        credential = issued_credential(account.namespace, account.name, token.token_id, token.legacy_secret)
+        return Lifetime(account.cluster, credential, start, end)
 
     uses = await last_uses(url, list(map(lifetime, history.tokens)))
     tokens = (replace(token, use=use) for token, use in zip(history.tokens, uses, strict=True))

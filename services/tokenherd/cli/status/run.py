@@ -43,8 +43,7 @@ from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.rate_limits import ANOTHER_WRITER
 from tokenherd.planning.status import State, StatusSummary, as_message
 from tokenherd.sources import enabled
-from tokenherd.usage.stream.last_use import Lifetime
-from tokenherd.usage.uses import Credential
+from tokenherd.usage.stream.last_use import Lifetime, issued_credential
 
 WATCH_SECONDS = 2
 _HEADERS = ("NAMESPACE", "KIND", "NAME", "STATE", "TOKEN")
@@ -122,10 +121,11 @@ async def _read_rows(clusters: ClusterManager, settings: Settings, query: Query)
 async def _with_last_use(url: str, rows: Rows) -> Rows:
     tokens = {}
     for ref, summary in rows:
-        if summary.account and summary.token_id and not summary.token_id.startswith("legacy-"):
+        if summary.account and summary.token_id:
             cluster, _, account = summary.account.rpartition(":")
             namespace, _, name = account.partition("/")
-            tokens[ref] = Lifetime(cluster or LOCAL, Credential(namespace, name, summary.token_id))
+            credential = issued_credential(namespace, name, summary.token_id, summary.anchor)
+            tokens[ref] = Lifetime(cluster or LOCAL, credential)
     uses = dict(zip(tokens, await last_uses(url, list(tokens.values())), strict=True))
     return [(ref, replace(summary, use=uses.get(ref))) for ref, summary in rows]
 

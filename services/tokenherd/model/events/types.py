@@ -39,7 +39,7 @@ EVENT_TYPES = {
     "token.issued": EventType(
         "A token was delivered.",
         ("secret",),
-        ("tokenID", "previousTokenID", "expiresAt", "audiences", "grants"),
+        ("tokenID", "previousTokenID", "expiresAt", "audiences", "grants", "legacySecret"),
     ),
     "token.discovered": EventType(
         "The scanner found a token in a Secret or ConfigMap, which is the owner.",
@@ -191,6 +191,9 @@ class EventData(Struct, frozen=True, omit_defaults=True, rename="camel"):
     ] = None
     audiences: Annotated[tuple[str, ...] | None, Meta(description="Who accepts the token.")] = None
     secret: Annotated[SecretName | None, Meta(description="Where the token is, on the local cluster.")] = None
+    legacy_secret: Annotated[
+        str | None, Meta(description="The Secret beside the account that a legacy token was copied from.")
+    ] = None
     grants: Annotated[
         tuple[Grant, ...] | None, Meta(description="The roles that tokenherd had bound the account to.")
     ] = None

@@ -63,7 +63,7 @@ def ensure_token(context: PlanContext, tokens: TokenState) -> Iterator[Step]:
     elif _is_writable(context, token, secret or tokens.to_adopt) and not _backing_off(
         context, tokens, token, cause
     ):
-        issue = _issue(context, tokens, token, account, cause)
+        issue = _issue(context, tokens, token, account, cause, legacy)
         is_first = cause is Reason.OWNER_REPLACED or not (
             tokens.current or secret or context.from_status.token_id
         )
@@ -189,7 +189,14 @@ def _backing_off(context: PlanContext, tokens: TokenState, token: Token, cause: 
     return True
 
 
-def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snapshot, cause: Reason) -> Issue:
+def _issue(
+    context: PlanContext,
+    tokens: TokenState,
+    token: Token,
+    account: Snapshot,
+    cause: Reason,
+    legacy: Snapshot | None,
+) -> Issue:
     current, secret, seen = tokens.current, token.secret, tokens.secret or tokens.to_adopt
     previous = current.id if current else context.from_status.token_id
     repairs = renewal.repairs_in_a_row(current, context.server_now) if current else 0
@@ -210,6 +217,7 @@ def _issue(context: PlanContext, tokens: TokenState, token: Token, account: Snap
         cause,
         previous_token_id=previous,
         secret=SecretName(secret.namespace, secret.name),
+        legacy_secret=legacy.ref.name if legacy else None,
         grants=tuple(grant for ref, grant in token.grants.items() if ref in made),
     )
     # Unlike the usual renewal, this reason counts against the namespace's limit on events.

@@ -114,8 +114,16 @@ def summary_of(owner: Snapshot, now: float) -> StatusSummary:
         reason, message = grants.reason, grants.message
     else:
         state = State.READY
+    anchor = next((each.anchor_ref for each in status.live_tokens if each.id == status.token_id), None)
     return StatusSummary(
-        state, reason, message, status.token_id, expires or None, status.service_account, status.secret_name
+        state,
+        reason,
+        message,
+        status.token_id,
+        expires or None,
+        status.service_account,
+        status.secret_name,
+        anchor.name if anchor else None,
     )
 
 

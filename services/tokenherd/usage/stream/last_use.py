@@ -21,6 +21,13 @@ class Lifetime(Struct, frozen=True):
     end: datetime | None = None
 
 
+def issued_credential(namespace: str, account: str, token_id: str, legacy_secret: str | None) -> Credential:
+    """As an audit log names a token that tokenherd delivered. A legacy token's id is tokenherd's own."""
+    if token_id.startswith("legacy-"):
+        return Credential(namespace, account, secret=legacy_secret or "")
+    return Credential(namespace, account, token_id)
+
+
 def last_use_of(
     token: Lifetime, seen: Seen | None, unnamed: Seen | None, observed: Sequence[Period], now: datetime
 ) -> LastUse:
@@ -29,6 +36,8 @@ def last_use_of(
     if not token.credential.is_named:
         return NOT_OBSERVED
     # A Secret's name can pass to another token.
+    if seen and token.credential.secret and token.end and seen.last > token.end:
+        return NOT_OBSERVED
     if seen and not (token.credential.secret and seen.last < start):
         return LastUse("used", seen.last, seen.address)
     periods = [
