@@ -110,17 +110,20 @@ def test_argo_cd_can_tell_the_health(herd, kube, ns):
 def test_real_events_fit_their_schemas_and_the_cloudevents_sdk(herd, kube, ns):
     where, rule = f"{ns}/deployer", {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}
     kube.create("Secret", f"{where}-token")
-    herd.declare(where, rules=[rule], bindings=[{"clusterRole": "view", "clusterWide": True}])
+    herd.declare(where, rules=[rule], bindings=[{"rules": [rule], "clusterWide": True}])
     herd.told(where, "reconcile.failed")
     herd.edit(where, secret={"name": "free"}, serviceAccount={"imagePullSecrets": ["registry"]})
     herd.told(where, "reconcile.recovered")
-    for item in kube.managed(ns):
+    role = kube.get("ClusterRole", herd.told(where, "clusterrole.created")["object"]["name"])
+    for item in (*kube.managed(ns), role):
         if item["kind"].endswith(("Role", "Binding")):
             name = "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
-            kube.patch(item["kind"], name, {"rules" if item["kind"] == "Role" else "subjects": []})
+            kube.patch(item["kind"], name, {"rules" if "rules" in item else "subjects": []})
             herd.told(where, f"{item['kind'].lower()}.updated")
     kube.delete("ServiceAccount", where)
     herd.told(where, "token.issued", reason="ServiceAccountReplaced")
+    herd.edit(where, expiresAt="2020-01-01T00:00:00Z")
+    herd.told(where, "access.expired")
     kube.delete("ManagedToken", where)
     herd.told(where, "serviceaccount.deleted")
     herd.settle()
@@ -144,5 +147,8 @@ def test_real_events_fit_their_schemas_and_the_cloudevents_sdk(herd, kube, ns):
         assert not validator.is_valid(event | {"time": "noon"})
         seen.add(".".join(message.subject.split(".")[2:4]))
 
-    not_caused_here = {"token.expiring", "workload.restarted", "preflight.passed", "preflight.failed"}
-    assert seen == EVENT_TYPES.keys() - not_caused_here
+    elsewhere = ("managedtoken.", "preflight.", "workload.", "token.expiring", "token.discovered")
+    assert seen == {what for what in EVENT_TYPES if not what.startswith(elsewhere)} - {
+        "token.used",
+        "token.flagged",
+    }

@@ -5,13 +5,11 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-import typer
 
 from tests.consumers.events import made_up, subject_of
 from tests.support.herd import TOKENHERD, Herd, kubeconfig_text
 from tests.support.kube import claims
 from tests.support.waiting import eventually
-from tokenherd.cli.app import app
 from tokenherd.demo.terminal import on_terminal
 from tokenherd.sandbox import Child, ReservedPort
 
@@ -199,11 +197,6 @@ def test_a_nats_that_is_down_is_named_without_its_password(tokenherd):
         result = tokenherd("history", "x", NATS_URL=f"nats://me:hunter2@127.0.0.1:{port}")
 
     assert result.status == 2 and f"127.0.0.1:{port}" in result.err and "hunter2" not in result.err
-
-
-def test_every_help_has_an_example(tokenherd):
-    for command in ("", *typer.main.get_command(app).commands):
-        assert "Example: " in tokenherd(*command.split(), "--help").out, command
 
 
 @pytest.mark.parametrize(

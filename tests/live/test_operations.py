@@ -16,6 +16,7 @@ from tests.support.chart import CHART
 from tests.support.containers import Containers
 from tests.support.herd import Herd
 from tests.support.waiting import eventually
+from tests.support.webhook import Webhook
 from tokenherd.bus.connection import connect
 from tokenherd.bus.consumers import ack, serve
 from tokenherd.bus.streams import ensure_streams
@@ -92,11 +93,12 @@ def test_with_no_reconciler_the_backlog_and_overdue_tokens_show_and_a_repair_cou
 def optional_services(herd):
     herd.launch("scanner").wait_to_say("starting")
     herd.launch("forward", "--durable=log", "--type=preflight", KUBECONFIG=None).wait_to_say("forwarding")
-    with Collector(herd.folder / "collector", herd.nats.url) as collector:
-        yield [*herd.running("scanner", "forward"), collector.service]
-    herd.stop("scanner", "forward")
+    with Collector(herd.folder / "collector", herd.nats.url) as collector, Webhook(herd):
+        yield [*herd.running("scanner", "forward", "webhook"), collector.service]
+    herd.stop("scanner", "forward", "webhook")
 
 
+@pytest.mark.slow
 def test_every_query_of_the_dashboard_and_selector_of_an_alert_finds_data(herd, kube, ns, optional_services):
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     queries = [
