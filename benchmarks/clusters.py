@@ -113,20 +113,39 @@ class Trial:
             print(f"  {name:16}{clusters:9.0f}{costs}{connections(process):13}")
 
     def take_over(self, how):
-        """From a signal to the watcher of the local cluster, until one of its other clusters is healed."""
+        """The longest wait for a repair on a cluster that the watcher of the local one had.
+
+        After SIGTERM, an account is deleted in each batch of clusters as soon as it is seen to have moved.
+        After another signal, one is deleted at once.
+        """
         watcher = next(filter(has_local, self.herd.running("watcher")))
-        holders = self.herd.bus.last("TOKENHERD_JOURNAL", "tokenherd.journal.leases")["holders"]
-        cluster = max(name for name in holders if name != "local" and holders[name] == holders["local"])
+        name, longest = self._holders()["local"], 0
+        left = {cluster for cluster, holder in self._holders().items() if holder == name} - {"local"}
+
+        def have_moved():
+            return {
+                cluster for cluster, holder in self._holders().items() if cluster in left and holder != name
+            }
+
+        watcher.signal(how)
+        began = time.monotonic()
+        while left:
+            moved = eventually(have_moved, "a move") if how == signal.SIGTERM else left
+            longest, left = max(longest, self._heal(max(moved))), left - moved
+        if how == signal.SIGTERM:
+            print(f"  handing over took {time.monotonic() - began:.0f} s")
+        watcher.kill()
+        return longest
+
+    def _holders(self):
+        return self.herd.bus.last("TOKENHERD_JOURNAL", "tokenherd.journal.leases")["holders"]
+
+    def _heal(self, cluster):
         owner = f"{self.ns}/fleet-{cluster}"
         old, began = self.herd.token(owner), time.monotonic()
-        watcher.signal(how)
-        if how == signal.SIGTERM:  # So that it cannot be this watcher that sees the deletion.
-            eventually(lambda: watcher.returncode is not None, "it to stop")
         self.edge.delete("ServiceAccount", owner)
         assert self.edge.accepts(self.herd.token(owner, other_than=old))
-        took = time.monotonic() - began
-        watcher.kill()
-        return took
+        return time.monotonic() - began
 
 
 def measure(kube, edge, clusters, watchers, signals):
@@ -141,7 +160,7 @@ def measure(kube, edge, clusters, watchers, signals):
             if turn:
                 herd.start("watcher")
                 trial.wait_for_watches(clusters)
-            print(f"  from {how.name} to a healed account: {trial.take_over(how):.1f} s", flush=True)
+            print(f"  longest repair after {how.name}: {trial.take_over(how):.1f} s", flush=True)
         for service in herd.running():
             service.kill()
         for kind in ("ManagedTokenSet", "ManagedToken", "Secret"):

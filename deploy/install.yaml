@@ -2397,7 +2397,7 @@ spec:
           operator: Exists
           tolerationSeconds: 10
       serviceAccountName: tokenherd-watcher
-      terminationGracePeriodSeconds: 10
+      terminationGracePeriodSeconds: 120
       containers:
         - name: watcher
           image: "tokenherd:0.2.0"

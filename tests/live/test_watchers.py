@@ -38,8 +38,8 @@ def edge(tools):
 
 
 class Fleet:
-    def __init__(self, herd, edge, ns):
-        self.herd, self.edge, self.ns = herd, edge, ns
+    def __init__(self, herd, edge, ns, names=EDGES):
+        self.herd, self.edge, self.ns, self._names = herd, edge, ns, names
         self.logins = {}  # By token id: the watcher's number and the cluster.
         self.watchers = []
         edge.create("Namespace", ns)
@@ -47,7 +47,7 @@ class Fleet:
 
     def _clusters(self, who, way=None):
         server, ca_pem = way or (self.edge.sandbox.server, self.edge.sandbox.ca_pem)
-        paths = {name: self.herd.folder / f"{name}-{who}" for name in EDGES}
+        paths = {name: self.herd.folder / f"{name}-{who}" for name in self._names}
         for name, path in paths.items():
             token = self.edge.mint("tokenherd/tokenherd-hub")
             self.logins[claims(token)["jti"]] = who, name
@@ -154,6 +154,24 @@ def test_another_takes_over_without_waiting_for_a_lease(fleet, how, has_local):
     assert time.monotonic() - began < 10, "which is how long a silent watcher keeps its leases"
     eventually(lambda: leaving.returncode is not None, "its end")
     assert set(fleet.holders(4).values()) == {staying} and not staying.said("waiting for")
+
+
+@pytest.mark.slow
+def test_a_watcher_with_many_clusters_hands_them_over_a_few_at_a_time_before_it_stops(kube, edge, ns):
+    with Herd(kube, TOKENHERD_NAME="hub") as herd:
+        fleet = Fleet(herd, edge, ns, [f"edge-{number}" for number in range(23)])
+        leaving, staying = fleet.add_watcher(), fleet.add_watcher()
+        fleet.holders(12, 12)
+        fleet.declare("edge-0")
+        before = len(staying.said("took over"))
+
+        leaving.signal(signal.SIGTERM)
+
+        eventually(lambda: leaving.returncode == 0, "its end")
+        assert set(fleet.holders(24).values()) == {staying}
+        taken = [line["clusters"].split(", ") for line in staying.said("took over")[before:]]
+        assert len(taken[0]) == 5 and "local" in taken[-1] and sum(map(len, taken)) == 12
+        fleet.heal("edge-0")
 
 
 @pytest.mark.slow

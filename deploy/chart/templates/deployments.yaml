@@ -34,7 +34,8 @@ spec:
       {{- if not (include (printf "tokenherd.rights.%s" $service) $) }}
       automountServiceAccountToken: false
       {{- end }}
-      terminationGracePeriodSeconds: 10
+      {{- /* A watcher with many clusters hands them over a few at a time. */}}
+      terminationGracePeriodSeconds: {{ eq $service "watcher" | ternary 120 10 }}
       containers:
         - name: {{ $service }}
           image: {{ include "tokenherd.image" $ }}

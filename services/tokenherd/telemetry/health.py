@@ -1,7 +1,7 @@
 """The dependencies that a service is waiting for, in the log and at /readyz."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 import structlog
 from prometheus_client.core import Metric
@@ -39,6 +39,9 @@ class Dependency:
 class Health:
     def __init__(self) -> None:
         self._dependencies: dict[tuple[str, str], Dependency] = {}
+        self.before_stop: Callable[[], Awaitable[None]] | None = (
+            None  # It runs while the service still works.
+        )
 
     def dependency(self, service: str, name: str, *, essential: bool = True) -> Dependency:
         return self._dependencies.setdefault((service, name), Dependency(name, service, essential=essential))

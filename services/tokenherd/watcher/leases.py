@@ -22,13 +22,14 @@ from tokenherd.bus.connection import Bus, BusError, NoResponders, StoreFull
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.concurrency import for_each
 from tokenherd.model.events.subjects import escape
-from tokenherd.model.leases import MAX_WATCHERS, Leases, spread
+from tokenherd.model.leases import MAX_WATCHERS, MOVES_AT_ONCE, Leases, spread
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text import versioned_json
 
 RECORD = "tokenherd.journal.leases"
 PING, CHANGED = "tokenherd.watchers.ping.", "tokenherd.watchers.leases"  # No stream keeps these.
 CHECK_SECONDS = 1
+HAND_OVER_SECONDS = 110  # Within the chart's terminationGracePeriodSeconds.
 MISSED_PINGS = 2  # Each after 5 s. They are counted, not timed, so a watcher that was frozen deposes nobody.
 # It outlasts a connection, so that a watcher that reconnects does not wait for its own leases.
 NAME = f"{socket.gethostname()[:63]}-{secrets.token_hex(4)}"
@@ -47,7 +48,7 @@ class LeaseHolder:
         self._read_at = self._changed_at = -math.inf
         self._reading = anyio.Lock(fast_acquire=True)
         self._missed: Counter[str] = Counter()
-        self._check = anyio.Event()
+        self._check, self._is_running, self._stopping = anyio.Event(), True, False
         self.changed = anyio.Event()  # It is replaced after each change.
         self.shared = anyio.Event()  # There is another watcher, or there has been.
 
@@ -68,6 +69,13 @@ class LeaseHolder:
             async with self._reading:
                 await self._read()
 
+    async def hand_over(self) -> None:
+        """Before a clean stop. It goes on watching each cluster until that one's turn to move comes."""
+        self._stopping = True
+        with anyio.move_on_after(HAND_OVER_SECONDS):
+            while self._is_running and self.record.left_to_move(self._name) > MOVES_AT_ONCE:
+                await self.changed.wait()
+
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         pings = asyncio.Queue[Msg]()
         await self._bus.subscribe(PING + escape(self._name), pings.put_nowait)
@@ -87,6 +95,8 @@ class LeaseHolder:
                     self._check = anyio.Event()
                     await self._update()
         finally:
+            self._is_running = False
+            self.changed.set()
             with anyio.move_on_after(0.5, shield=True), suppress(BusError):
                 await self._update(leaving=True)
 
@@ -104,8 +114,20 @@ class LeaseHolder:
         watchers = {each: self.record.watchers[each] for each in others if self._missed[each] < MISSED_PINGS}
         if not leaving and len(watchers) < MAX_WATCHERS:
             watchers[self._name] = self._known_clusters()
-        hurry = watchers == self.record.watchers and anyio.current_time() > self._changed_at + CHECK_SECONDS
-        wanted = Leases(versioned_json.FORMAT, watchers, spread(watchers, self.record.holders, hurry=hurry))
+        stopping = frozenset(
+            each
+            for each in watchers
+            if (self._stopping if each == self._name else each in self.record.leaving)
+        )
+        is_due = anyio.current_time() > self._changed_at + CHECK_SECONDS
+        holders = spread(
+            watchers,
+            self.record.holders,
+            hurry=is_due and watchers == self.record.watchers,
+            moves=MOVES_AT_ONCE if is_due or watchers.keys() - self.record.watchers.keys() else 0,
+            leaving=stopping,
+        )
+        wanted = Leases(versioned_json.FORMAT, watchers, holders, stopping)
         if wanted != self.record:
             if (sequence := await kv.swap(self._bus, RECORD, self._sequence, wanted)) is None:
                 return False

@@ -84,6 +84,7 @@ class _Watcher:
     async def run(self, has_begun: Dependency) -> None:
         async with anyio.create_task_group() as tasks:
             await tasks.start(self._leases.run)
+            self._runtime.health.before_stop = self._leases.hand_over
             for task in (self._cache.run, self._enqueuer.run, self._follow_leases, self._reach.answer):
                 tasks.start_soon(task)
             tasks.start_soon(self._reach.regain, self._runtime.local)

@@ -84,6 +84,10 @@ def _run(main: Callable[[Health], Awaitable[object]], settings: Settings) -> Non
 async def _until_signal(main: Callable[[Health], Awaitable[object]], settings: Settings) -> None:
     async def stop_at_signal() -> None:
         await anext(signals)
+        if health.before_stop:
+            tasks.start_soon(stop_at_signal)  # A second one does not wait.
+            prepare, health.before_stop = health.before_stop, None
+            await prepare()
         tasks.cancel_scope.cancel()
 
     health = Health()
