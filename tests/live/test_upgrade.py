@@ -142,6 +142,7 @@ def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, re
         assert reconciler.stop() == 0
     else:
         assert watcher.stop() == 0
+        last_queued = herd.bus.stream("TOKENHERD_WORK").state.last_seq
         herd.start()
 
     kube.delete("ServiceAccount", f"{busy}/theirs")
@@ -152,7 +153,13 @@ def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, re
         herd.told(f"{busy}/{name}", "token.revoked", tokenID=claims(token)["jti"])
         assert not kube.accepts(token)
     herd.told(f"{busy}/addon", "serviceaccount.replaced", previousUID=account)
-    herd.settle(old_timers=rolling)
+    herd.settle(old_timers=True)
+    if not rolling:  # The release's timers stay in the queues until they fall due or are replaced.
+        queues = [f"tokenherd.work.{queue}.>" for queue in ("urgent", "bulk")]
+        eventually(
+            lambda: not any(herd.bus.messages("TOKENHERD_WORK", queue, last_queued) for queue in queues),
+            "every newer request to be done",
+        )
 
     assert wait_for_every_source(herd, calm) == tokens and herd.token(f"{busy}/rotated") == rotated
     assert all(map(kube.accepts, (*tokens, rotated, successor)))

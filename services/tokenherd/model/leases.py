@@ -15,7 +15,7 @@ MOVES_AT_ONCE = 5  # A cluster that moves is unwatched until it is listed, and l
 _Watcher = Annotated[str, Meta(max_length=80)]
 
 
-class Leases(Struct, frozen=True):
+class Leases(Struct, frozen=True, omit_defaults=True):
     v: int
     # The clusters that each has credentials for, less those that only others reach.
     watchers: Annotated[dict[_Watcher, frozenset[str]], Meta(max_length=MAX_WATCHERS)] = {}
