@@ -76,6 +76,7 @@ def test_a_bound_object_that_is_gone_or_replaced(kube, ns, account, check):
     assert check(token)["reason"] == "BoundObjectReplaced"
 
 
+@pytest.mark.slow
 def test_time_audience_and_damage(kube, account, check):
     token, now = kube.mint(account), int(time.time())
     for_vault = kube.mint(account, audiences=["vault"])
@@ -184,6 +185,7 @@ def test_a_server_that_cannot_be_reached(kube, account, check, tokenherd, tmp_pa
         assert check(signed_again(kube, token, exp=1), KUBECONFIG=nowhere)["reason"] == "Expired"
 
 
+@pytest.mark.slow
 def test_another_clusters_token(tools, kube, ns, check):
     with Sandbox(tools, nats=False, controller_manager=False) as sandbox:
         edge = Kube(sandbox)

@@ -168,6 +168,7 @@ def test_audit_follows(herd, ns, environment, tmp_path):
     assert owners == ["OWNER", f"{ns}/before", f"{ns}/after"]
 
 
+@pytest.mark.slow
 def test_retention_is_a_setting_and_history_says_what_it_took(kube, tokenherd):
     with Herd(kube) as alone:
 

@@ -348,6 +348,7 @@ async def test_only_a_429_about_the_whole_server_slows_other_work(proxy, proxied
     assert len(told) == slowed
 
 
+@pytest.mark.slow
 async def test_many_watches_do_not_starve_requests(direct, name):
     async with AsyncExitStack() as watches:
         for _ in range(110):  # aiohttp's pool holds 100 by default.

@@ -116,6 +116,7 @@ def test_three_nats_servers_under_tls_lose_one_and_carry_on(kube):
         assert not [key for key in ("services", "audit", "routes") if pods.password(key) in pods.logs()]
 
 
+@pytest.mark.slow
 def test_the_plain_yaml_makes_its_passwords_once_and_serves(kube, tmp_path):
     """Last in the file, since helm would not take these objects over."""
     helm("uninstall", "tokenherd", "--namespace=tokenherd", kubeconfig=kube.sandbox.kubeconfig)

@@ -105,6 +105,7 @@ def test_the_guide_leaves_nothing_on_either_cluster(herd, kube, edge, tmp_path):
     assert not traces(edge) and not on_hub(kube) and not kube.managed("gitops-hub")
 
 
+@pytest.mark.slow
 def test_a_cluster_joins_is_listed_and_leaves(cluster, herd, kube, edge, ns, occupied):
     assert "is served" in cluster("add", "--label", "env=prod", "--label", "tier=1")
 

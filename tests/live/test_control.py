@@ -71,6 +71,7 @@ def test_rotate_then_revoke_one_then_revoke_all(herd, kube, ns, cli):
     )
 
 
+@pytest.mark.slow
 def test_revoking_the_current_token_by_id_brings_another_and_an_unknown_id_is_no_success(herd, kube, ns, cli):
     first = herd.ready(f"{ns}/app")
 
@@ -86,6 +87,7 @@ def test_revoking_the_current_token_by_id_brings_another_and_an_unknown_id_is_no
     )
 
 
+@pytest.mark.slow
 def test_revoke_kills_even_when_no_new_token_can_be_had(herd, kube, ns, cli):
     token = herd.ready(f"{ns}/app")
 
@@ -97,6 +99,7 @@ def test_revoke_kills_even_when_no_new_token_can_be_had(herd, kube, ns, cli):
     assert kube.accepts(herd.token(f"{ns}/app", other_than=token))
 
 
+@pytest.mark.slow
 def test_a_revocation_that_is_refused_is_not_called_done(herd, kube, ns, cli):
     token = herd.ready(f"{ns}/app")
 
@@ -130,6 +133,7 @@ def test_it_warns_when_a_thief_can_take_the_next_token(
     assert warning in cli("revoke", "app", KUBECONFIG=tmp_path / "config").stderr
 
 
+@pytest.mark.slow
 def test_disable_holds_against_gitops_and_enable_undoes_it(herd, kube, ns, cli):
     manifest = {
         "apiVersion": "tokenherd.io/v1alpha1",
@@ -202,6 +206,7 @@ def test_a_bad_command_changes_nothing_and_says_why(herd, cli, arguments, cause)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1) and cause in result.stderr
 
 
+@pytest.mark.slow
 def test_status_lists_every_source_worst_first_even_with_tokenherd_down(herd, kube, ns, cli):
     herd.ready(f"{ns}/fine")
     herd.ready(f"{ns}/soon", token={"lifetime": "1h"})
@@ -235,6 +240,7 @@ def test_status_lists_every_source_worst_first_even_with_tokenherd_down(herd, ku
     ]
 
 
+@pytest.mark.slow
 def test_status_follows_changes(herd, kube, ns, cli):
     assert "-A looks in every namespace" in cli("status").stderr
     token = herd.ready(f"{ns}/app")

@@ -117,6 +117,7 @@ def test_killed_just_after_a_deletion_it_says_that_it_cannot_be_sure(herd, wire,
     assert not kube.managed(ns)
 
 
+@pytest.mark.slow
 def test_killed_in_the_middle_of_healing_each_fact_is_still_told(herd, wire, kube, ns):
     first = herd.ready(f"{ns}/app")
     before = len(told_once_each(herd, ns))

@@ -46,6 +46,7 @@ def test_at_rest_a_restart_of_everything_writes_nothing(own_herd, kube, ns):
     assert len(herd.audit()) == told
 
 
+@pytest.mark.slow
 def test_losing_all_nats_data_loses_only_history(own_herd, kube, ns):
     herd = own_herd
     watcher, reconciler = herd.start()

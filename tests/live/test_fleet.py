@@ -200,6 +200,7 @@ def test_moving_to_another_cluster_cleans_up_the_old_one(herd, kube, edge, ns):
     assert {"serviceaccount.replaced", "token.invalidated"}.isdisjoint(dict(herd.story(ns)))
 
 
+@pytest.mark.slow
 def test_what_came_and_went_there_while_its_watches_were_silent_is_healed(herd, kube, edge, ns):
     with gateway_to(edge.sandbox) as gateway:
         login = edge.mint("tokenherd/tokenherd-hub")
@@ -479,6 +480,7 @@ def test_revoke_does_not_forget_a_token_that_it_cannot_reach(herd, kube, edge, n
     assert not edge.accepts(stranded)
 
 
+@pytest.mark.slow
 def test_neither_a_bad_server_name_nor_a_damaged_own_token_stops_anything(herd, kube, edge, ns):
     config = yaml.safe_load(way_in(edge))
     config["clusters"][0]["cluster"]["tls-server-name"] = ".a..b"

@@ -54,6 +54,7 @@ def test_hostile_metadata_ends_neither_a_watch_nor_a_list(own_herd, kube, ns):
             kube.http.delete(kube.sandbox.server + kube.path(kind, ns))
 
 
+@pytest.mark.slow
 def test_a_source_that_may_not_be_listed_holds_up_no_other(kube, ns):
     kube.install_crd(upstream.addon_crd("v1beta1"))
     role = "tokenherd-watcher"

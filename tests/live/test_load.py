@@ -71,6 +71,7 @@ def test_a_change_among_its_own_writes_still_wakes_it(own_herd, kube, ns):
         eventually(lambda: kube.get("Role", role)["rules"] == RULES, "the repair")
 
 
+@pytest.mark.slow
 def test_a_crash_just_after_an_add_ons_status_loses_no_event(kube, ns):
     kube.install_crd(upstream.addon_crd("v1beta1"))
     with Herd(kube, TOKENHERD_SOURCES="addon", TOKENHERD_CLAIM="2s") as herd, tripwire(kube.sandbox) as wire:

@@ -121,6 +121,7 @@ def test_rbac_is_read_whole_however_small_the_pages(cluster, monkeypatch):
     assert read() == whole
 
 
+@pytest.mark.slow
 def test_the_example_is_refused_then_fixed_then_installed(cluster):
     question = ("-f", EXAMPLES / "app.yaml", "--service-account=shop/deployer")
     install = (

@@ -90,6 +90,7 @@ def test_the_serving_certificate_passes_strict_verification(sandbox, name):
         strict_tls(sandbox).wrap_socket(plain, server_hostname=name).close()
 
 
+@pytest.mark.slow
 def test_controllers_fill_legacy_tokens_collect_garbage_and_delete_namespaces(sandbox):
     def run(*arguments, stdin=None):
         return kubectl(sandbox, "-n", "sandbox-controllers", *arguments, stdin=stdin)

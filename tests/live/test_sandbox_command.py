@@ -90,6 +90,7 @@ def test_sigterm_while_it_starts_leaves_nothing(command):
         assert command.wait(10) == 0
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_ends_it_with_the_reason(command):
     wait_until_ready(command)
 

@@ -115,6 +115,7 @@ def test_with_a_capped_token_life_and_no_controller_manager(tools):
             assert not kube.managed(home) and not kube.managed(away) and not kube.accepts(token)
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_service_in_time_with_a_silent_collector_and_a_paused_nats(own_herd, ns):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         services = own_herd.start(OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{silent.getsockname()[1]}")
@@ -125,6 +126,7 @@ def test_sigterm_ends_a_service_in_time_with_a_silent_collector_and_a_paused_nat
     assert all(service.said("stopped") for service in services)
 
 
+@pytest.mark.slow
 def test_in_a_pod_it_follows_its_token_file_and_a_new_ca(own_herd, kube, ns, tmp_path):
     herd, account = own_herd, "tokenherd/tokenherd-reconciler"
     anchor = kube.create("Secret", f"tokenherd/{ns}")["metadata"]
@@ -173,6 +175,7 @@ def test_a_secret_skips_verification_only_where_tokenherd_itself_does(own_herd, 
     eventually(lambda: delivered_cluster(kube, f"{ns}/same-token").keys() == wanted, "a verifying kubeconfig")
 
 
+@pytest.mark.slow
 def test_a_right_that_is_missing_is_named_in_the_status(own_herd, kube, ns, tmp_path):
     kube.create("ServiceAccount", f"{ns}/weak")
     rules = [{"apiGroups": ["tokenherd.io"], "resources": ["*"], "verbs": ["*"]}]
@@ -189,6 +192,7 @@ def test_a_right_that_is_missing_is_named_in_the_status(own_herd, kube, ns, tmp_
     assert "is forbidden" in own_herd.wait_for(f"{ns}/app", "Forbidden")["status"]["conditions"][0]["message"]
 
 
+@pytest.mark.slow
 def test_two_installations_cannot_share_a_nats_account(own_herd, kube):
     own_herd.start("watcher")
 

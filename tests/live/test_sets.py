@@ -50,6 +50,7 @@ def counts_become(kube, where, *counts):
     return eventually(reached, f"the counts {counts}")
 
 
+@pytest.mark.slow
 def test_the_manuals_set_serves_a_cluster_that_joins_and_lets_go_of_one_that_stops_matching(
     herd, kube, ns, register
 ):

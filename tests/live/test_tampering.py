@@ -58,6 +58,7 @@ def test_another_namespace_cannot_speak_for_an_owner_or_stop_its_revocation(herd
         kube.patch("Secret", name_of(item), {"metadata": {"finalizers": None}})
 
 
+@pytest.mark.slow
 def test_a_controller_that_undoes_each_repair_is_slowed(herd, kube, ns):
     herd.ready(f"{ns}/app", bindings=[{"clusterRole": "view"}])
     (binding,) = kube.list("RoleBinding", ns)

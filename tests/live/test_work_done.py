@@ -32,6 +32,7 @@ def timer_of(herd, where):
     return entry["requeue_at"] - time.time()
 
 
+@pytest.mark.slow
 def test_a_watch_that_is_reset_resumes_with_no_list_and_no_resync(own_herd, kube, ns):
     with gateway_to(kube.sandbox) as gateway:
         watcher = own_herd.start(
@@ -55,6 +56,7 @@ def test_a_watch_that_is_reset_resumes_with_no_list_and_no_resync(own_herd, kube
         assert kube.accepts(own_herd.token(f"{ns}/app", other_than=first))
 
 
+@pytest.mark.slow
 def test_at_rest_neither_a_resync_nor_a_restart_reconciles_an_owner(kube, ns):
     kube.install_crd(upstream.addon_crd("v1beta1"))
     kube.install_crd(upstream.DEFINITION_CRD)
@@ -99,6 +101,7 @@ def test_at_rest_neither_a_resync_nor_a_restart_reconciles_an_owner(kube, ns):
     kube.remove_crd(upstream.DEFINITIONS)
 
 
+@pytest.mark.slow
 def test_an_owner_has_one_timer_however_often_it_was_repaired(own_herd, kube, ns):
     own_herd.start()
     token = own_herd.ready(f"{ns}/app", rules=RULES)
@@ -114,6 +117,7 @@ def test_an_owner_has_one_timer_however_often_it_was_repaired(own_herd, kube, ns
     assert timer_of(own_herd, f"{ns}/app") > 16 * 3600
 
 
+@pytest.mark.slow
 def test_a_backlog_delays_neither_a_timer_nor_a_deletion(own_herd, kube, ns):
     crowd, released = kube.namespace(), threading.Event()
     with tripwire(kube.sandbox) as wire:
@@ -190,6 +194,7 @@ def test_a_revocation_is_retried_through_a_server_that_is_starting(own_herd, kub
         assert own_herd.told(ns, "token.revoked")["causedBy"]["change"] == "updated"
 
 
+@pytest.mark.slow
 def test_the_address_of_a_reconciler_that_has_stopped_does_not_stay(own_herd, kube, ns):
     own_herd.start("watcher")
     with gateway_to(kube.sandbox) as gateway:
