@@ -1,5 +1,6 @@
 """The watcher's tasks. It reads the clusters that it has the lease on, and writes only to the bus."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
@@ -39,6 +40,8 @@ from tokenherd.watcher.resync import Resync
 
 # Between the starts of other clusters' watches. Hundreds of TLS handshakes at once would hold up the pings.
 START_SECONDS = 0.005
+# After the last cluster that it gives up, since others' changes wait while the cache is read again.
+RELOAD_SECONDS = 3
 
 log = structlog.get_logger(service="watcher")
 
@@ -141,18 +144,22 @@ class _Watcher:
 
     async def _follow_leases(self) -> NoReturn:
         """A cluster is listed only once the index has all that its last watcher wrote."""
-        watched = self._cache.watched
+        watched, reload_at = self._cache.watched, math.inf
         while True:
             changed, held = self._leases.changed, self._leases.held
             if lost := watched - held:
                 watched -= lost
-                self._cache.reload()
+                reload_at = anyio.current_time() + RELOAD_SECONDS
                 self._announce("gave up clusters", lost)
             if held - watched:
                 await self._cache.catch_up()
                 watched |= (gained := (held & self._leases.held) - watched)
                 self._announce("took over clusters", gained)
-            await changed.wait()
+            with anyio.CancelScope(deadline=reload_at) as waiting:
+                await changed.wait()
+            if waiting.cancelled_caught:
+                reload_at = math.inf
+                self._cache.reload()
 
     def _announce(self, what: str, clusters: set[str]) -> None:
         log.info(what, clusters=some_of(sorted(clusters), 20), watcher=NAME)
