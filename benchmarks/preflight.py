@@ -14,7 +14,7 @@ import msgspec
 import yaml
 
 from tokenherd.concurrency import for_each
-from tokenherd.kube.access_reviews import AT_ONCE, review
+from tokenherd.kube.access.reviews import AT_ONCE, review
 from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.http.transport import Transport

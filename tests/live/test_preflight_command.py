@@ -117,7 +117,7 @@ def test_rbac_is_read_whole_however_small_the_pages(cluster, monkeypatch):
         return anyio.run(builtin.generate, str(cluster.sandbox.kubeconfig))
 
     whole = read()
-    monkeypatch.setattr("tokenherd.kube.rbac.PAGE_SIZE", 7)
+    monkeypatch.setattr("tokenherd.kube.access.rbac.PAGE_SIZE", 7)
     assert read() == whole
 
 

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from tests.support.preflight import grant, rule, thing
 from tests.support.preflight_worlds import World
 from tokenherd.concurrency import for_each
-from tokenherd.kube.access_reviews import review
+from tokenherd.kube.access.rbac import read_rbac
+from tokenherd.kube.access.reviews import review
 from tokenherd.kube.auth.credentials import parse_bearer
 from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.auth.reloading_file import ReloadingFile
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
-from tokenherd.kube.rbac import read_rbac
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.model.text.yaml import to_yaml
 from tokenherd.preflight import check

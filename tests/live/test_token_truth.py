@@ -15,7 +15,7 @@ from tests.support.kube import Kube, claims, condition, name_of
 from tests.support.proxies import reverse_proxy
 from tests.support.waiting import eventually
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.token_requests import read_minted
+from tokenherd.kube.tokens.requests import read_minted
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from tokenherd.dryrun.in_memory_cluster import InMemoryCluster, as_manifest
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.token_requests import Minted
+from tokenherd.kube.tokens.requests import Minted
 from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import KINDS
 from tokenherd.model.marks import MARKS

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tokenherd.kube import decoding
 from tokenherd.kube.client import Cluster
-from tokenherd.kube.token_requests import Minted
+from tokenherd.kube.tokens.requests import Minted
 from tokenherd.model.kinds import KINDS, RBAC_GROUP, SIGNING_KEYS, Kind, can_exist, lists_only_ours
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref

@@ -11,7 +11,7 @@ from tokenherd.kube.decoding import Page, RawEvent, RawObject, decode, to_snapsh
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
-from tokenherd.kube.token_requests import Minted, read_minted, token_request
+from tokenherd.kube.tokens.requests import Minted, read_minted, token_request
 from tokenherd.model.kinds import KINDS, PUSH_SECRET, Kind, lists_only_ours
 from tokenherd.model.marks import MANAGED_SELECTOR
 from tokenherd.model.objects import Json, Snapshot

@@ -12,7 +12,7 @@ from tokenherd.bus.streams import CHANGES
 from tokenherd.concurrency import for_each
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
-from tokenherd.kube.token_reviews import signing_keys
+from tokenherd.kube.tokens.reviews import signing_keys
 from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import SIGNING_KEYS, can_exist
 from tokenherd.model.objects import Change, Snapshot

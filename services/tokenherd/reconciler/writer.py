@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol, assert_never
 
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.token_requests import Minted
+from tokenherd.kube.tokens.requests import Minted
 from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref

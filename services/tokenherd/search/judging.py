@@ -11,14 +11,14 @@ from tokenherd.diagnose.validity import Dependencies, LiveObject
 from tokenherd.inventory.findings import Found, Gap
 from tokenherd.inventory.verdict import Evidence
 from tokenherd.kube.errors import KubeError, Unreachable
-from tokenherd.kube.token_dependencies import (
+from tokenherd.kube.tokens.dependencies import (
     GONE,
     is_legacy_secret,
     list_metadata,
     live_object,
     read_dependency,
 )
-from tokenherd.kube.token_reviews import read_keys
+from tokenherd.kube.tokens.reviews import read_keys
 from tokenherd.search.objects import Target, why_unread
 
 _LIST_FROM = 50  # For this many objects of a kind, a list is cheaper than a request for each.

@@ -11,14 +11,14 @@ from tokenherd.diagnose.validity import LiveObject
 from tokenherd.inventory.advice import Reach
 from tokenherd.inventory.findings import Findings, Found, Gap, Location
 from tokenherd.inventory.holders import holder_of
+from tokenherd.kube.access.rbac import namespace_exists
 from tokenherd.kube.auth.schema import Opaque
 from tokenherd.kube.client import LIST_TIMEOUT, PAGE_SIZE
 from tokenherd.kube.decoding import Metadata, Page, decode
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
-from tokenherd.kube.rbac import namespace_exists
-from tokenherd.kube.token_dependencies import list_metadata, live_legacy_secret, live_object
+from tokenherd.kube.tokens.dependencies import list_metadata, live_legacy_secret, live_object
 from tokenherd.model.adoptable import why_not_adopt
 from tokenherd.model.marks import ANCHOR_PREFIX, MANAGED_BY
 from tokenherd.model.objects import Snapshot

@@ -11,8 +11,8 @@ from tokenherd.inventory.advice import advice, severity
 from tokenherd.inventory.findings import Findings, Gap
 from tokenherd.inventory.report import Report, Token
 from tokenherd.inventory.verdict import Evidence, judge
+from tokenherd.kube.access.rbac import read_rbac
 from tokenherd.kube.errors import KubeError
-from tokenherd.kube.rbac import read_rbac
 from tokenherd.model.permissions import Subject
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.times import rfc3339

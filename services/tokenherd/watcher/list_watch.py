@@ -7,7 +7,7 @@ import anyio
 
 from tokenherd.kube.client import Cluster, NotServed, WatchExpired
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable
-from tokenherd.kube.token_reviews import signing_keys
+from tokenherd.kube.tokens.reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, MANAGED_TOKEN_SET, Kind
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref

@@ -7,10 +7,10 @@ import anyio
 import msgspec
 import structlog
 
-from tokenherd.kube.access_reviews import review
+from tokenherd.kube.access.reviews import review
+from tokenherd.kube.access.webhook_configuration import webhook_version
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.http.transport import Transport
-from tokenherd.kube.webhook_configuration import webhook_version
 from tokenherd.manifests.crd import managed_token_crd
 from tokenherd.model.api.managedtoken import Spec
 from tokenherd.model.kinds import MANAGED_TOKEN_SET

@@ -7,11 +7,11 @@ from msgspec import Struct
 from tokenherd.cli.names import parse_secret
 from tokenherd.inventory.findings import Findings, Gap
 from tokenherd.inventory.report import Token
+from tokenherd.kube.access.rbac import namespace_exists, read_rbac
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.discovery import read_kinds, read_resource_names
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_managed_token, read_metadata
-from tokenherd.kube.rbac import namespace_exists, read_rbac
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import owner_kind
 from tokenherd.model.kinds import ACCOUNT, MANAGED_TOKEN

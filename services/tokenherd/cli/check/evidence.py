@@ -11,14 +11,14 @@ from tokenherd.cli.check.input import FoundToken
 from tokenherd.diagnose.causes import Evidence
 from tokenherd.diagnose.jwt import Claims, Named, read_claims
 from tokenherd.diagnose.validity import Dependencies, LiveObject, expired, is_fully_read, why_dead
-from tokenherd.kube.access_reviews import read_caller
+from tokenherd.kube.access.reviews import read_caller
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import ApiError, KubeError, Unreachable, Untrusted
 from tokenherd.kube.http.transport import IN_CLUSTER_SERVER, Transport
 from tokenherd.kube.objects import config_map
-from tokenherd.kube.token_dependencies import read_dependency
-from tokenherd.kube.token_reviews import TokenUser, TokenVerdict, read_key_ids, review_token
+from tokenherd.kube.tokens.dependencies import read_dependency
+from tokenherd.kube.tokens.reviews import TokenUser, TokenVerdict, read_key_ids, review_token
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL, Ref
 

@@ -18,7 +18,7 @@ from tokenherd.kube.clusters.hub import Hub, Registered
 from tokenherd.kube.clusters.remote import Remote
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import status_of
-from tokenherd.kube.token_reviews import refuses
+from tokenherd.kube.tokens.reviews import refuses
 from tokenherd.manifests import registration
 from tokenherd.manifests.registration import ADDRESS_GIVEN, CLUSTER_UID
 from tokenherd.manifests.remote_rbac import remote_manifests

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from tokenherd.kube.access_reviews import Answer, review
+from tokenherd.kube.access.reviews import Answer, review
 from tokenherd.kube.auth.kubeconfig import inline_config
 from tokenherd.kube.auth.schema import User, parse_kubeconfig
 from tokenherd.kube.client import Cluster

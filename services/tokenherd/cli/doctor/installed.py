@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from tokenherd.cli.chart.release import Release
 from tokenherd.cli.doctor.findings import Finding, State, skipped
-from tokenherd.kube.guard import read_guard
+from tokenherd.kube.access.guard import read_guard
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.manifests.admission import guard_for

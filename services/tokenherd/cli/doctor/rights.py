@@ -10,7 +10,7 @@ from msgspec import Struct
 from tokenherd.cli.chart.release import Release
 from tokenherd.cli.doctor.findings import Finding, State
 from tokenherd.cli.doctor.installed import upgrade
-from tokenherd.kube.access_reviews import review
+from tokenherd.kube.access.reviews import review
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Permission, Subject

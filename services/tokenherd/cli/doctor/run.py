@@ -17,7 +17,7 @@ from tokenherd.cli.create.spec import Request, manifest
 from tokenherd.cli.doctor import installed, nats, owners
 from tokenherd.cli.doctor.findings import Finding, State, clock_finding, skipped
 from tokenherd.cli.doctor.rights import check_rights
-from tokenherd.kube.access_reviews import read_caller
+from tokenherd.kube.access.reviews import read_caller
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.discovery import read_version
 from tokenherd.kube.errors import ApiError

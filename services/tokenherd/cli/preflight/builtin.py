@@ -27,10 +27,10 @@ def load_builtin() -> Builtin:
 
 async def generate(kubeconfig: str) -> bytes:
     """One entry a line, so that the difference between two versions can be read."""
+    from tokenherd.kube.access.rbac import read_rbac
     from tokenherd.kube.auth.kubeconfig import load_config
     from tokenherd.kube.discovery import read_kinds, read_version
     from tokenherd.kube.http.transport import Transport
-    from tokenherd.kube.rbac import read_rbac
 
     async with Transport(load_config(kubeconfig)) as transport:
         entries: list[Any] = [{"version": (await read_version(transport)).partition("-")[0]}]

@@ -11,12 +11,12 @@ from tokenherd.cli.preflight.files import read_files
 from tokenherd.cli.preflight.install import Install, Result
 from tokenherd.cli.preflight.options import Options
 from tokenherd.concurrency import for_each
-from tokenherd.kube.access_reviews import read_caller, review
+from tokenherd.kube.access.rbac import namespace_exists, read_rbac, read_role
+from tokenherd.kube.access.reviews import read_caller, review
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.discovery import read_kinds, read_version
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
-from tokenherd.kube.rbac import namespace_exists, read_rbac, read_role
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Subject, Verdict

@@ -8,9 +8,9 @@ import typer
 from tokenherd.cli.connect import local_config
 from tokenherd.cli.output import Styled, plain_table, print_line, warn
 from tokenherd.cli.usage.files import Logs
+from tokenherd.kube.access.rbac import read_rbac
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_managed_token
-from tokenherd.kube.rbac import read_rbac
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.model.text.phrases import some_of

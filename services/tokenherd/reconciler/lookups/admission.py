@@ -4,7 +4,7 @@ import itertools
 
 import anyio
 
-from tokenherd.kube.guard import read_guard
+from tokenherd.kube.access.guard import read_guard
 from tokenherd.manifests.admission import guard_for
 from tokenherd.model.objects import Json
 from tokenherd.runtime import Runtime

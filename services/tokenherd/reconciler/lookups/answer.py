@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from tokenherd.bus.connection import Bus
-from tokenherd.kube.access_reviews import read_caller
+from tokenherd.kube.access.reviews import read_caller
+from tokenherd.kube.access.webhook_configuration import webhook_version
 from tokenherd.kube.errors import KubeError
-from tokenherd.kube.token_reviews import address_refuses_tokens, refuses
-from tokenherd.kube.webhook_configuration import webhook_version
+from tokenherd.kube.tokens.reviews import address_refuses_tokens, refuses
 from tokenherd.model import digest
 from tokenherd.model.kinds import guard_state
 from tokenherd.model.objects import Snapshot

@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 
 import anyio
 
+from tokenherd.kube.access.rbac import read_role_names
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.errors import ApiError, KubeError
-from tokenherd.kube.rbac import read_role_names
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.observed import ObservedState, RoleExists, RoleNames, ServedKinds
 

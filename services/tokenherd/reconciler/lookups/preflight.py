@@ -10,11 +10,11 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from tokenherd.kube.access.rbac import read_rbac
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.objects import config_map
-from tokenherd.kube.rbac import read_rbac
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Kinds, Subject
 from tokenherd.model.refs import Ref

@@ -1,0 +1,1 @@
+"""Who may do what on a cluster: its RBAC, its authorisers and the guard."""

@@ -1,0 +1,1 @@
+"""Minting a token, asking whether it is accepted, and reading what it depends on."""
