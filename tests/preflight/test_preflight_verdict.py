@@ -10,8 +10,8 @@ from tokenherd.model.permissions import Kinds, Missing, Permission, Subject
 from tokenherd.model.text.yaml import InvalidInput, to_yaml
 from tokenherd.preflight import check
 from tokenherd.preflight.rbac.objects import Rbac
+from tokenherd.preflight.report.cluster_admin import route_to_admin
 from tokenherd.preflight.report.fix import broad_grants, fix
-from tokenherd.preflight.report.risks import route_to_admin
 from tokenherd.preflight.report.table import table
 
 KINDS = Kinds(load_builtin().kinds)

@@ -9,8 +9,8 @@ from tokenherd.model.marks import MANAGED_BY
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.preflight.rbac.evaluator import matches
 from tokenherd.preflight.rbac.objects import Binding, Rbac
+from tokenherd.preflight.report.cluster_admin import route_to_admin
 from tokenherd.preflight.report.dangerous import danger_in
-from tokenherd.preflight.report.risks import route_to_admin
 
 
 class Unused(Struct, frozen=True):

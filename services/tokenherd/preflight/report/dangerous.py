@@ -11,7 +11,7 @@ from tokenherd.model.permissions import Permission, Subject
 from tokenherd.preflight.rbac.access import BindingIndex, Bound
 from tokenherd.preflight.rbac.evaluator import RuleSet
 from tokenherd.preflight.rbac.objects import Rbac, RoleKey, Rule, texts
-from tokenherd.preflight.report.risks import route_to_admin
+from tokenherd.preflight.report.cluster_admin import route_to_admin
 
 
 class Risk(Struct, frozen=True, rename="camel"):

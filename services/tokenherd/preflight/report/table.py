@@ -5,7 +5,7 @@ from itertools import groupby
 
 from tokenherd.model.permissions import Missing, Subject, Verdict
 from tokenherd.model.text.phrases import counted, printable, some_of
-from tokenherd.preflight.report.risks import route_to_admin
+from tokenherd.preflight.report.cluster_admin import route_to_admin
 from tokenherd.preflight.report.text import target
 
 _HEADING = (" ", "RESOURCE", "NAME", "VERBS", "NEEDED BY")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from tokenherd.model.permissions import Missing, Permission, Verdict
 from tokenherd.preflight.limits import COMMAND, MAX_WORD, Limits
 from tokenherd.preflight.rbac.evaluator import Evaluator
-from tokenherd.preflight.report.risks import risk_warnings
+from tokenherd.preflight.report.cluster_admin import admin_warnings
 from tokenherd.preflight.report.text import spelled_some
 from tokenherd.preflight.required.permissions import Grant, Required
 
@@ -24,7 +24,7 @@ def verdict_of(required: Required, evaluator: Evaluator, limits: Limits = COMMAN
     if lost := [permission for permission in causes if evaluator.loses(permission)]:
         warnings.append(f"the manifests overwrite the RBAC that now gives {spelled_some(lost, 3)}")
     missing = tuple(Missing(*each[:5], tuple(causes[each]), each.url) for each in sorted(causes))
-    return Verdict(not missing, missing, (*risk_warnings(missing), *dict.fromkeys(warnings)))
+    return Verdict(not missing, missing, (*admin_warnings(missing), *dict.fromkeys(warnings)))
 
 
 def denied_requests(required: Required, evaluator: Evaluator) -> Collection[Permission]:

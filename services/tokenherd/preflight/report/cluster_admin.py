@@ -56,7 +56,7 @@ def route_to_admin(permission: Permission) -> str:
     return _ROUTE_OF.get(permission, "")
 
 
-def risk_warnings(missing: Iterable[Missing]) -> Iterator[str]:
+def admin_warnings(missing: Iterable[Missing]) -> Iterator[str]:
     by_route = defaultdict[str, list[Permission]](list)
     for permission in (each.permission for each in missing):
         if route := route_to_admin(permission):
