@@ -1,5 +1,6 @@
 """`tokenherd token`, `kubeconfig --exec` and `sync`."""
 
+import gc
 import json
 import os
 import shlex
@@ -220,6 +221,16 @@ def test_sync_once_says_how_it_went(arguments, status, said, tokenherd, once):
     done = tokenherd("sync", "--once", "-n", once, *arguments.split())
 
     assert done.status == status and said in done.err
+
+
+@pytest.mark.parametrize("script", ["head -c1 >/dev/null", "test $(wc -c) = 500000"])
+def test_the_command_of_sync_may_read_all_or_a_part(script, tokenherd, kube, ns, caplog):
+    kube.create("Secret", f"{ns}/large", stringData={"token": "x" * 500_000})  # More than a pipe holds.
+
+    done = tokenherd("sync", "--once", "-n", ns, "secret/large", "--", "sh", "-c", script)
+    gc.collect()  # asyncio logs a lost error when its future is freed.
+
+    assert (done.status, len(done.err.splitlines()), caplog.messages) == (0, 1, [])
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
-from subprocess import PIPE
+from subprocess import PIPE, Popen
 from typing import NoReturn
 
 import anyio
@@ -170,24 +170,19 @@ async def _changes_under_watch(transport: Transport, seen: Metadata) -> bool:
 async def _run(command: list[str], value: bytes, timeout: float) -> str:
     """How it failed, or empty. It has a session of its own, so that its children can be killed with it."""
     try:
-        process = await anyio.open_process(
-            command, stdin=PIPE, stdout=None, stderr=None, start_new_session=True
-        )
+        # asyncio's pipes would log an error for a command that exits without reading, as it may.
+        process = Popen(command, stdin=PIPE, start_new_session=True)  # noqa: ASYNC220
     except OSError as error:
         return f"could not be run: {error.strerror}"
-    assert process.stdin
-    async with process:
-        try:
-            with anyio.move_on_after(timeout):
-                with suppress(anyio.BrokenResourceError, OSError):  # It need not read.
-                    await process.stdin.send(value)
-                    await process.stdin.aclose()
-                status = await process.wait()
-                return f"exited with status {status}" if status else ""
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+    try:
+        with anyio.move_on_after(timeout):
+            await anyio.to_thread.run_sync(process.communicate, value, abandon_on_cancel=True)
+            return f"exited with status {process.returncode}" if process.returncode else ""
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
     return f"was killed after {timeout:g} s"
 
 
