@@ -352,8 +352,8 @@ spec:
                     default: "24h"
                     maxLength: 32
                     x-kubernetes-validations:
-                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&\
-                        \ duration(self) >= duration('10m') && duration(self) <= duration('8760h')"
+                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('10m') && duration(self) <= duration('8760h')"
                       message: must be a duration from 10m to 8760h, such as 24h or 1h30m (there is no unit for
                         days)
                   renewBefore:
@@ -362,8 +362,8 @@ spec:
                     type: string
                     maxLength: 32
                     x-kubernetes-validations:
-                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&\
-                        \ duration(self) >= duration('30s')"
+                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&
+                        duration(self) >= duration('30s')"
                       message: must be a duration of at least 30s, such as 8h
                   audiences:
                     description: 'Who the token is for. Default: the API server. It refuses a token that is made
@@ -379,8 +379,8 @@ spec:
                     type: string
                     maxLength: 32
                     x-kubernetes-validations:
-                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&\
-                        \ duration(self) <= duration('8760h')"
+                    - rule: "self.matches('^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|\xB5s|ms|s|m|h))+)$') &&
+                        duration(self) <= duration('8760h')"
                       message: must be a duration from 0s to 8760h, such as 10m
                   legacy:
                     description: 'Copy the long-lived token Secret that the account lists, if there is one. That

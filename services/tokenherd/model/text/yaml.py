@@ -286,14 +286,15 @@ def _is_too_deep(content: Any) -> bool:
 _MAY_NOT_BE_TEXT = re.compile(r"[yYnN]$|[-+.0-9]")
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     style = '"' if _MAY_NOT_BE_TEXT.match(text) else None
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+    # An argument with invalid bytes has surrogates, which libyaml refuses.
+    return dumper.represent_scalar(f"{_TAG}str", _SURROGATE.sub("\ufffd", text), style=style)
 
 
 _Dumper.add_representer(str, _represent_text)
