@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.journal import JournalState
-from tokenherd.model.kinds import MANAGED_TOKEN
+from tokenherd.model.kinds import MANAGED_TOKEN, signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning import expiry, rate_limits
@@ -151,6 +151,8 @@ class _Planner:
         context.warnings += desired.warnings
         context.dependencies |= reader.used - context.ownership.owned.keys()
         observed.get_all(desired.refs)
+        if desired.token:
+            observed.get_all((desired.token.secret, signing_keys_of(desired.cluster)))
         return True
 
     def _report_unavailable(self, cluster: str) -> bool:

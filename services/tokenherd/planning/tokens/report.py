@@ -122,9 +122,8 @@ def check_address(context: PlanContext, tokens: TokenState) -> None:
     # No token goes to an address that a tenant chose. To present a legacy one would make it look used.
     if server != context.observed.endpoint_of(cluster).server or token.audiences or delivery.token.legacy:
         return
-    if context.observed.look_up(
-        AddressRefusesTokens(cluster, secret.ref, secret.version, delivery.audiences)
-    ):
+    refuses = AddressRefusesTokens(cluster, secret.ref, secret.version, delivery.audiences)
+    if context.observed.assume(refuses, False):
         message = (
             f"The token is valid, but {server} answers 401 to it, as a proxy that does its own "
             "authentication would. Set secret.server and secret.caBundle to the API server's address and CA."
