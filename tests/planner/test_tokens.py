@@ -12,6 +12,7 @@ from tokenherd.kube.errors import ApiError
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.tokens import DELIVERY, LEGACY_INVALID, LEGACY_TYPE, TOKEN
 from tokenherd.planning.observed import AddressRefusesTokens
+from tokenherd.planning.planner import plan
 from tokenherd.sources.managedtoken.status import summary_of
 
 APP, SECRET = "ci/app", "ci/app-token"
@@ -285,3 +286,12 @@ def test_only_a_token_for_our_own_address_is_tried_there(cluster, spec, reason):
     cluster.ready(APP, **spec)
 
     assert cluster.condition(APP)["reason"] == reason
+
+
+def test_a_new_token_takes_few_plans(cluster, monkeypatch):
+    runs = []
+    monkeypatch.setattr("tests.support.planner.plan", lambda *given: runs.append(given) or plan(*given))
+    cluster.answers[AddressRefusesTokens] = lambda _: False
+    cluster.reconcile(cluster.create("ManagedToken", APP, spec={}).ref)
+    assert cluster.accepts(cluster.token(SECRET))
+    assert len(runs) <= 9

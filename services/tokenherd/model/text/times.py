@@ -25,6 +25,7 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SIZE = re.compile(r"([0-9]+(?:[.][0-9]+)?) ?(?:([KMGT])(I?))?B?")
 
 
+@lru_cache(maxsize=16)  # Each plan asks again, and fractions are slow.
 def parse_duration(text: str) -> float:
     if not re.fullmatch(DURATION_PATTERN, text):
         raise ValueError(f"{text!r} is not a duration such as 90s, 10m or 1h30m")

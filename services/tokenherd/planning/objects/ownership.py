@@ -64,6 +64,8 @@ class Ownership:
         return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)
 
     def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
+        if self.owned.get(seen.ref) is seen:
+            return True
         return self._is_marked(seen, asked_for) and (asked_for or self._can_have(seen.ref, seen.created))
 
     @cached_property
@@ -87,7 +89,7 @@ class Ownership:
         installation = self.observed.installation
         if self.is_anchor(seen.ref):
             # Its name says whose it is, so that spoiling its marks does not save its token.
-            return installation.lost_its_marks(seen) or installation.marks_on(seen) is not None
+            return installation.marks_on(seen) is not None or installation.lost_its_marks(seen)
         if marks := installation.marks_on(seen):
             return self.me.key in marks.owners or (asked_for and self.me.key in marks.outlives)
         return asked_for and installation.lost_its_marks(seen)

@@ -66,9 +66,10 @@ class TokenState:
             *(t.id for t in context.from_status.live_tokens),
         }
         self._known_ids.update(known for d in deliveries for known in (d.token.id, d.previous))
+        self._on_anchors = {ref: self._credible_record_on(seen) for ref, seen in self.anchors.items()}
         anchored = [
             record
-            for record in map(self._credible_record_on, self.anchors.values())
+            for record in self._on_anchors.values()
             if record and (record.id in self._known_ids or record.replaced_at is not None)
         ]
         on_cluster = {record.id: record for record in (*(d.token for d in deliveries), *anchored)}
@@ -89,9 +90,7 @@ class TokenState:
     def record_for(self, anchor: Snapshot) -> TokenRecord | None:
         """Its own, or if that was wiped, the one that is known of it."""
         known = (record for record in self.delivered.values() if record.anchor_ref == anchor.ref)
-        return self._credible_record_on(anchor) or next(
-            (record for record in known if not record.legacy), None
-        )
+        return self._on_anchors[anchor.ref] or next((record for record in known if not record.legacy), None)
 
     def killed_by(self, record: TokenRecord) -> Reason | None:
         observed = self._context.observed
