@@ -20,7 +20,7 @@ from tests.chaos.witness import PatientKube, Witness
 from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus.kv import decode
-from tokenherd.model.journal import Entry
+from tokenherd.model.bus.journal import Entry
 from tokenherd.sandbox import Sandbox
 
 CLAIM_SECONDS = 2

@@ -13,7 +13,7 @@ from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.http.transport import Transport
 from tokenherd.model.refs import Ref
-from tokenherd.planning.observed import RoleExists
+from tokenherd.planning.lookups import RoleExists
 from tokenherd.reconciler.lookups.grants import GrantLookups
 
 LIMIT = 20

@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 from tokenherd.bus import cache, kv
 from tokenherd.bus.connection import connect
 from tokenherd.bus.streams import CHANGES, ensure_streams
-from tokenherd.model.leases import Leases
+from tokenherd.model.bus.leases import Leases
 from tokenherd.model.settings import Settings
 from tokenherd.sandbox import ReservedPort, Sandbox
 from tokenherd.watcher.cache_writer import CacheWriter

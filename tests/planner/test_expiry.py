@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.planner import Simulation, made_by_tokenherd
 from tokenherd.model.text.times import rfc3339
-from tokenherd.planning.observed import LimitUsed
+from tokenherd.planning.lookups import LimitUsed
 
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
 GRANTS = {

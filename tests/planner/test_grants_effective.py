@@ -6,8 +6,8 @@ from tests.support.planner import Simulation, ref_of
 from tokenherd.cli.preflight.builtin import load_builtin
 from tokenherd.kube.errors import ApiError
 from tokenherd.model.permissions import Kinds
+from tokenherd.planning.lookups import RoleExists, RoleNames, ServedKinds
 from tokenherd.planning.objects.grants import LONGEST_RECHECK, MOST_FAULTS
-from tokenherd.planning.observed import RoleExists, RoleNames, ServedKinds
 from tokenherd.sources import SOURCES
 
 KINDS = Kinds(load_builtin().kinds)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.planner import Simulation
 from tokenherd.model.objects import Endpoint
-from tokenherd.planning.observed import LimitUsed
+from tokenherd.planning.lookups import LimitUsed
 from tokenherd.planning.rate_limits import (
     CONTESTED_FROM,
     FREE_REPAIR_EVERY,

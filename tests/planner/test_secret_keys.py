@@ -11,7 +11,7 @@ from tests.support.planner import Simulation
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.secret_keys import token_at
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, delivery_in
-from tokenherd.planning.observed import AddressRefusesTokens, CouldInstall, PreflightResult
+from tokenherd.planning.lookups import AddressRefusesTokens, CouldInstall, PreflightResult
 
 APP, THEIRS = "ci/app", "ci/theirs"
 OLD = "eyJhbGciOi.the-old-token.c2lnbmF0dXJl"

@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.planner import Simulation
 from tokenherd.kube.errors import ApiError
-from tokenherd.model.cluster_labels import ClusterLabels
+from tokenherd.model.api.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.marks import MARKS
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
-from tokenherd.planning.observed import GuardFault, RegisteredClusters
+from tokenherd.planning.lookups import GuardFault, RegisteredClusters
 
 SET, PROD = ("ManagedTokenSet", "hub/all"), {"matchLabels": {"env": "prod"}}
 

@@ -11,7 +11,7 @@ from tests.support.planner import Simulation, ref_of
 from tokenherd.kube.errors import ApiError
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.tokens import DELIVERY, LEGACY_INVALID, LEGACY_TYPE, TOKEN
-from tokenherd.planning.observed import AddressRefusesTokens
+from tokenherd.planning.lookups import AddressRefusesTokens
 from tokenherd.planning.planner import plan
 from tokenherd.sources.managedtoken.status import summary_of
 

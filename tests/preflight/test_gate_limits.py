@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.preflight import account, binding, grant, role, rule, selecting, thing
 from tokenherd.cli.preflight.builtin import load_builtin
-from tokenherd.model.journal import JournalState
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.refs import Ref
 from tokenherd.planning.tokens.preflight_gate import next_check

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from tokenherd.dryrun.in_memory_cluster import InMemoryCluster, as_manifest
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.tokens.requests import Minted
-from tokenherd.model.journal import JournalState
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.kinds import KINDS
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
@@ -28,15 +28,11 @@ from tokenherd.model.secret_keys import tokens_at, with_token
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import delivery_in, token_in
-from tokenherd.planning import retries, write_ahead
+from tokenherd.planning import retries
+from tokenherd.planning.audit import write_ahead
 from tokenherd.planning.context import Inputs
-from tokenherd.planning.observed import (
-    GuardFault,
-    KeysWithoutToken,
-    ObservedState,
-    OwnersOfAccount,
-    is_list,
-)
+from tokenherd.planning.lookups import GuardFault, KeysWithoutToken, OwnersOfAccount
+from tokenherd.planning.observed import ObservedState, is_list
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler import api_errors
 from tokenherd.reconciler.writer import Writer

@@ -5,8 +5,8 @@ import pytest
 
 from tokenherd.kube.clusters.registration import labels_of
 from tokenherd.kube.decoding import RawObject
-from tokenherd.model.api.rbacdefinition import Selector
-from tokenherd.model.cluster_labels import LEAVING
+from tokenherd.model.api.cluster_labels import LEAVING
+from tokenherd.model.api.selectors import Selector
 
 PROD = Selector(match_labels={"env": "prod"})
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from tokenherd.model.bus.journal import PendingWrite
 from tokenherd.model.events.types import Event, EventData, Object, Owner
-from tokenherd.model.journal import PendingWrite
 from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.write_ahead import recovered_events
+from tokenherd.planning.audit.write_ahead import recovered_events
 
 MADE, UNSURE, NOT_MADE = True, False, None
 

@@ -8,8 +8,8 @@ import pytest
 
 from tokenherd.bus.cache import OwnedObjects
 from tokenherd.bus.kv import decode
-from tokenherd.model.journal import Entry
-from tokenherd.model.leases import Leases
+from tokenherd.model.bus.journal import Entry
+from tokenherd.model.bus.leases import Leases
 from tokenherd.model.marks import Installation, Marks
 from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref

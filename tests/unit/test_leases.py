@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenherd.model.leases import MOVES_AT_ONCE, Leases, spread
+from tokenherd.model.bus.leases import MOVES_AT_ONCE, Leases, spread
 
 WATCHERS = st.sets(st.sampled_from("abcdef"), min_size=1)
 CLUSTERS = st.frozensets(st.sampled_from(["local", *map(str, range(12))]))

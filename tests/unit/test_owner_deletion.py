@@ -2,7 +2,7 @@
 
 import pytest
 
-from tokenherd.model.journal import JournalState
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.kinds import DEFINITION, MANAGED_TOKEN
 from tokenherd.model.marks import MARKS, Installation
 from tokenherd.model.objects import Endpoint, Snapshot

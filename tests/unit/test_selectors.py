@@ -1,8 +1,7 @@
 import msgspec
 import pytest
 
-from tokenherd.model.api.rbacdefinition import Selector
-from tokenherd.model.api.selectors import fault_in, selects
+from tokenherd.model.api.selectors import Selector, fault_in, selects
 
 
 def term(operator, *values, key="team"):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from tests.support.planner import Simulation
 from tokenherd.bus import cache, journal
 from tokenherd.kube import decoding
-from tokenherd.model import digest
 from tokenherd.model.api import selectors
-from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.api.selectors import Selector
+from tokenherd.model.bus import digest
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Cause
 from tokenherd.model.kinds import KINDS, KUBESPHERE_ROLE, MANAGED, MANAGED_PULL_SECRETS, REVOKE

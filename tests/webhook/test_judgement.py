@@ -12,8 +12,8 @@ from tokenherd.cli.services.limits import parse_limits
 from tokenherd.cli.services.webhook import webhook_set_up
 from tokenherd.kube.managed_fields import field_managers
 from tokenherd.manifests.admission import guard_for
+from tokenherd.model.api.authors import authorship_in, reason_in
 from tokenherd.model.api.managedtoken import Spec
-from tokenherd.model.authors import authorship_in, reason_in
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.types import Author
 from tokenherd.model.kinds import AUTHOR, RBAC_GROUP, REVOKE

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tokenherd.bus import kv
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.streams import CHANGES
-from tokenherd.model import digest
+from tokenherd.model.bus import digest
 from tokenherd.model.events import subjects
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.objects import Change, Snapshot

@@ -14,8 +14,8 @@ from tokenherd.dryrun.in_memory_cluster import InMemoryCluster
 from tokenherd.kube.client import Cluster, NotServed
 from tokenherd.kube.clusters.manager import ClusterManager
 from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import MANAGED, MANAGED_TOKEN, MANAGED_TOKEN_SET, NAMESPACE, ONLY_FOR_TOKENS
 from tokenherd.model.marks import MARKS
 from tokenherd.model.objects import Endpoint, Snapshot
@@ -23,18 +23,17 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.desired import Source
-from tokenherd.planning.objects.grants import faults_in
-from tokenherd.planning.observed import (
+from tokenherd.planning.lookups import (
     CouldInstall,
     GuardFault,
     KeysWithoutToken,
     Lookup,
-    ObservedState,
     OwnersOfAccount,
     RegisteredClusters,
     RoleExists,
-    is_list,
 )
+from tokenherd.planning.objects.grants import faults_in
+from tokenherd.planning.observed import ObservedState, is_list
 from tokenherd.planning.planner import plan
 from tokenherd.reconciler.api_errors import unreachable
 from tokenherd.reconciler.lookups.grants import GrantLookup, GrantLookups

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Raw, Struct, field
 
-from tokenherd.model.authors import SPEC
+from tokenherd.model.api.authors import SPEC
 from tokenherd.model.kinds import REQUESTS
 
 

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from tokenherd.model.api.tenant_limits import TenantLimits
 from tokenherd.model.objects import Endpoint
-from tokenherd.model.tenant_limits import TenantLimits
 
 DEFAULT_NATS_URL = "nats://127.0.0.1:4222"
 DEFAULT_EVENT_LIMIT = 50_000

@@ -6,14 +6,15 @@
 import copy
 from dataclasses import dataclass, field
 
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Cause
-from tokenherd.model.journal import JournalState
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.desired import DesiredState, Source, StatusState
+from tokenherd.planning.lookups import PreflightResult
 from tokenherd.planning.objects.ownership import Ownership
-from tokenherd.planning.observed import ObservedState, PreflightResult
+from tokenherd.planning.observed import ObservedState
 from tokenherd.planning.steps import PendingEvent
 
 UNWATCHED_RECHECK = 60

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from tokenherd.model import digest
 from tokenherd.model.api import selectors
+from tokenherd.model.api.cluster_labels import EVERY_CLUSTER, ClusterLabels, ClusterSelection
 from tokenherd.model.api.managedtoken import LiveToken
-from tokenherd.model.api.rbacdefinition import Selector
-from tokenherd.model.cluster_labels import EVERY_CLUSTER, ClusterLabels, ClusterSelection
+from tokenherd.model.api.selectors import Selector
+from tokenherd.model.bus import digest
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Author, Grant
 from tokenherd.model.kinds import NAMESPACE, Kind
@@ -19,13 +19,8 @@ from tokenherd.model.objects import Endpoint, Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.secret_keys import Form
 from tokenherd.model.tokens import Requests, TokenRecord
-from tokenherd.planning.observed import (
-    GuardFault,
-    ObservedState,
-    PreflightResult,
-    RegisteredClusters,
-    every,
-)
+from tokenherd.planning.lookups import GuardFault, PreflightResult, RegisteredClusters
+from tokenherd.planning.observed import ObservedState, every
 from tokenherd.planning.status import StatusSummary
 
 

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.text.times import rfc3339
+from tokenherd.planning.audit.events import report
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import DesiredState
-from tokenherd.planning.events import report
 
 
 def as_of_now(context: PlanContext, desired: DesiredState) -> DesiredState:

@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import MANAGED_TOKEN, signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning import expiry, rate_limits
-from tokenherd.planning.authors import author_of_spec
+from tokenherd.planning.audit.authors import author_of_spec
+from tokenherd.planning.audit.events import report_problems
 from tokenherd.planning.context import Inputs, PlanContext
 from tokenherd.planning.desired import InvalidOwner, Outcome, Source, SourceReader
-from tokenherd.planning.events import report_problems
 from tokenherd.planning.objects import cleanup
 from tokenherd.planning.objects.accounts import ensure_accounts, report_replaced_accounts
 from tokenherd.planning.objects.children import ensure_children

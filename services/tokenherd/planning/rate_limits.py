@@ -9,7 +9,7 @@ from tokenherd.model.refs import Ref
 from tokenherd.model.text.names import fingerprint
 from tokenherd.model.tokens import TokenRecord
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.observed import LimitUsed
+from tokenherd.planning.lookups import LimitUsed
 from tokenherd.planning.steps import Delete, Issue, Step
 from tokenherd.planning.tokens.renewal import is_early, renew_at
 

@@ -1,7 +1,7 @@
 """Backoff for a write that has failed. Without it, each batch of a reconcile would try the write again."""
 
+from tokenherd.model.bus.journal import Failure, JournalState
 from tokenherd.model.events.reasons import Problem
-from tokenherd.model.journal import Failure, JournalState
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.text.names import fingerprint
 from tokenherd.planning.steps import Issue, Step

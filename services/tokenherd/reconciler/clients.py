@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import Unreachable
-from tokenherd.model import digest
+from tokenherd.model.bus import digest
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import cluster_state
 from tokenherd.model.objects import Endpoint

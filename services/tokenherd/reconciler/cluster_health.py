@@ -7,9 +7,9 @@ import anyio
 
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
+from tokenherd.model.api.tenant_limits import TenantLimits
 from tokenherd.model.events.reasons import Problem
 from tokenherd.model.refs import LOCAL
-from tokenherd.model.tenant_limits import TenantLimits
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
 from tokenherd.reconciler.api_errors import unreachable

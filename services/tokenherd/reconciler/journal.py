@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from tokenherd.bus import journal, kv
 from tokenherd.bus.connection import Bus, TooLarge
 from tokenherd.bus.streams import JOURNAL
+from tokenherd.model.bus.journal import Entry, JournalState, PendingWrite
 from tokenherd.model.events.types import Event
-from tokenherd.model.journal import Entry, JournalState, PendingWrite
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 

@@ -13,15 +13,12 @@ from tokenherd.concurrency import for_each
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.tokens.reviews import signing_keys
-from tokenherd.model.journal import JournalState
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.kinds import SIGNING_KEYS, can_exist
 from tokenherd.model.objects import Change, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.planning.observed import (
-    Lookup,
-    ObservedState,
-    is_list,
-)
+from tokenherd.planning.lookups import Lookup
+from tokenherd.planning.observed import ObservedState, is_list
 from tokenherd.reconciler.api_errors import ClusterUnavailable, unavailable_problem
 from tokenherd.reconciler.clients import ClusterClients
 from tokenherd.reconciler.lookups.answer import Lookups

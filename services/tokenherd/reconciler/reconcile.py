@@ -16,16 +16,17 @@ from tokenherd.bus import cache
 from tokenherd.bus.connection import Bus, BusError
 from tokenherd.bus.work_queue import Request
 from tokenherd.kube.errors import KubeError
-from tokenherd.model import digest
+from tokenherd.model.bus import digest
+from tokenherd.model.bus.journal import Entry, JournalState, PendingWrite
 from tokenherd.model.events.reasons import Problem
 from tokenherd.model.events.types import Event
-from tokenherd.model.journal import Entry, JournalState, PendingWrite
 from tokenherd.model.kinds import KINDS, OWNED, can_exist, signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.times import rfc3339
-from tokenherd.planning import retries, write_ahead
+from tokenherd.planning import retries
+from tokenherd.planning.audit import write_ahead
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.observed import ObservedState, is_list
 from tokenherd.planning.planner import Plan, plan

@@ -11,7 +11,7 @@ from tokenherd.bus.connection import Bus, StoreFull
 from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.kube.errors import KubeError
-from tokenherd.model.cluster_labels import EVERY_CLUSTER
+from tokenherd.model.api.cluster_labels import EVERY_CLUSTER
 from tokenherd.model.kinds import CLUSTER_STATE, cluster_state, guard_state
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label
 from tokenherd.reconciler.cluster_health import ClusterHealth

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from tokenherd.model.api import selectors
-from tokenherd.model.api.rbacdefinition import Entry, NamespacedBinding, Selector, Subject
+from tokenherd.model.api.rbacdefinition import Entry, NamespacedBinding, Subject
+from tokenherd.model.api.selectors import Selector
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import MANAGED_PULL_SECRETS, RBAC_DEFINITION, RBAC_GROUP, can_exist
 from tokenherd.model.marks import Adoption

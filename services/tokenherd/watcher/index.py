@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from tokenherd.model import digest
 from tokenherd.model.api import selectors
-from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.api.selectors import Selector
+from tokenherd.model.bus import digest
 from tokenherd.model.kinds import NAMESPACE, NAMESPACE_SELECTOR
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref

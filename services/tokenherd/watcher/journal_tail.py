@@ -10,7 +10,7 @@ from tokenherd.bus import journal, kv
 from tokenherd.bus.connection import Bus
 from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import JOURNAL
-from tokenherd.model import digest
+from tokenherd.model.bus import digest
 from tokenherd.model.events.types import Cause
 from tokenherd.model.kinds import CLUSTER_STATE, GUARD_STATE
 from tokenherd.model.refs import LOCAL, Ref

@@ -21,8 +21,8 @@ from tokenherd.bus import kv
 from tokenherd.bus.connection import Bus, BusError, NoResponders, StoreFull
 from tokenherd.bus.streams import JOURNAL
 from tokenherd.concurrency import for_each
+from tokenherd.model.bus.leases import MAX_WATCHERS, MOVES_AT_ONCE, Leases, spread
 from tokenherd.model.events.subjects import escape
-from tokenherd.model.leases import MAX_WATCHERS, MOVES_AT_ONCE, Leases, spread
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text import versioned_json
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
-from tokenherd.model.authors import AUTHOR_KEYS, SPEC, Authorship, authorship_in, reason_digest
+from tokenherd.model.api.authors import AUTHOR_KEYS, SPEC, Authorship, authorship_in, reason_digest
 from tokenherd.model.events.types import Author
 from tokenherd.model.kinds import REQUESTS
 from tokenherd.model.text import versioned_json

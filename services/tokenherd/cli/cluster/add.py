@@ -23,8 +23,8 @@ from tokenherd.manifests import registration
 from tokenherd.manifests.registration import ADDRESS_GIVEN, CLUSTER_UID
 from tokenherd.manifests.remote_rbac import remote_manifests
 from tokenherd.model.api import selectors
-from tokenherd.model.api.rbacdefinition import Selector
-from tokenherd.model.cluster_labels import LEAVING
+from tokenherd.model.api.cluster_labels import LEAVING
+from tokenherd.model.api.selectors import Selector
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.kinds import NAMESPACE

@@ -23,10 +23,10 @@ from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import status_of
 from tokenherd.manifests.registration import cluster_of
-from tokenherd.model.cluster_labels import ClusterLabels
+from tokenherd.model.api.cluster_labels import ClusterLabels
+from tokenherd.model.bus.journal import Entry
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.reasons import Reason
-from tokenherd.model.journal import Entry
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref

@@ -23,8 +23,8 @@ from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import status_of
 from tokenherd.manifests.registration import bootstrap_data, cluster_of
 from tokenherd.manifests.remote_rbac import remote_account
+from tokenherd.model.api.cluster_labels import LEAVING
 from tokenherd.model.api.managedtoken import LiveToken
-from tokenherd.model.cluster_labels import LEAVING
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref

@@ -75,7 +75,7 @@ def _command(verb: str, about: str) -> Callable[..., None]:
 
 
 def _checked_reason(verb: str, text: str | None) -> str:
-    from tokenherd.model.authors import MAX_REASON
+    from tokenherd.model.api.authors import MAX_REASON
 
     if text is not None and verb not in ("rotate", "revoke"):
         raise TokenherdError("--reason goes with `revoke` and `rotate`")

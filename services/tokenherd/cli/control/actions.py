@@ -3,8 +3,8 @@
 import secrets
 import time
 
+from tokenherd.model.api.authors import SEPARATOR, reason_key
 from tokenherd.model.api.managedtoken import Handled, LiveToken, Status
-from tokenherd.model.authors import SEPARATOR, reason_key
 from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.text.times import rfc3339

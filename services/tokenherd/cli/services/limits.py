@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from tokenherd.cli import options
-from tokenherd.model import tenant_limits as names
+from tokenherd.model.api import tenant_limits as names
+from tokenherd.model.api.tenant_limits import TenantLimits
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import is_dns_label
-from tokenherd.model.tenant_limits import TenantLimits
 from tokenherd.model.text.times import parse_span
 
 _PANEL = "Limits for tenants"

@@ -22,7 +22,7 @@ from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.fallback import WithFallback
 from tokenherd.kube.http.transport import Transport
-from tokenherd.model.cluster_labels import ClusterLabels
+from tokenherd.model.api.cluster_labels import ClusterLabels
 from tokenherd.model.errors import TokenherdError, first_of
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.refs import LOCAL

@@ -16,7 +16,7 @@ from tokenherd.kube.auth.schema import parse_kubeconfig
 from tokenherd.kube.decoding import Page, RawObject
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
-from tokenherd.model.cluster_labels import LEAVING, ClusterLabels
+from tokenherd.model.api.cluster_labels import LEAVING, ClusterLabels
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.refs import LOCAL, is_dns_label

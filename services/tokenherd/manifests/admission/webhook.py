@@ -4,7 +4,7 @@ import base64
 
 from tokenherd.manifests.admission.managedtoken import ASKS_FOR_SOMETHING, managed_token_guard
 from tokenherd.manifests.admission.policy import API_VERSION, BINDING, POLICY, WEBHOOK, writes_of
-from tokenherd.model.authors import AUTHOR_KEYS, SEPARATOR, reason_key
+from tokenherd.model.api.authors import AUTHOR_KEYS, SEPARATOR, reason_key
 from tokenherd.model.kinds import MANAGED_TOKEN, MANAGED_TOKEN_SET, RBAC_GROUP, REQUESTS
 from tokenherd.model.objects import Json
 

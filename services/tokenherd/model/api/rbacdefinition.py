@@ -4,22 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-
-class Requirement(Struct, frozen=True):
-    """A test of one label."""
-
-    key: Annotated[str, Meta(description="The label's key.")]
-    operator: Annotated[
-        Literal["Exists", "DoesNotExist", "In", "NotIn"], Meta(description="How it is tested.")
-    ]
-    values: Annotated[tuple[str, ...], Meta(description="For In and NotIn, and only for those.")] = ()
-
-
-class Selector(Struct, frozen=True, rename="camel"):
-    """Picks the namespaces for which all terms hold. An empty matchLabels alone picks every one."""
-
-    match_labels: Annotated[dict[str, str] | None, Meta(description="Labels with exact values.")] = None
-    match_expressions: Annotated[tuple[Requirement, ...], Meta(description="Other tests.")] = ()
+from tokenherd.model.api.selectors import Selector
 
 
 class Subject(Struct, frozen=True, rename="camel"):

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import xor
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from tokenherd.model import digest
 from tokenherd.model.api.fields import LabelKey, LabelValue, about, checked
-from tokenherd.model.api.rbacdefinition import Requirement, Selector
+from tokenherd.model.bus import digest
 from tokenherd.model.kinds import NAMESPACE_SELECTOR
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
@@ -23,6 +22,23 @@ _KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_VALUE}")
 
 def is_label(key: str, value: str = "") -> bool:
     return bool(_KEY.fullmatch(key) and (not value or re.fullmatch(_VALUE, value)))
+
+
+class Requirement(Struct, frozen=True):
+    """A test of one label."""
+
+    key: Annotated[str, Meta(description="The label's key.")]
+    operator: Annotated[
+        Literal["Exists", "DoesNotExist", "In", "NotIn"], Meta(description="How it is tested.")
+    ]
+    values: Annotated[tuple[str, ...], Meta(description="For In and NotIn, and only for those.")] = ()
+
+
+class Selector(Struct, frozen=True, rename="camel"):
+    """Picks the namespaces for which all terms hold. An empty matchLabels alone picks every one."""
+
+    match_labels: Annotated[dict[str, str] | None, Meta(description="Labels with exact values.")] = None
+    match_expressions: Annotated[tuple[Requirement, ...], Meta(description="Other tests.")] = ()
 
 
 class BoundedRequirement(Requirement, frozen=True):

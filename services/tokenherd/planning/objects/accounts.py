@@ -8,12 +8,12 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.marks import Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.planning.audit.events import report, why_remove, why_write
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Account
-from tokenherd.planning.events import report, why_remove, why_write
+from tokenherd.planning.lookups import OwnersOfAccount
 from tokenherd.planning.objects.metadata import lacks, with_declared
 from tokenherd.planning.objects.writes import can_create, cancel_pending_delete, delete, write
-from tokenherd.planning.observed import OwnersOfAccount
 from tokenherd.planning.steps import Step
 
 _PULL_SECRETS, _AUTOMOUNT = "imagePullSecrets", "automountServiceAccountToken"

@@ -11,9 +11,9 @@ from tokenherd.model.marks import Marks
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.text import versioned_json
 from tokenherd.model.text.names import fingerprint
+from tokenherd.planning.audit.events import why_write
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Child
-from tokenherd.planning.events import why_write
 from tokenherd.planning.objects.metadata import lacks, with_declared
 from tokenherd.planning.objects.writes import can_create, cancel_pending_delete, report_conflict, write
 from tokenherd.planning.steps import Step

@@ -5,13 +5,13 @@ To take an owner for deleted kills its tokens, so in any doubt it counts as stil
 
 from collections.abc import Iterator
 
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import JournalState
 from tokenherd.model.kinds import DEFINITION, KINDS, RBAC_GROUP
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.tokens import record_on
+from tokenherd.planning.audit.events import why_remove
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
-from tokenherd.planning.events import why_remove
 from tokenherd.planning.objects.accounts import leave_account
 from tokenherd.planning.objects.orphans import is_orphaned, release
 from tokenherd.planning.objects.rbac import event_details, remove_rbac

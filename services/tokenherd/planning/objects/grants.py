@@ -10,7 +10,8 @@ from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.permissions import Kinds
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.observed import ObservedState, RoleExists, RoleNames, ServedKinds
+from tokenherd.planning.lookups import RoleExists, RoleNames, ServedKinds
+from tokenherd.planning.observed import ObservedState
 
 MOST_FAULTS = 8
 MOST_WORDS = 64  # That are checked in each list of a rule.

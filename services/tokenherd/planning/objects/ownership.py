@@ -11,7 +11,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from tokenherd.model.journal import Asked, JournalState
+from tokenherd.model.bus.journal import Asked, JournalState
 from tokenherd.model.kinds import KINDS, MANAGED, MANAGED_TOKEN, MANAGED_TOKEN_SET
 from tokenherd.model.marks import ANCHOR_PREFIX
 from tokenherd.model.objects import Snapshot

@@ -6,9 +6,9 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.kinds import RBAC_GROUP
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.planning.audit.events import why_write, write_event
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Rbac
-from tokenherd.planning.events import why_write, write_event
 from tokenherd.planning.objects.metadata import lacks, metadata_for
 from tokenherd.planning.objects.writes import can_create, cancel_pending_delete, delete, report_conflict
 from tokenherd.planning.steps import Step, Write

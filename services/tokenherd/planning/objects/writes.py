@@ -6,8 +6,8 @@ from typing import Any
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
+from tokenherd.planning.audit.events import new_event, write_event
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
-from tokenherd.planning.events import new_event, write_event
 from tokenherd.planning.steps import Delete, Step, Write
 
 

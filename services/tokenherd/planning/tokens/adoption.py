@@ -8,8 +8,8 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.desired import Token
+from tokenherd.planning.lookups import KeysWithoutToken
 from tokenherd.planning.objects.writes import report_conflict, write
-from tokenherd.planning.observed import KeysWithoutToken
 from tokenherd.planning.steps import Step
 
 

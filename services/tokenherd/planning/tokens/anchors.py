@@ -8,8 +8,8 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import TOKEN, TOKEN_ID, TokenRecord
+from tokenherd.planning.audit.events import new_event, why_remove
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.events import new_event, why_remove
 from tokenherd.planning.objects.metadata import lacks, metadata_for
 from tokenherd.planning.objects.orphans import is_orphaned
 from tokenherd.planning.objects.writes import write

@@ -11,9 +11,9 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE, Delivery, legacy_id
+from tokenherd.planning.audit.events import new_event, why_write, write_event
 from tokenherd.planning.context import UNWATCHED_RECHECK, PlanContext
 from tokenherd.planning.desired import Token
-from tokenherd.planning.events import new_event, why_write, write_event
 from tokenherd.planning.objects.metadata import lacks, metadata_for
 from tokenherd.planning.objects.writes import can_create, report_conflict, write
 from tokenherd.planning.rate_limits import rewrite_must_wait

@@ -1,12 +1,12 @@
 """The preflight gate: no first token until the ServiceAccount could install its manifests."""
 
+from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.journal import JournalState
 from tokenherd.model.text.phrases import counted
+from tokenherd.planning.audit.events import report
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import Token
-from tokenherd.planning.events import report
-from tokenherd.planning.observed import CouldInstall, PreflightResult
+from tokenherd.planning.lookups import CouldInstall, PreflightResult
 from tokenherd.preflight.report.text import spelled
 
 # Neither the ConfigMap nor other people's RBAC is watched. Each interval is a multiple of the one before it.

@@ -2,10 +2,10 @@
 
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.text.times import rfc3339
+from tokenherd.planning.audit.events import report
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.desired import ValidityPeriod
-from tokenherd.planning.events import report
-from tokenherd.planning.observed import AddressRefusesTokens
+from tokenherd.planning.lookups import AddressRefusesTokens
 from tokenherd.planning.tokens.renewal import due_at
 from tokenherd.planning.tokens.secret import replaces_argocds_own
 from tokenherd.planning.tokens.state import TokenState

@@ -8,8 +8,8 @@ from tokenherd.model.marks import RESTARTED_FOR
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.names import fingerprint
+from tokenherd.planning.audit.events import new_event
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.events import new_event
 from tokenherd.planning.steps import Step, Write
 from tokenherd.planning.tokens.state import TokenState
 

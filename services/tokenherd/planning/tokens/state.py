@@ -18,7 +18,7 @@ from tokenherd.model.tokens import (
     record_on,
 )
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.observed import IsRefused
+from tokenherd.planning.lookups import IsRefused
 from tokenherd.planning.tokens.renewal import holds
 
 # The API server accepts a token for a minute after its anchor's deletionTimestamp, which is rounded down.

@@ -8,11 +8,11 @@ from tokenherd.kube.access.reviews import read_caller
 from tokenherd.kube.access.webhook_configuration import webhook_version
 from tokenherd.kube.errors import KubeError
 from tokenherd.kube.tokens.reviews import address_refuses_tokens, refuses
-from tokenherd.model import digest
+from tokenherd.model.bus import digest
 from tokenherd.model.kinds import guard_state
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL
-from tokenherd.planning.observed import (
+from tokenherd.planning.lookups import (
     AddressRefusesTokens,
     CouldInstall,
     GuardFault,
@@ -20,12 +20,12 @@ from tokenherd.planning.observed import (
     KeysWithoutToken,
     LimitUsed,
     Lookup,
-    ObservedState,
     OwnersOfAccount,
     OwnUsername,
     RegisteredClusters,
     WebhookVersion,
 )
+from tokenherd.planning.observed import ObservedState
 from tokenherd.reconciler.api_errors import unavailable_problem
 from tokenherd.reconciler.clients import AtConcurrencyLimit, ClusterClients
 from tokenherd.reconciler.lookups.account_users import AccountUsers

@@ -12,7 +12,8 @@ from tokenherd.kube.client import Cluster
 from tokenherd.kube.discovery import read_kinds
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.model.refs import LOCAL, Ref
-from tokenherd.planning.observed import ObservedState, RoleExists, RoleNames, ServedKinds
+from tokenherd.planning.lookups import RoleExists, RoleNames, ServedKinds
+from tokenherd.planning.observed import ObservedState
 
 T = TypeVar("T")
 GrantLookup = RoleExists | RoleNames | ServedKinds

@@ -19,7 +19,7 @@ from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Kinds, Subject
 from tokenherd.model.refs import Ref
 from tokenherd.model.text.yaml import InvalidInput
-from tokenherd.planning.observed import CouldInstall, PreflightResult
+from tokenherd.planning.lookups import CouldInstall, PreflightResult
 from tokenherd.preflight import check
 from tokenherd.preflight.rbac.objects import Rbac
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from tokenherd.model.api.cluster_labels import ClusterLabels
 from tokenherd.model.api.managedtoken import RESERVED_ON_ACCOUNTS, AccountSpec, Spec
-from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import instant_of
 from tokenherd.model.kinds import MANAGED_TOKEN, REVOKE, REVOKE_TOKEN, ROTATE

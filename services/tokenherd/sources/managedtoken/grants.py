@@ -8,7 +8,7 @@ import msgspec
 from tokenherd.model.api import selectors
 from tokenherd.model.api.grants import Binding, BindingRule, Rule
 from tokenherd.model.api.managedtoken import Spec
-from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.api.selectors import Selector
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import Grant
 from tokenherd.model.objects import Json

@@ -14,7 +14,7 @@ from tokenherd.model.text.names import fit
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.desired import Outcome, StatusState, Token, ValidityPeriod
-from tokenherd.planning.observed import PreflightResult
+from tokenherd.planning.lookups import PreflightResult
 from tokenherd.planning.rate_limits import is_throttling
 from tokenherd.planning.status import (
     UNSEEN,

@@ -6,9 +6,9 @@ from itertools import product
 import msgspec
 
 from tokenherd.model.api import selectors
+from tokenherd.model.api.cluster_labels import ClusterSelection
 from tokenherd.model.api.managedtokenset import SET_LABEL
-from tokenherd.model.api.rbacdefinition import Selector
-from tokenherd.model.cluster_labels import ClusterSelection
+from tokenherd.model.api.selectors import Selector
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import MANAGED_TOKEN, MANAGED_TOKEN_SET
 from tokenherd.model.objects import Json, Snapshot

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from tokenherd.model.api.cluster_labels import ClusterLabels
 from tokenherd.model.api.managedtokenset import TEMPLATED, Template
-from tokenherd.model.cluster_labels import ClusterLabels
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.marks import CLUSTER_LABEL
 from tokenherd.model.objects import Json, Snapshot

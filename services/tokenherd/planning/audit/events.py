@@ -11,7 +11,7 @@ from tokenherd.model.marks import MARKS, SEAL
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.tokens import delivery_in
-from tokenherd.planning.authors import with_author
+from tokenherd.planning.audit.authors import with_author
 from tokenherd.planning.context import PlanContext
 from tokenherd.planning.steps import PendingEvent
 

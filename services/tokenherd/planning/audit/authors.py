@@ -3,14 +3,14 @@
 import msgspec
 from msgspec.structs import replace
 
-from tokenherd.model.authors import SPEC, authorship_in, reason_in
-from tokenherd.model.cluster_labels import ClusterLabels
+from tokenherd.model.api.authors import SPEC, authorship_in, reason_in
+from tokenherd.model.api.cluster_labels import ClusterLabels
 from tokenherd.model.events.reasons import Reason
 from tokenherd.model.events.types import Author, EventData
 from tokenherd.model.kinds import FIELD_MANAGERS, MANAGED_TOKEN_SET, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.objects import Snapshot
 from tokenherd.planning.context import PlanContext
-from tokenherd.planning.observed import OwnUsername, RegisteredClusters, WebhookVersion
+from tokenherd.planning.lookups import OwnUsername, RegisteredClusters, WebhookVersion
 from tokenherd.planning.status import status_of
 
 

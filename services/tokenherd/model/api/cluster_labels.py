@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tokenherd.model.api import selectors
-from tokenherd.model.api.rbacdefinition import Selector
+from tokenherd.model.api.selectors import Selector
 from tokenherd.model.kinds import cluster_state
 from tokenherd.model.marks import PREFIX
 from tokenherd.model.text import versioned_json

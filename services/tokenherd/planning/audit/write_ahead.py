@@ -11,8 +11,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from tokenherd.model.bus.journal import JournalState, PendingWrite
 from tokenherd.model.events.types import EVENT_TYPES, Event, EventData, event_type
-from tokenherd.model.journal import JournalState, PendingWrite
 from tokenherd.model.kinds import can_exist
 from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Snapshot
