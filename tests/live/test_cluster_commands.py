@@ -12,7 +12,7 @@ from tests.support.guides import Guide
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import MANAGED, MANAGED_KINDS, Kube, claims, name_of, versions
 from tests.support.waiting import eventually
-from tokenherd.cli.app import app
+from tokenherd.cli.app import root_command
 from tokenherd.model.errors import TokenherdError
 from tokenherd.sandbox import Sandbox
 
@@ -303,7 +303,7 @@ def test_a_registration_by_hand_is_taken_over_and_deleting_it_deletes_nothing(cl
 )
 def test_a_mistake_is_named(arguments, cause):
     with pytest.raises(TokenherdError, match=cause):
-        app(["cluster", *arguments], standalone_mode=False)
+        root_command("cluster").main(["cluster", *arguments], standalone_mode=False)
 
 
 def test_a_dry_run_needs_no_cluster_and_holds_no_credential(edge):

@@ -1,6 +1,8 @@
 """Every command has kubectl's habits, and examples that can be typed."""
 
 import shlex
+import subprocess
+import sys
 from itertools import takewhile
 
 import pytest
@@ -8,12 +10,12 @@ import typer
 
 from tests.support.guides import GUIDES, blocks_of
 from tests.support.herd import ROOT
-from tokenherd.cli.app import app
-from tokenherd.cli.group import SERVICES, TASKS, leaves
+from tokenherd.cli.app import SERVICES, TASKS, root_command
+from tokenherd.cli.group import leaves
 from tokenherd.cli.options import IMPERSONATE
 from tokenherd.cli.reference import examples_of
 
-ROOT_COMMAND = typer.main.get_command(app)
+ROOT_COMMAND = root_command()
 COMMANDS = {" ".join(words): command for words, command in leaves(ROOT_COMMAND) if not command.hidden}
 
 
@@ -57,8 +59,13 @@ def test_each_command_has_examples_that_parse(name, parse):
         assert name in [parse(words)[0] for words in calls_in(example)], example
 
 
-def test_each_command_is_listed_under_a_task():
-    assert {name.split()[0] for name in COMMANDS} <= {name for names in TASKS.values() for name in names}
+def test_a_service_loads_no_other_command():
+    script = "import sys, tokenherd.cli; tokenherd.cli.root_command('watcher'); print(*sys.modules)"
+
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    loaded = {name.split(".")[2] for name in modules if name.startswith("tokenherd.cli.")}
+    assert loaded == {"app", "completion", "group", "options", "services"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -88,9 +95,12 @@ def test_each_command_spells_shared_options_as_kubectl_does(name):
         ("revoke --yes mtok --token-id sa a", "revoke", {"name": "mtok/a", "token_id": "sa"}),
         ("rotate mtok", "rotate", {"name": "mtok"}),
         ("retire secret a --dry-run=client", "retire", {"dry_run": True}),
+        ("create --dry-run a", "create", {"name": "a", "dry_run": "client"}),
+        ("create a --dry-run server", "create", {"dry_run": "server"}),
+        ("usage -f a b - -n ci", "usage", {"files": ["a", "b", "-"], "namespace": "ci"}),
         ("access mtok a", "access", {}),
         ("history sa builder", "history", {"owner": "sa/builder"}),
-        ("check secret a", "check", {"what": ("secret/a",)}),
+        ("check secret a", "check", {"what": ["secret/a"]}),
         (
             "-n status --context=x status mtok a",
             "status",
@@ -102,7 +112,7 @@ def test_arguments_come_in_the_forms_that_kubectl_takes(line, command, values, p
     name, parsed = parse(line.split())
 
     assert name == command
-    assert {key: tuple(parsed[key]) if key == "what" else parsed[key] for key in values} == values
+    assert {key: list(parsed[key]) if key in ("what", "files") else parsed[key] for key in values} == values
 
 
 @pytest.mark.parametrize(

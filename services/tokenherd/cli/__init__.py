@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from tokenherd.cli.app import app
+from tokenherd.cli.app import root_command
 from tokenherd.model.errors import TokenherdError, first_of
 
 COULD_NOT_ANSWER = 2
@@ -15,7 +15,8 @@ COULD_NOT_ANSWER = 2
 def main(name: str = "tokenherd") -> None:
     gc.set_threshold(20_000)  # The default collects far more often than needed.
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name=name, standalone_mode=False))
+        words = sys.argv[1:] or ["--help"]
+        sys.exit(root_command(words[0]).main(words, name, standalone_mode=False))
     except Exception as error:
         from tokenherd.model.text.phrases import printable
 

@@ -1,69 +1,91 @@
 """The list of commands. Each imports its client libraries when it runs, so `--help` is quick."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from tokenherd.cli import audit, cluster, control, services
-from tokenherd.cli.access import access
-from tokenherd.cli.adopt import adopt, retire
-from tokenherd.cli.check import check
-from tokenherd.cli.completion import completion
-from tokenherd.cli.create import CreateCommand, create
-from tokenherd.cli.delivery import kubeconfig, sync, token
-from tokenherd.cli.doctor import doctor
-from tokenherd.cli.group import Commands
-from tokenherd.cli.nats_passwords import nats_passwords
-from tokenherd.cli.plan import plan
-from tokenherd.cli.preflight import ManyPathsCommand, preflight
-from tokenherd.cli.scan import scan
-from tokenherd.cli.services.forward import forward
-from tokenherd.cli.services.scanner import scanner
-from tokenherd.cli.services.webhook import webhook
-from tokenherd.cli.simple import crds, demo, sandbox
-from tokenherd.cli.status import status
-from tokenherd.cli.usage import collector, trim, usage
+from tokenherd.cli.group import Commands, add_cluster_options
 
-app = typer.Typer(
-    cls=Commands,
-    help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
-    epilog="Example: tokenherd create deployer -n ci --clusterrole edit",
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for name, about in services.HELP.items():
-    app.command(name, help=about)(services.serve)
-app.command()(forward)
-app.command()(status)
-app.command("rotate")(control.rotate)
-app.command("revoke")(control.revoke)
-app.command("disable")(control.disable)
-app.command("enable")(control.enable)
-app.command()(audit.history)
-app.command()(audit.audit)
-app.command()(check)
-app.command()(adopt)
-app.command()(retire)
-app.command()(access)
-app.command()(doctor)
-app.command(cls=CreateCommand)(create)
-app.command()(kubeconfig)
-app.command()(token)
-app.command()(sync)
-app.command()(completion)
-app.command(cls=ManyPathsCommand)(preflight)
-app.add_typer(cluster.app, name="cluster")
-app.command(cls=ManyPathsCommand)(scan)
-app.command()(scanner)
-app.command(cls=ManyPathsCommand)(usage)
-app.command(cls=ManyPathsCommand)(trim)
-app.command()(collector)
-app.command()(crds)
-app.command()(webhook)
-app.command()(plan)
-app.command()(sandbox)
-app.command()(demo)
-app.command(hidden=True)(nats_passwords)
+SERVICES = "Run the services"
+# By heading in `tokenherd --help`, each command and where it is defined under cli/. The last are hidden.
+TASKS: dict[str | None, dict[str, str]] = {
+    "Get a token and use it": {
+        "create": "create:create",
+        "kubeconfig": "delivery:kubeconfig",
+        "token": "delivery:token",
+        "sync": "delivery:sync",
+    },
+    "See what is going on": {
+        "status": "status:status",
+        "check": "check:check",
+        "history": "audit:history",
+        "audit": "audit:audit",
+        "doctor": "doctor:doctor",
+    },
+    "Replace or kill tokens": {
+        "rotate": "control:rotate",
+        "revoke": "control:revoke",
+        "disable": "control:disable",
+        "enable": "control:enable",
+    },
+    "Find and take over old tokens": {"scan": "scan:scan", "adopt": "adopt:adopt", "retire": "adopt:retire"},
+    "Check permissions": {
+        "access": "access:access",
+        "usage": "usage:usage",
+        "trim": "usage:trim",
+        "preflight": "preflight:preflight",
+    },
+    "Install and try": {
+        "crds": "simple:crds",
+        "plan": "plan:plan",
+        "cluster": "cluster:app",
+        "sandbox": "simple:sandbox",
+        "demo": "simple:demo",
+        "completion": "completion:completion",
+    },
+    SERVICES: {
+        "run": "services:serve",
+        "watcher": "services:serve",
+        "reconciler": "services:serve",
+        "webhook": "services.webhook:webhook",
+        "scanner": "services.scanner:scanner",
+        "collector": "usage:collector",
+        "forward": "services.forward:forward",
+    },
+    None: {"nats-passwords": "chart.passwords:nats_passwords"},
+}
+
+
+def root_command(first_word: str = "") -> Commands:
+    """If the word names a command, only that one is loaded. Loading all would delay a service's start."""
+    listed = {name: (task, place) for task, commands in TASKS.items() for name, place in commands.items()}
+    chosen = {first_word: listed[first_word]} if first_word in listed else listed
+    app = typer.Typer(
+        cls=Commands,
+        callback=_options,
+        help="Keeps Kubernetes ServiceAccounts, their RBAC and their tokens correct.",
+        epilog="Example: tokenherd create deployer -n ci --clusterrole edit",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, (task, place) in chosen.items():
+        _register(app, name, task, place)
+    root = typer.main.get_command(app)
+    assert isinstance(root, Commands)
+    root.commands = {name: root.commands[name] for name in chosen}  # typer puts groups last.
+    for name, command in root.commands.items():
+        add_cluster_options(command, impersonate=name not in TASKS[SERVICES])
+    return root
+
+
+def _register(app: typer.Typer, name: str, task: str | None, place: str) -> None:
+    path, _, attribute = place.partition(":")
+    module = vars(import_module(f"tokenherd.cli.{path}"))
+    if isinstance(command := module[attribute], typer.Typer):
+        app.add_typer(command, name=name, rich_help_panel=task)
+    else:
+        about = module.get("HELP", {}).get(name)  # For a function that serves several commands.
+        app.command(name, help=about, rich_help_panel=task, hidden=task is None)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -74,7 +96,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")

@@ -44,6 +44,7 @@ def complete_for_kubectl() -> None:
     os.environ.update(
         {_REQUEST: "complete_bash", "COMP_WORDS": shlex.join(words), "COMP_CWORD": str(len(words) - 1)}
     )
+    del sys.argv[1:]  # Or `scan` would load that command alone, and not be completed to `scanner`.
     main()
 
 
@@ -53,6 +54,12 @@ def managed_tokens(ctx: typer.Context) -> list[str]:
 
 def namespaces(ctx: typer.Context) -> list[str]:
     return _names(ctx.params, "v1", "namespaces", namespaced=False)
+
+
+def event_types() -> list[str]:
+    from tokenherd.model.events.types import EVENT_TYPES
+
+    return list(EVENT_TYPES)
 
 
 def contexts(ctx: typer.Context) -> list[str]:

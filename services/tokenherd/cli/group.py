@@ -1,6 +1,8 @@
 """What all commands have in common with kubectl's, so that none has to repeat it."""
 
 from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import typer
@@ -8,46 +10,16 @@ from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from tokenherd.cli import options
 
-SERVICES = "Run the services"
-# The headings of `tokenherd --help`, and the order under each.
-TASKS = {
-    "Get a token and use it": ("create", "kubeconfig", "token", "sync"),
-    "See what is going on": ("status", "check", "history", "audit", "doctor"),
-    "Replace or kill tokens": ("rotate", "revoke", "disable", "enable"),
-    "Find and take over old tokens": ("scan", "adopt", "retire"),
-    "Check permissions": ("access", "usage", "trim", "preflight"),
-    "Install and try": ("crds", "plan", "cluster", "sandbox", "demo", "completion"),
-    SERVICES: ("run", "watcher", "reconciler", "webhook", "scanner", "collector", "forward"),
-}
 CLUSTER_PANEL = "Reaching the cluster"
 _CLUSTER_FLAGS = ("--kubeconfig", "--context", "--as", "--as-group", "--as-uid")
 _GLOBAL_FLAGS = ("-n", "--namespace", *_CLUSTER_FLAGS)
 
 
 class Commands(TyperGroup):
-    """Lists commands by task, gives them `--as`, and takes arguments in the forms that kubectl does."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        task_of = {name: task for task, names in TASKS.items() for name in names}
-        self.commands = {name: self.commands[name] for name in task_of if name in self.commands} | dict(
-            self.commands
-        )
-        for name, command in self.commands.items():
-            vars(command)["rich_help_panel"] = task_of.get(name)
-        impersonation = typer.Typer(add_completion=False)
-        impersonation.command()(options.impersonation)
-        extra = typer.main.get_command(impersonation).params
-        for (name, *_), command in leaves(self):
-            flags = {flag for each in command.params for flag in each.opts}
-            if "--context" in flags and "--as" not in flags and task_of.get(name) != SERVICES:
-                command.params.extend(extra)
-            for each in command.params:
-                if each.opts[0] in _CLUSTER_FLAGS:
-                    each.rich_help_panel = CLUSTER_PANEL
+    """Takes arguments in the forms that kubectl does, and paths as a shell expands them."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """As in kubectl: `-n ci` before the command, `KIND NAME` for `KIND/NAME`, and `--dry-run=client`."""
+        """The flags that choose the namespace, the cluster and the user may come before the command."""
         rest, early, path = list(args), list[str](), list[str]()
         command: Any = self
         while rest and isinstance(command, TyperGroup):
@@ -61,30 +33,72 @@ class Commands(TyperGroup):
                 break
         if isinstance(command, TyperGroup):
             return super().parse_args(ctx, [*path, *rest] if rest else args)
-        if any("--dry-run" in each.opts and each.is_flag for each in command.params):
-            rest = ["--dry-run" if word == "--dry-run=client" else word for word in rest]
-        return super().parse_args(ctx, [*path, *_kind_joined_to_name(command, [*early, *rest])])
+        words = [*early, *rest]
+        for spell_out in (_dry_run_spelled_out, _kind_joined_to_name, _flag_before_each_path):
+            words = spell_out(command, words)
+        return super().parse_args(ctx, [*path, *words])
 
 
-def leaves(group: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def leaves(command: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each command that can be run, with the words that name it."""
-    for name, command in group.commands.items():
-        if isinstance(command, TyperGroup):
-            yield from leaves(command, (*path, name))
-        else:
-            yield (*path, name), command
+    if isinstance(command, TyperGroup):
+        for name, each in command.commands.items():
+            yield from leaves(each, (*path, name))
+    else:
+        yield path, command
+
+
+def add_cluster_options(command_or_group: Any, *, impersonate: bool) -> None:
+    """Adds `--as` where there is `--context`, and lists all such options under one heading."""
+    for _, command in leaves(command_or_group):
+        flags = {flag for each in command.params for flag in each.opts}
+        if impersonate and "--context" in flags and "--as" not in flags:
+            command.params.extend(_impersonation_options())
+        for each in command.params:
+            if each.opts[0] in _CLUSTER_FLAGS:
+                each.rich_help_panel = CLUSTER_PANEL
+
+
+@cache
+def _impersonation_options() -> list[Any]:
+    holder = typer.Typer(add_completion=False)
+    holder.command()(options.impersonation)
+    return typer.main.get_command(holder).params
+
+
+def _dry_run_spelled_out(command: Any, args: list[str]) -> list[str]:
+    """`--dry-run` and `--dry-run=client` are the same, whichever the command declares."""
+    option = next((each for each in command.params if "--dry-run" in each.opts), None)
+    if option is None:
+        return args
+    if option.is_flag:
+        return ["--dry-run" if word == "--dry-run=client" else word for word in args]
+    return [
+        "--dry-run=client" if word == "--dry-run" and following not in ("none", "client", "server") else word
+        for word, following in pairwise([*args, ""])
+    ]
+
+
+def _flag_before_each_path(command: Any, args: list[str]) -> list[str]:
+    """A flag whose metavar ends in "..." takes all the paths after it, so that `-f *.yaml` works."""
+    flags = {
+        flag for each in _options_of(command) if (each.metavar or "").endswith("...") for flag in each.opts
+    }
+    spelled_out: list[str] = []
+    for word in args:
+        is_value = word == "-" or not word.startswith("-")
+        if is_value and len(spelled_out) > 1 and spelled_out[-2] in flags:
+            spelled_out.append(spelled_out[-2])
+        spelled_out.append(word)
+    return spelled_out
 
 
 def _kind_joined_to_name(command: Any, args: list[str]) -> list[str]:
+    """`KIND NAME` is `KIND/NAME`."""
     first = next((each for each in command.params if isinstance(each, TyperArgument)), None)
     if first is None or not any(word in (first.metavar or "") for word in ("NAME", "SECRET", "ACCOUNT")):
         return args
-    with_value = {
-        flag
-        for each in command.params
-        if isinstance(each, TyperOption) and not each.is_flag
-        for flag in each.opts
-    }
+    with_value = {flag for each in _options_of(command) if not each.is_flag for flag in each.opts}
     places, is_value = [], False
     for place, word in enumerate(args[: args.index("--")] if "--" in args else args):
         if not (is_value or word.startswith("-")):
@@ -98,3 +112,7 @@ def _kind_joined_to_name(command: Any, args: list[str]) -> list[str]:
     if owner_kind(kind) or kind.lower() in ("secret", "secrets"):
         joined[places[0]] = f"{kind}/{joined.pop(places[1])}"
     return joined
+
+
+def _options_of(command: Any) -> list[TyperOption]:
+    return [each for each in command.params if isinstance(each, TyperOption)]

@@ -1,4 +1,4 @@
-"""An owner's name as people type it: kubectl's KIND/NAME, and the NAMESPACE/NAME that tokenherd prints."""
+"""Names as people type them: kubectl's KIND/NAME, the NAMESPACE/NAME that tokenherd prints, token ids."""
 
 import re
 
@@ -8,6 +8,7 @@ from tokenherd.model.kinds import MANAGED_TOKEN, SECRET
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label, is_object_name
 
 FORMS = "NAME, NAMESPACE/NAME, KIND/NAME or KIND/NAMESPACE/NAME"
+_CREDENTIAL_ID = re.compile(r"JTI=([\w-]+)", re.IGNORECASE)
 
 
 def parse_owner(text: str, namespace: str | None) -> EventFilter:
@@ -44,3 +45,17 @@ def parse_secret(text: str, namespace: str | None, default_namespace: str) -> Re
     if namespace and places not in ([], [namespace]):
         raise TokenherdError(f"{text} names the namespace {places[0]}, but -n says {namespace}")
     return Ref(LOCAL, SECRET.name, places[0] if places else namespace or default_namespace, name)
+
+
+def token_id_in(text: str | None) -> str | None:
+    if text is None:
+        return None
+    token_id, *others = dict.fromkeys([found[1] for found in _CREDENTIAL_ID.finditer(text)] or [text.strip()])
+    if others:
+        # The line of a TokenRequest has the caller's id, and that of the token that was issued.
+        raise TokenherdError(f"that line has several token ids; choose one: {', '.join((token_id, *others))}")
+    if not re.fullmatch(r"[\w-]{1,128}", token_id):
+        raise TokenherdError(
+            "that is no token id, and has no JTI=ID in it; tokenherd check shows a token's id"
+        )
+    return token_id

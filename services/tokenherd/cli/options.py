@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.refs import LOCAL, is_dns_label
 from tokenherd.model.settings import Settings
-from tokenherd.model.text.times import parse_duration
+from tokenherd.model.text.times import parse_duration, parse_instant
 
 
 class Format(StrEnum):
@@ -50,10 +51,8 @@ def output_option(*formats: Format, help: str = "How to print the answer.") -> A
 
 
 MANAGED_TOKEN = "The ManagedToken: NAME, NAMESPACE/NAME or mtok/NAME."
+TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
 
-ManagedTokenName = Annotated[
-    str, typer.Argument(metavar="NAME", help=MANAGED_TOKEN, autocompletion=completion.managed_tokens)
-]
 Output = Annotated[Format, output_option(Format.JSON, Format.YAML)]
 WideOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE)]
 ListOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE, Format.NAME)]
@@ -74,6 +73,26 @@ Namespace = Annotated[
         metavar="NAME",
         help="Default: that of the kubeconfig's context.",
         autocompletion=completion.namespaces,
+    ),
+]
+OwnersNamespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="The owner's. Default: all.",
+        autocompletion=completion.namespaces,
+    ),
+]
+EventTypes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--type",
+        "-t",
+        metavar="TYPE",
+        help="Such as token.issued, token or '*.deleted'. Repeat it, or use commas. Default: all.",
+        autocompletion=completion.event_types,
     ),
 ]
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
@@ -294,3 +313,8 @@ def seconds(flag: str, text: str, at_least: float = 0) -> float:
     if duration < at_least:
         raise TokenherdError(f"{flag} must be at least {at_least:g}s")
     return duration
+
+
+def instant(flag: str, text: str | None) -> datetime | None:
+    with parsing(flag):
+        return None if text is None else parse_instant(text, datetime.now(UTC))

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-import typer
 from typer.core import TyperArgument
 
-from tokenherd.cli.app import app
+from tokenherd.cli.app import root_command
 from tokenherd.cli.group import CLUSTER_PANEL, leaves
 from tokenherd.manifests.prerequisites import prerequisites
 from tokenherd.model.objects import Json
@@ -33,14 +32,14 @@ def _paragraphs(command: Any) -> list[str]:
 
 
 def _commands() -> Iterator[str]:
-    root: Any = typer.main.get_command(app)
+    root: Any = root_command()
     commands = [(words, command) for words, command in leaves(root) if not command.hidden]
     yield "# Command reference"
     yield "This page repeats each `--help`. [Commands](../commands.md) describes how they behave."
     yield "These options choose the cluster and the user. Each command below lists those that it takes."
     yield _options([each for each in root.commands["status"].params if each.rich_help_panel == CLUSTER_PANEL])
     for task, group in groupby(commands, lambda each: root.commands[each[0][0]].rich_help_panel):
-        yield f"## {task or 'Other commands'}"
+        yield f"## {task}"
         for words, command in group:
             yield f"### {' '.join(words)}"
             yield from (_text(each) for each in _paragraphs(command) if not each.startswith(_EXAMPLE))

@@ -1,7 +1,5 @@
 """`tokenherd audit` and `history`"""
 
-import re
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
@@ -9,35 +7,15 @@ import typer
 
 from tokenherd.cli import completion, options
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.text.times import parse_instant
-
-TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
-_CREDENTIAL_ID = re.compile(r"JTI=([\w-]+)", re.IGNORECASE)
-
-
-def _complete_type(incomplete: str) -> list[str]:
-    from tokenherd.model.events.types import EVENT_TYPES
-
-    return [what for what in EVENT_TYPES if what.startswith(incomplete)]
+from tokenherd.model.text.times import parse_instant as parse_instant
 
 
 def audit(
     credential: Annotated[
         str | None, typer.Argument(metavar="JTI=ID", help="The same as --token-id.", show_default=False)
     ] = None,
-    types: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--type",
-            "-t",
-            metavar="TYPE",
-            autocompletion=_complete_type,
-            help="Such as token.issued, token or '*.deleted'. Repeat it, or use commas.",
-        ),
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The owner's. Default: all.")
-    ] = None,
+    types: options.EventTypes = None,
+    namespace: options.OwnersNamespace = None,
     all_namespaces: options.AllNamespaces = False,
     owner: Annotated[
         str | None, typer.Option(metavar="[KIND/]NAME", help="Only the events of this owner.")
@@ -46,7 +24,7 @@ def audit(
         str | None,
         typer.Option(metavar="ID", help="One token's events and its status. An API audit log line will do."),
     ] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help=TIMES)] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=options.TIMES)] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", "--watch", "-w", help="Go on with new events.")
     ] = False,
@@ -67,7 +45,7 @@ def audit(
     """
     from tokenherd.cli.audit.events import EventPrinter
     from tokenherd.cli.chart.nats import NatsOptions
-    from tokenherd.cli.names import parse_owner
+    from tokenherd.cli.names import parse_owner, token_id_in
     from tokenherd.model.events.filter import EventFilter
 
     if credential and token_id:
@@ -80,7 +58,7 @@ def audit(
             types=options.comma_list(types), namespace=named.namespace, kind=named.kind, name=named.name
         ),
         token_id=token_id_in(token_id if credential is None else credential),
-        since=instant_given("--since", since),
+        since=options.instant("--since", since),
         follow=follow,
         output=output,
     )
@@ -96,7 +74,7 @@ def history(
             autocompletion=completion.managed_tokens,
         ),
     ],
-    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"As it was then. {TIMES}")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"As it was then. {options.TIMES}")] = None,
     namespace: options.Namespace = None,
     all_namespaces: options.AllNamespaces = False,
     output: options.Output = options.Format.TABLE,
@@ -128,7 +106,7 @@ def history(
         NatsOptions(nats, name, kubeconfig, context, own_namespace),
         EventFilter(kind=named.kind, name=named.name),
         named.namespace or (None if all_namespaces else _context_namespace(kubeconfig, context)),
-        instant_given("--at", at),
+        options.instant("--at", at),
         partial(local_config, kubeconfig, context),
         output=output,
     )
@@ -145,22 +123,3 @@ def _context_namespace(kubeconfig: str | None, context: str | None) -> str:
         if kubeconfig or context:
             raise
         return "default"
-
-
-def token_id_in(text: str | None) -> str | None:
-    if text is None:
-        return None
-    token_id, *others = dict.fromkeys([found[1] for found in _CREDENTIAL_ID.finditer(text)] or [text.strip()])
-    if others:
-        # The line of a TokenRequest has the caller's id, and that of the token that was issued.
-        raise TokenherdError(f"that line has several token ids; choose one: {', '.join((token_id, *others))}")
-    if not re.fullmatch(r"[\w-]{1,128}", token_id):
-        raise TokenherdError(
-            "that is no token id, and has no JTI=ID in it; tokenherd check shows a token's id"
-        )
-    return token_id
-
-
-def instant_given(flag: str, text: str | None) -> datetime | None:
-    with options.parsing(flag):
-        return None if text is None else parse_instant(text, datetime.now(UTC))

@@ -1,11 +1,9 @@
 """`tokenherd create`"""
 
 from enum import StrEnum
-from itertools import pairwise
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from tokenherd.cli import options
 from tokenherd.cli.options import Format
@@ -17,17 +15,6 @@ class DryRun(StrEnum):
     NONE = "none"
     CLIENT = "client"
     SERVER = "server"
-
-
-class CreateCommand(TyperCommand):
-    """As in kubectl, `--dry-run` may come without a value."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spelled_out = list(args)
-        for place, (word, following) in enumerate(pairwise([*args, ""])):
-            if word == "--dry-run" and following not in tuple(DryRun):
-                spelled_out[place] = "--dry-run=client"
-        return super().parse_args(ctx, spelled_out)
 
 
 def _option(flag: str, takes: str | None, panel: str, help: str) -> Any:

@@ -3,25 +3,10 @@
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from tokenherd.cli.options import Context, Format, Kubeconfig, Output
 
-_PATH_FLAGS = ("-f", "--filename", "--rbac", "--crds")
 _WHAT, _WHO, _HOW = "What is installed", "Who installs it", "How to answer"
-
-
-class ManyPathsCommand(TyperCommand):
-    """Lets a flag take all the paths after it, so that `-f *.yaml` works."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spelled_out: list[str] = []
-        for argument in args:
-            is_value = argument == "-" or not argument.startswith("-")
-            if is_value and len(spelled_out) > 1 and spelled_out[-2] in _PATH_FLAGS:
-                spelled_out.append(spelled_out[-2])
-            spelled_out.append(argument)
-        return super().parse_args(ctx, spelled_out)
 
 
 def _option(*flags: str, takes: str | None = None, panel: str, help: str) -> Any:

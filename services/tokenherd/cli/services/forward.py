@@ -1,7 +1,7 @@
 """`tokenherd forward`"""
 
 import os
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
@@ -10,7 +10,6 @@ import typer
 from tokenherd.cli import options
 from tokenherd.cli.services import common
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.text.times import parse_instant
 
 
 class Format(StrEnum):
@@ -40,18 +39,8 @@ def forward(
     format: Annotated[
         Format, typer.Option(help="CloudEvents JSON, a message for a Slack-style webhook, or a line of text.")
     ] = Format.CLOUDEVENTS,
-    types: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--type",
-            "-t",
-            metavar="TYPE",
-            help="Such as token.issued, token or '*.deleted'. Repeat it, or use commas. Default: all.",
-        ),
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The owner's. Default: all.")
-    ] = None,
+    types: options.EventTypes = None,
+    namespace: options.OwnersNamespace = None,
     selector: Annotated[
         str | None,
         typer.Option(
@@ -113,8 +102,7 @@ def forward(
 def _start(since: str) -> datetime | int | None:
     if since in ("now", "start"):
         return 1 if since == "start" else None
-    with options.parsing("--since"):
-        return parse_instant(since, datetime.now(UTC))
+    return options.instant("--since", since)
 
 
 def _labels(selector: str) -> dict[str, str]:

@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 from tokenherd.cli import completion, options
-from tokenherd.cli.audit import TIMES, instant_given, token_id_in
 from tokenherd.cli.services import common
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL, is_dns_label
 
 _LOGS = "Audit logs: files or folders, gzipped or not; - is standard input."
 
-Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"Only requests from then on. {TIMES}")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help=f"Only requests from then on. {options.TIMES}")
+]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only requests up to then.")]
 ClusterName = Annotated[
     str,
@@ -87,8 +88,8 @@ def usage(
         token=_token(token),
         namespace=within,
         account=account,
-        since=instant_given("--since", since) or EARLIEST,
-        until=instant_given("--until", until) or LATEST,
+        since=options.instant("--since", since) or EARLIEST,
+        until=options.instant("--until", until) or LATEST,
     )
     if selection.since > selection.until:
         raise TokenherdError("--since is later than --until")
@@ -146,7 +147,7 @@ def trim(
             "give either a ManagedToken's name, before -f, or --service-account NAMESPACE/NAME"
         )
     times = Selection(
-        since=instant_given("--since", since) or EARLIEST, until=instant_given("--until", until) or LATEST
+        since=options.instant("--since", since) or EARLIEST, until=options.instant("--until", until) or LATEST
     )
     command = Trim(Logs(files), times, any_name, kubeconfig, context)
     if managed_token is None:
@@ -195,6 +196,8 @@ def _account(text: str, namespace: str) -> tuple[str, str]:
 
 
 def _token(text: str | None) -> str:
+    from tokenherd.cli.names import token_id_in
+
     if text and text.startswith("eyJ"):
         raise TokenherdError("--token-id takes a token's id, not the token; tokenherd check shows the id")
     is_name = text and text.replace(".", "").replace("-", "").isalnum()
