@@ -59,6 +59,16 @@ class BusClient:
         messages = self.messages(stream, subject)
         return json.loads(messages[-1].data) if messages else None
 
+    def last_sequence(self, stream, subjects):
+        """Of the newest message that is still there, or 0."""
+
+        async def read(js):
+            with suppress(NotFoundError):
+                return (await js.get_last_msg(stream, subjects)).seq
+            return 0
+
+        return self.call(read)
+
     def stream(self, name):
         return self.call(lambda js: js.stream_info(name))
 

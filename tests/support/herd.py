@@ -126,6 +126,11 @@ class Service(Child):
             map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.fetch("/metrics").text, re.MULTILINE))
         )
 
+    def metrics(self):
+        """All of one instant, each by its name with its labels."""
+        samples = re.findall(r"^tokenherd_(.*) (\S+)$", self.fetch("/metrics").text, re.MULTILINE)
+        return {name: float(value) for name, value in samples}
+
 
 class Herd:
     """Entering it starts only NATS. `environment` goes to every service."""
@@ -280,7 +285,7 @@ class Herd:
         return [(event["what"], event["data"]["reason"]) for event in self.audit(where)[since:]]
 
     def settle(self, unwatched=None, old_timers=False):
-        """Waits until the bus has all that the cluster has, and nothing on it is waiting or in hand.
+        """Waits until the watcher has read the cluster and the journal, and no work is waiting or in hand.
 
         `unwatched` is a kind whose watch has been silenced. The first release kept timers in the queues.
         """
@@ -293,11 +298,14 @@ class Herd:
         def at_rest():
             before = position()
             if watchers := self.running("watcher", "run"):
-                assert self._view_is(self._cluster(), unwatched)
-                assert not any(watcher.metric("tokenherd_changes_in_hand") for watcher in watchers)
+                cluster = self._cluster(unwatched)
+                self._check_cache(cluster, unwatched)
+                self._check_progress(watchers, cluster)
             for queue in ("urgent", "bulk", *(() if old_timers else ("timer",))):
                 consumer = self.bus.consumer("TOKENHERD_WORK", queue)
-                assert consumer.num_pending == 0
+                # Its num_pending is counted only some time after a message is stored.
+                newest = self.bus.last_sequence("TOKENHERD_WORK", f"tokenherd.work.{queue}.>")
+                assert newest <= consumer.delivered.stream_seq
                 assert old_timers or queue == "timer" or consumer.num_ack_pending == 0
             for reconciler in self.running("reconciler", "run"):
                 assert reconciler.metric("tokenherd_messages_in_hand") == 0
@@ -309,17 +317,42 @@ class Herd:
         names = self.environment.get("TOKENHERD_SOURCES", "managedtoken").split(",")
         return [kind for kind in enabled(names) if kind != "ServiceAccount" and kind in self.kube.resources]
 
-    def _view_is(self, versions, unwatched):
-        """Reads only what is new, unless a tombstone may have come and been cleared since the last look."""
+    def _cluster(self, unwatched):
+        """The metadata of what the watcher watches, by kind."""
+        kinds = {"Namespace", *self._owner_kinds(), *MANAGED_KINDS} - {unwatched}
+        if "ManagedToken" not in self._owner_kinds():
+            kinds.discard("Secret")
+        return {kind: self.kube.metadata(kind, MANAGED if kind == "Secret" else "") for kind in kinds}
+
+    def _check_cache(self, cluster, unwatched):
+        installation = installation_of(self.running("watcher", "run")[0].said("starting")[0]["name"], {})
+        versions, must_be_cached = {}, set()
+        for kind, objects in cluster.items():
+            for meta in objects:
+                ref = Ref("local", kind, meta.get("namespace", ""), meta["name"])
+                versions[of_ref(ref)] = meta["resourceVersion"]
+                is_ours = installation.labels(ref).items() <= meta.get("labels", {}).items()
+                if is_ours or kind == "ServiceAccount" or kind not in MANAGED_KINDS:
+                    must_be_cached.add(of_ref(ref))
         if self._view().keys() - versions.keys():
-            self._view_began = None
+            self._view_began = None  # A tombstone may have come and been cleared since the last look.
         cached = self._view()
-        differing = {
-            key.split(".")[1]
-            for key, _ in cached.items() ^ versions.items()
-            if key in cached or key in self._must_be_cached
-        }
-        return differing <= {unwatched and unwatched.lower()}
+        differing = {key for key, _ in cached.items() ^ versions.items()} & (cached.keys() | must_be_cached)
+        assert not [key for key in differing if key.split(".")[1] != (unwatched or "").lower()]
+
+    def _check_progress(self, watchers, cluster):
+        """An owner's dependencies are in the journal, and some of them are not in the cache."""
+        journal = self.bus.last_sequence("TOKENHERD_JOURNAL", "tokenherd.journal.>")
+        scraped = [watcher.metrics() for watcher in watchers]
+        assert not any(each.get("changes_in_hand") for each in scraped)
+        local = next((each for each in scraped if "journal_sequence" in each), None)
+        assert local, "no watcher has listed the local cluster"
+        assert local["journal_sequence"] >= journal
+        for kind, objects in cluster.items():
+            if (version := local.get(f'watch_version{{kind="{kind}"}}')) is not None:
+                assert all(int(meta["resourceVersion"]) <= version for meta in objects), kind
+                # A list has no version for what was deleted.
+                assert local[f'watched_objects{{kind="{kind}"}}'] <= len(objects), kind
 
     def _view(self):
         if (began := self.bus.stream("TOKENHERD_CHANGES").created) != self._view_began:
@@ -332,20 +365,6 @@ class Herd:
                 change and change.snapshot and change.snapshot.version
             )
         return {key: version for key, version in self._viewed.items() if version}
-
-    def _cluster(self):
-        versions, self._must_be_cached = {}, set()
-        installation = installation_of(self.running("watcher", "run")[0].said("starting")[0]["name"], {})
-        for kind in ("Namespace", *self._owner_kinds(), *MANAGED_KINDS):
-            if kind == "Secret" and "ManagedToken" not in self._owner_kinds():
-                continue
-            for meta in self.kube.metadata(kind, selector=MANAGED if kind == "Secret" else ""):
-                ref = Ref("local", kind, meta.get("namespace", ""), meta["name"])
-                versions[of_ref(ref)] = meta["resourceVersion"]
-                is_ours = installation.labels(ref).items() <= meta.get("labels", {}).items()
-                if is_ours or kind == "ServiceAccount" or kind not in MANAGED_KINDS:
-                    self._must_be_cached.add(of_ref(ref))
-        return versions
 
     def requests(self, since=0):
         """What the services asked of the API server, from its own audit log, and where that log ends."""

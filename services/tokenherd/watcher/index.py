@@ -48,6 +48,9 @@ class Index:
     def refs(self, cluster: str, kind: str) -> set[Ref]:
         return set(self._objects[cluster, kind])
 
+    def count(self, cluster: str, kind: str) -> int:
+        return len(self._objects[cluster, kind])
+
     def refs_beyond(self, clusters: set[str], kinds: set[str]) -> set[Ref]:
         keys = [
             (cluster, kind) for cluster, kind in self._objects if cluster not in clusters and kind in kinds

@@ -41,6 +41,7 @@ class JournalTail:
     def __init__(self, bus: Bus, index: Index, enqueuer: Enqueuer, owner_kinds: Container[str]) -> None:
         self._bus, self._index, self._enqueuer, self._owner_kinds = bus, index, enqueuer, owner_kinds
         self.caught_up = anyio.Event()
+        self.sequence = 0  # Of the last message read.
 
     async def run(self) -> None:
         await scan(self._bus, JOURNAL, journal.EVERYTHING, self._visit, then_follow=self.caught_up.set)
@@ -53,6 +54,7 @@ class JournalTail:
             self._take_state(message)
         if is_obsolete:
             await kv.forget(self._bus, JOURNAL, message.metadata.sequence.stream)
+        self.sequence = message.metadata.sequence.stream
 
     def _take_entry(self, message: Msg) -> bool:
         """True for the last entry of an owner that has nothing left."""

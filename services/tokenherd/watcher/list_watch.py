@@ -64,6 +64,11 @@ class ListWatch:
         return bool(self._version) and not self._failures
 
     @property
+    def version(self) -> int:
+        """The last resourceVersion seen, or 0 while a list is due."""
+        return int(self._version) if self._version.isdecimal() else 0
+
+    @property
     def is_failing(self) -> bool:
         return self._failures > 0
 

@@ -135,7 +135,8 @@ class _Watcher:
         for each in watches.values():
             await each.answered.wait()
         log.info("watching", owners=len(self._index.owners()))
-        await anyio.sleep_forever()
+        with metrics.at_each_scrape(lambda: self._progress(watches, journal)):
+            await anyio.sleep_forever()
 
     def _known_clusters(self) -> frozenset[str]:
         clusters = self._runtime.clusters
@@ -223,3 +224,12 @@ class _Watcher:
         )
         about = "Changes that the watcher has seen, and has yet to publish or to enqueue an owner for."
         yield metrics.gauge("tokenherd_changes_in_hand", about, "", {(): self._enqueuer.in_hand})
+
+    def _progress(self, watches: dict[Kind, ListWatch], journal: JournalTail) -> Iterator[Metric]:
+        """How far it has read. The cache cannot show that, since it lacks other people's RBAC."""
+        versions = {kind.name: each.version for kind, each in watches.items() if each.listed.is_set()}
+        counts = {kind: self._index.count(LOCAL, kind) for kind in versions}
+        yield metrics.gauge("tokenherd_watch_version", "The last resourceVersion seen.", "kind", versions)
+        yield metrics.gauge("tokenherd_watched_objects", "Objects of the local cluster.", "kind", counts)
+        about = "The last message of the journal that the watcher has read."
+        yield metrics.gauge("tokenherd_journal_sequence", about, "", {(): journal.sequence})
