@@ -10,7 +10,7 @@ PLAIN_YAML = deploy/release/plain-yaml.sh \
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
 .PHONY: tools rights platform bench-usage bench-scan bench-nats matrix release
-.PHONY: bench-webhook differential
+.PHONY: bench-webhook differential fuzz
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +29,9 @@ test-slow: tools ## Run the slow tests, which `make test` leaves out
 
 chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+fuzz: $(INSTALLED) ## Fuzz the parsers under caps on memory and time; ARGS='--seconds 90 --seed 2'
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 matrix: platform $(INSTALLED) ## Test on the oldest and the newest Kubernetes, NATS, Helm and Python; ARGS=oldest
 	VENV=$(VENV) tests/matrix.sh $(ARGS)

@@ -122,17 +122,3 @@ def test_what_pyyaml_writes_is_read_back(value):
     twice = [value, value]  # The second becomes an alias.
     assert from_yaml(yaml.safe_dump(twice, default_style='"').encode(), "file") == twice
     assert from_yaml(to_yaml(twice).encode(), "file") == twice
-
-
-@quick
-@given(
-    st.sampled_from([each for each in FORMS.values() if isinstance(each, str)]),
-    st.integers(0),
-    st.text('{}[]:-&*!<"\n ~', max_size=4),
-)
-def test_damage_is_a_fault_and_never_a_crash(text, position, damage):
-    position %= len(text)
-    try:
-        assert read(text[:position] + damage + text[position + 1 :])
-    except InvalidInput as fault:
-        assert "in.yaml" in str(fault)

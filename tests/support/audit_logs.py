@@ -152,7 +152,7 @@ def gke_entry(event):
         ref.get("subresource"),
     )
     return {
-        "insertId": str(uuid.uuid4()),
+        "insertId": str(uuid.uuid5(uuid.NAMESPACE_OID, compact(event))),
         "operation": {"id": event["auditID"], "producer": "k8s.io"},
         "protoPayload": {
             "authenticationInfo": {"principalEmail": event["user"].get("username", "")},

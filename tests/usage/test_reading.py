@@ -1,4 +1,4 @@
-"""The log reader: each form of a log, damage of every kind, and seeded fuzzing."""
+"""The log reader: each form of a log, and what damage to one costs."""
 
 import gzip
 import json
@@ -121,22 +121,6 @@ def test_bad_lines_cost_only_themselves():
         )
 
         assert (facts(events), records.skipped) == (EXPECTED, bad), rows
-
-
-@pytest.mark.parametrize("form", FORMS | GKE_FORMS)
-def test_no_damage_stops_the_reader_or_makes_up_an_event(form):
-    chance, whole = random.Random(form), (FORMS | GKE_FORMS)[form](EVENTS).encode()
-    for _ in range(25 if "YAML" in form else 80):
-        data = bytearray(whole)
-        for _ in range(chance.randint(1, 4)):
-            at, other = chance.randrange(len(data)), chance.choice((*b'{}[]",:\\\n\xff\x00', None))
-            data[at : at + chance.choice((0, 1, 30))] = b"" if other is None else bytes([other])
-
-        events, _ = read(bytes(data), chance.choice((200, log.PIECE)))
-
-        assert len(facts(events)) <= len(EVENTS)
-        for each in events:
-            use_of(each)
 
 
 def test_an_event_in_the_body_of_a_cut_one_is_not_taken_for_real():
