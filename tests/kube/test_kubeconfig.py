@@ -33,6 +33,7 @@ from tokenherd.sandbox.certificates import Authority
 pytestmark = pytest.mark.anyio
 
 EXEC_V1 = "client.authentication.k8s.io/v1"
+NO_HOSTS = ("", "xn--", "xn--a.b", "a..b", "a" * 64, "[::1")
 
 
 @pytest.fixture(autouse=True)
@@ -204,7 +205,8 @@ class TestBadInput:
     @pytest.mark.parametrize(
         ("cluster", "user", "cause"),
         [
-            ({"server": ""}, {}, "server must be a URL"),
+            *(({"server": host}, {}, "server must be a URL") for host in NO_HOSTS),
+            *(({"proxy-url": f"http://me:hunter2@{host}"}, {}, "is not a URL") for host in NO_HOSTS),
             ({"server": "https://me:hunter2@127.0.0.1"}, {}, "must not hold a user name"),
             ({"proxy-url": "socks5://me:hunter2@127.0.0.1:1"}, {}, "only http and https proxies"),
             ({"certificate-authority": "gone.crt"}, {}, "gone.crt cannot be read: No such file"),

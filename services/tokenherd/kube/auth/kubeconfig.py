@@ -17,7 +17,7 @@ from yarl import URL
 
 from tokenherd.kube.auth.credentials import ConnectionConfig, CredentialProvider, parse_bearer
 from tokenherd.kube.auth.exec_plugin import ExecPlugin
-from tokenherd.kube.auth.proxy import parse_proxy
+from tokenherd.kube.auth.proxy import parse_proxy, parse_url
 from tokenherd.kube.auth.reloading_file import ReloadingFile
 from tokenherd.kube.auth.schema import Cluster, Data, Kubeconfig, User, parse_kubeconfig
 from tokenherd.kube.auth.tls import parse_ca, parse_key_pair
@@ -194,11 +194,8 @@ def _connection_to(cluster: Cluster, folder: Path, namespace: str) -> Connection
 
 
 def server_url(text: str) -> URL:
-    try:
-        url = URL(text.strip() if "://" in text else f"https://{text.strip()}")
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
+    url = parse_url(text.strip(), "https")
+    if not url or url.scheme not in ("http", "https"):
         raise TokenherdError("server must be a URL such as https://k8s.example.com:6443")
     if url.user or url.password:
         raise TokenherdError("server must not hold a user name or password")

@@ -12,13 +12,19 @@ from yarl import URL
 from tokenherd.model.errors import TokenherdError
 
 
+def parse_url(text: str, default_scheme: str) -> URL | None:
+    """None unless it has a host that could be looked up."""
+    try:
+        url = URL(text if "://" in text else f"{default_scheme}://{text}")
+        # yarl decodes a host only when asked for it, and a look-up encodes it again. Either can fail.
+        return url if url.host and (url.raw_host or "").encode("idna") else None
+    except ValueError:
+        return None
+
+
 def parse_proxy(text: str, what: str) -> URL:
     """Errors do not quote `text`, which can hold a password."""
-    try:
-        url = URL(text if "://" in text else f"http://{text}")
-    except ValueError:
-        url = URL()
-    if not url.host:
+    if not (url := parse_url(text, "http")):
         raise TokenherdError(f"{what} is not a URL")
     if url.scheme not in ("http", "https"):
         raise TokenherdError(f"{what} is a {url.scheme} proxy; only http and https proxies are supported")
