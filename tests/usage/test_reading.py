@@ -123,6 +123,18 @@ def test_bad_lines_cost_only_themselves():
         assert (facts(events), records.skipped) == (EXPECTED, bad), rows
 
 
+@pytest.mark.parametrize("form", ["lines", "EKS through jq", "AKS table", "GKE sink"])
+@pytest.mark.parametrize(
+    "time", ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59", "9999-12-31T23:59:59.999999Z"]
+)
+def test_a_time_that_would_overflow_costs_only_its_record(form, time):
+    odd = event(9, requestReceivedTimestamp=time, stageTimestamp=time)
+
+    events, records = read((FORMS | GKE_FORMS)[form]([odd, *EVENTS]))
+
+    assert (facts(events), records.skipped) == (EXPECTED, 1)
+
+
 def test_an_event_in_the_body_of_a_cut_one_is_not_taken_for_real():
     forged = compact(event(9, requestObject={"items": [event(9, "forged")]}))
 

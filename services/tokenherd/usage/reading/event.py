@@ -73,6 +73,11 @@ class AuditEvent(Struct, gc=False, kw_only=True):
     # A client may choose the id, so a request is known by its id and time. GKE gives each stage its own time.
     known_by_id: bool = False
 
+    def __post_init__(self) -> None:
+        # Near the ends of the calendar, a time overflows as it is turned to UTC or added to.
+        if not (1970 <= self.at.year < 9999 and 1970 <= (self.logged_at or self.at).year < 9999):
+            raise ValueError("a time must be in the years 1970 to 9998")
+
     @property
     def code(self) -> int:
         """0 until the request is answered."""
