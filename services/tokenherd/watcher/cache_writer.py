@@ -5,8 +5,10 @@ refused if its successor has written that entry.
 """
 
 import math
-import sys
 import time
+from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
 
 import anyio
 from msgspec import Struct
@@ -17,19 +19,10 @@ from tokenherd.bus.connection import AT_ONCE, Bus, StoreFull
 from tokenherd.bus.consumers import scan
 from tokenherd.bus.streams import CHANGES, stream_info
 from tokenherd.concurrency import for_each, in_batches
+from tokenherd.watcher.cache_contents import CacheContents, key_of
 from tokenherd.watcher.leases import LeaseHolder
 
 TOMBSTONE_SECONDS = 60  # For other watchers to read one in.
-
-
-class _Stored(Struct, frozen=True, gc=False):
-    sequence: int
-    body: int  # Its hash.
-    cluster: str
-
-    @classmethod
-    def of(cls, subject: str, sequence: int, body: bytes) -> "_Stored":
-        return cls(sequence, hash(body), sys.intern(cache.cluster_of(subject)))
 
 
 class _Write(Struct, frozen=True, gc=False):
@@ -40,30 +33,30 @@ class _Write(Struct, frozen=True, gc=False):
 class CacheWriter:
     def __init__(self, bus: Bus, leases: LeaseHolder) -> None:
         self._bus, self._leases = bus, leases
-        self._stored: dict[int, _Stored] = {}  # By the hash of the subject. Tombstones are left out.
+        self._contents = CacheContents()
         self._writing = anyio.Lock(fast_acquire=True)
         self.pending: dict[str, _Write] = {}  # By subject.
 
     def found(self, message: Msg) -> bool:
         """An entry that another watcher wrote. False if just that was known."""
-        before = self._stored.get(hash(message.subject))
-        now = _Stored.of(message.subject, message.metadata.sequence.stream, message.data)
-        self._stored[hash(message.subject)] = now
-        return not (before and before.body == now.body)
+        key = key_of(message.subject)
+        was_known = self._contents.has(key, message.data)
+        self._contents.add(key, message.metadata.sequence.stream, message.data)
+        return not was_known
 
     def gone(self, subject: str) -> None:
-        self._stored.pop(hash(subject), None)
+        self._contents.discard(key_of(subject))
 
     def put(self, subject: str, body: bytes) -> bool:
         """False if the cache has just that."""
-        pending, stored = self.pending.get(subject), self._stored.get(hash(subject))
-        if pending.body == body if pending else stored and stored.body == hash(body):
+        pending = self.pending.get(subject)
+        if pending.body == body if pending else self._contents.has(key_of(subject), body):
             return False
         self.pending[subject] = _Write(body, is_tombstone=False)
         return True
 
     def remove(self, subject: str, tombstone: bytes) -> None:
-        if subject in self.pending or hash(subject) in self._stored:
+        if subject in self.pending or self._sequence_of(subject):
             self.pending[subject] = _Write(tombstone, is_tombstone=True)
 
     async def flush(self) -> None:
@@ -82,34 +75,35 @@ class CacheWriter:
         kept_since = time.time() - TOMBSTONE_SECONDS if self._leases.shared.is_set() else math.inf
         async with self._writing:
             last = (await stream_info(self._bus, CHANGES)).state.last_seq
-            missing = {stored.sequence: key for key, stored in self._stored.items()}
-        unknown = []
+        known, unknown = array("Q"), []
 
         async def visit(message: Msg) -> None:
             sequence = message.metadata.sequence.stream
-            is_unknown = missing.pop(sequence, None) is None and sequence <= last
-            if is_unknown and message.metadata.timestamp.timestamp() < kept_since:
+            if sequence == self._sequence_of(message.subject):
+                known.append(sequence)
+            elif sequence <= last and message.metadata.timestamp.timestamp() < kept_since:
                 unknown.append((cache.cluster_of(message.subject), sequence))
 
         await scan(self._bus, CHANGES, cache.EVERYTHING, visit, headers_only=True)
+        missing = [each for each in self._contents.sequences() if not _is_among(known, each[1])]
         await self._leases.confirm()
         ours = (sequence for cluster, sequence in unknown if may_write(cluster))
         await for_each(ours, lambda sequence: kv.forget(self._bus, CHANGES, sequence), at_once=2)
         intact = True
-        for sequence, key in missing.items():
+        for key, sequence in missing:
             async with self._writing:
-                # We may have replaced it meanwhile, or a replica that is behind may have served the scan.
-                stored = self._stored.get(key)
-                is_current = stored and stored.sequence == sequence and may_write(stored.cluster)
+                # We may have written it meanwhile, or a replica that is behind may have served the scan.
+                is_current = self._contents.sequence(key) == sequence and may_write(key[0])
                 if is_current and not await kv.exists(self._bus, CHANGES, sequence):
-                    del self._stored[key]
+                    self._contents.discard(key)
                     intact = False
         return intact
 
+    def _sequence_of(self, subject: str) -> int:
+        return self._contents.sequence(key_of(subject))
+
     async def _write(self, batch: dict[str, _Write]) -> StoreFull | None:
-        expected = {
-            each: stored.sequence if (stored := self._stored.get(hash(each))) else 0 for each in batch
-        }
+        expected = {subject: self._sequence_of(subject) for subject in batch}
         await self._leases.confirm()
         while True:
             sent, conflicts, refusal = {}, [], None
@@ -138,15 +132,19 @@ class CacheWriter:
         if write.is_tombstone:
             self.gone(subject)
         else:
-            self._stored[hash(subject)] = _Stored.of(subject, sequence, write.body)
+            self._contents.add(key_of(subject), sequence, write.body)
         if self.pending[subject] is write:
             del self.pending[subject]
 
     async def _delete_outdated(self) -> None:
         """A full store takes no tombstone, but it lets an entry go. A worker then reads that object live."""
         for subject in list(self.pending):
-            if self._leases.may_write(cache.cluster_of(subject)) and (
-                stored := self._stored.pop(hash(subject), None)
-            ):
+            if self._leases.may_write(cache.cluster_of(subject)) and (sequence := self._sequence_of(subject)):
+                self.gone(subject)
                 # Not a purge of the subject: NATS 2.9 goes on counting those bytes as used.
-                await kv.forget(self._bus, CHANGES, stored.sequence)
+                await kv.forget(self._bus, CHANGES, sequence)
+
+
+def _is_among(ascending: Sequence[int], number: int) -> bool:
+    place = bisect_left(ascending, number)
+    return place < len(ascending) and ascending[place] == number

@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import islice
+from typing import Any
 
 from msgspec import Struct
 
@@ -80,6 +83,8 @@ class Index:
     ) -> set[Ref]:
         """Returns the owners that the change bears on."""
         term = digest.term_of(seen) if term is None else term
+        owners = self._as_held(owners)
+        ref = owners[0] if ref in owners[:1] else _compact(ref)
         affected = self.put(ref, Indexed(term, seen.uid, owners) if seen else None)
         if ref.kind == NAMESPACE.name:
             namespaces = self._namespaces[ref.cluster]
@@ -105,16 +110,27 @@ class Index:
             self.owned_changed.add(owner)
         return had | self.affected_by(ref)
 
+    def set_reconciled(self, owner: Ref, last: Reconciled) -> None:
+        self.reconciled[self._as_held((owner,))[0]] = last
+
     def set_dependencies(self, owner: Ref, dependencies: frozenset[Ref]) -> bool:
         """Returns whether they have changed."""
+        (owner,) = self._as_held((owner,))
         changed = dependencies.symmetric_difference(self._dependencies.pop(owner, ()))
         if dependencies:
-            self._dependencies[owner] = tuple(dependencies)
+            self._dependencies[owner] = tuple(map(_shared, dependencies))
         for ref in changed:
             _toggle(self._dependents, ref, owner)
             if ref.kind == NAMESPACE_SELECTOR:
                 self._track_selector(ref)
         return bool(changed)
+
+    def _as_held(self, owners: tuple[Ref, ...]) -> tuple[Ref, ...]:
+        """An equal tuple: to save memory, the one that the first owner or one of its objects has already."""
+        for ref in (owners[0], *islice(self.owned.get(owners[0], ()), 1)) if owners else ():
+            if (held := (self.get(ref) or _ABSENT).owners) == owners:
+                return held
+        return tuple(map(_compact, owners))
 
     def _track_selector(self, ref: Ref) -> None:
         tracked = self._selectors[ref.cluster]
@@ -128,6 +144,16 @@ class Index:
     def _selected(self, ref: Ref, namespaces: Iterable[Snapshot | None]) -> int:
         selector = self._selectors[ref.cluster][ref]
         return selectors.term(ref, selectors.matching(selector, filter(None, namespaces)))
+
+
+def _compact(ref: Ref) -> Ref:
+    return Ref(_shared(ref.cluster), _shared(ref.kind), _shared(ref.namespace), ref.name)
+
+
+@lru_cache(maxsize=2**14)
+def _shared(value: Any) -> Any:
+    """An equal value that was seen lately, so that one copy is held. `sys.intern` never frees on 3.12."""
+    return value
 
 
 def _toggle(sets: dict[Ref, set[Ref]], key: Ref, member: Ref) -> None:

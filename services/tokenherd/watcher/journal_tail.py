@@ -62,7 +62,7 @@ class JournalTail:
         if not (entry and entry.phase == "done" and owner and owner.kind in self._owner_kinds):
             return False
         if entry.digest:
-            self._index.reconciled[owner] = Reconciled(entry.digest, entry.requeue_at, entry.unavailable)
+            self._index.set_reconciled(owner, Reconciled(entry.digest, entry.requeue_at, entry.unavailable))
         else:
             self._index.reconciled.pop(owner, None)
         if self._index.set_dependencies(owner, entry.depends_on or entry.memory.needs) and entry.digest:
