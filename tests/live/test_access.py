@@ -96,6 +96,18 @@ def test_only_accounts_with_live_tokens_are_said_to_reach_a_namespace(world, acc
 
 
 @pytest.mark.slow
+def test_all_namespaces_needs_no_other_flag_and_overrides_n(world, access):
+    home, prod = world
+    result = access("-A", "-n", home, "-o", "json")
+
+    found = {
+        each["name"]: each for each in json.loads(result.stdout)["accounts"] if each["namespace"] == home
+    }
+    assert result.returncode == 0 and found.keys() == {"editor", "runner"}
+    assert {each["namespace"] for each in found["runner"]["grants"]} == {prod, ""}
+
+
+@pytest.mark.slow
 def test_an_account_or_a_token_is_told_what_it_can_do(kube, world, access):
     home, prod = world
     token = kube.secret(f"{home}/editor")["token"]

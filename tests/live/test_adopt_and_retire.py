@@ -11,11 +11,13 @@ import yaml
 from tests.support.chart import helm
 from tests.support.guard import author, member
 from tests.support.herd import kubeconfig_text, tokenherd
+from tests.support.holders import make_legacy_token
 from tests.support.kube import claims, condition
 from tests.support.tokens import Issuer
 from tests.support.waiting import eventually
 from tokenherd.diagnose.validity import LAST_USED
-from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE
+from tokenherd.model.tokens import LEGACY_INVALID
+from tokenherd.sandbox import ReservedPort
 
 PUSH_SECRETS = """
 apiVersion: apiextensions.k8s.io/v1
@@ -42,9 +44,7 @@ def run(kube):
 def legacy(kube, ns):
     """The token of the account bot, from its Secret bot-token."""
     kube.create("ServiceAccount", f"{ns}/bot")
-    named = {"annotations": {"kubernetes.io/service-account.name": "bot"}}
-    kube.create("Secret", f"{ns}/bot-token", named, type=LEGACY_TYPE)
-    return eventually(lambda: kube.secret(f"{ns}/bot-token").get("token"), "the legacy token")
+    return make_legacy_token(kube, f"{ns}/bot", "bot-token")
 
 
 def deployment(kube, where, container=None, **pod):
@@ -141,6 +141,10 @@ def test_a_secret_leaves_its_helm_release_as_the_refusal_says(herd, kube, ns, le
     upgrade(f"apiVersion: v1\nkind: Secret\nmetadata: {{name: copy}}\nstringData: {{a: {legacy}}}")
     uid, refused = kube.uid("Secret", f"{ns}/copy"), run("adopt", "copy", "-n", ns)
     assert refused.returncode == 1
+    # What the refusal foretells, for a token that is replaced as the reconciler would replace it.
+    kube.patch("Secret", f"{ns}/copy", {"stringData": {"a": kube.mint(f"{ns}/bot")}})
+    helm("upgrade", "web", tmp_path, "-n", ns, kubeconfig=kube.sandbox.kubeconfig)
+    assert kube.secret(f"{ns}/copy")["a"] == legacy
 
     kube.kubectl("annotate", "secret", "copy", "-n", ns, re.search(r"helm\.sh/\S+=keep", refused.stderr)[0])
     upgrade("")
@@ -197,6 +201,21 @@ def test_adopt_refuses_with_the_reason(kube, ns, legacy, run):
     assert (taken.returncode, taken.stdout) == (2, "") and "--name" in taken.stderr
     pasted = run("adopt", legacy)
     assert pasted.returncode == 2 and legacy not in pasted.stderr
+
+
+@pytest.mark.slow
+def test_adopt_says_when_the_account_is_gone_or_the_tokens_cluster_is_down(kube, ns, run, tmp_path):
+    kube.create("ServiceAccount", f"{ns}/gone")
+    kube.create("Secret", f"{ns}/orphan", stringData={"t": kube.mint(f"{ns}/gone")})
+    kube.delete("ServiceAccount", f"{ns}/gone")
+    orphan = run("adopt", "orphan", "-n", ns)
+    assert orphan.returncode == 0 and "keeps its dead token until you make that again" in orphan.stderr
+
+    kube.create("Secret", f"{ns}/edge", stringData={"t": Issuer().token()})
+    with ReservedPort() as port:
+        (tmp_path / "down").write_text(kubeconfig_text(f"https://127.0.0.1:{port}", kube.sandbox.ca_pem, "x"))
+        down = run("adopt", "edge", "-n", ns, "--cluster", f"edge={tmp_path / 'down'}")
+    assert (down.returncode, down.stdout) == (2, "") and re.search("on edge: .*refused", down.stderr)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from tests.support.tokens import Issuer
 from tokenherd.diagnose.jwt import PublicKey, read_claims
 from tokenherd.diagnose.signature import KeySet
 from tokenherd.diagnose.validity import Dependencies, LiveObject
-from tokenherd.inventory.advice import Reach, advice, severity
+from tokenherd.inventory.advice import ClusterFlags, advice, severity
 from tokenherd.inventory.findings import Findings, Found, Location
 from tokenherd.inventory.verdict import Evidence, judge
 from tokenherd.kube.decoding import Metadata
@@ -22,29 +22,25 @@ from tokenherd.search.objects import Secret, search_object
 ISSUER, NOW = Issuer(), datetime(2030, 1, 1, tzinfo=UTC)
 SAME, OTHER, GONE = LiveObject("uid-1"), LiveObject("uid-2"), LiveObject("")
 OWN_SECRET = Location("Secret", "ci", "bot-token", "token", "a")
-REACH = {"a": Reach("", " --cluster a=a.yaml"), "b": Reach(" --context b")}
+FLAGS = {"a": ClusterFlags("", " --cluster a=a.yaml"), "b": ClusterFlags(" --context b")}
 RBAC = "rbac.authorization.k8s.io"
 
 
 def judged(token, *clusters, places=(OWN_SECRET,)):
     found = Found(token, read_claims(token))
     found.locations += places
-    return judge(
-        found,
-        [
-            Evidence(name, NOW.timestamp(), signed, Dependencies(*rest))
-            for name, (signed, *rest) in zip("ab", clusters, strict=False)
-        ],
-    )
+    return judge(found, [evidence(name, *known) for name, known in zip("ab", clusters, strict=False)])
+
+
+def evidence(cluster, signed, has_named_key, account=None, bound_to=None):
+    return Evidence(cluster, NOW.timestamp(), signed, has_named_key, Dependencies(None, account, bound_to))
 
 
 def test_a_signature_fits_only_its_own_key_and_text():
     keys, token = KeySet([PublicKey(kid="of an unknown type"), ISSUER.public_key]), ISSUER.token()
     changed = f"{ISSUER.token().rpartition('.')[0]}.{token.rpartition('.')[2]}"
-    assert [keys.signed(each) for each in (token, changed, token[:-5], Issuer().token())] == [
-        True,
-        *[False] * 3,
-    ]
+    assert keys.signed(token)
+    assert not any(map(keys.signed, (changed, token[:-5], Issuer().token())))
 
 
 @pytest.mark.parametrize(
@@ -53,18 +49,19 @@ def test_a_signature_fits_only_its_own_key_and_text():
         ({}, [(True, True, SAME)], ("alive", "Accepted", "a")),
         ({}, [(True, True, OTHER)], ("dead", "ServiceAccountReplaced", "a")),
         ({"exp": 1}, [(True, True, None)], ("dead", "Expired", "a")),
-        ({}, [(True, True, None)], ("unknown", None, "a")),
+        ({}, [(True, True, None)], ("unknown", "Refused", "a")),
         ({}, [(False, True)], ("dead", "BadSignature", "a")),
         ({"exp": 1}, [(False, False)], ("foreign", "OtherCluster", None)),
         ({}, [(False, False), (True, True, GONE)], ("dead", "ServiceAccountDeleted", "b")),
         # Two clusters with one key.
         ({}, [(True, True, GONE), (True, True, SAME)], ("alive", "Accepted", "b")),
-        ({}, [(True, True, GONE), (True, True, None)], ("unknown", None, "b")),
+        ({}, [(True, True, GONE), (True, True, None)], ("unknown", "Refused", "b")),
         # The keys may not be read. Only the account's UID shows whose token it is.
-        ({}, [(None, None, SAME)], ("unknown", None, "a")),
-        ({"exp": 1}, [(None, None, SAME)], ("dead", "Expired", "a")),
-        ({"exp": 1}, [(None, None, GONE)], ("unknown", None, None)),
-        ({}, [], ("unknown", None, None)),
+        ({}, [(None, False, SAME)], ("unknown", "Refused", "a")),
+        ({"exp": 1}, [(None, False, SAME)], ("dead", "Expired", "a")),
+        ({"exp": 1}, [(None, False, GONE)], ("unknown", "Refused", None)),
+        ({"exp": 1}, [(False, False, SAME)], ("unknown", "Refused", "a")),
+        ({}, [], ("unknown", "Refused", None)),
     ],
 )
 def test_the_state(claims, clusters, expected):
@@ -88,7 +85,7 @@ def test_the_worst_come_first_and_each_has_a_next_step():
     copy = Location("Secret", "cd", "prod", "config", "b", adoptable=True)
     release, risks = replace(copy, holder="Helm release web", adoptable=False), rights_of([{"verbs": ["*"]}])
     in_order = [
-        (bound(GONE), "replace it: tokenherd adopt prod -n cd --context b --cluster a=a.yaml"),
+        (bound(OTHER), "Remove it, or replace it: tokenherd adopt prod -n cd --context b --cluster a=a.yaml"),
         (replace(legacy("2029-01-01"), risks=risks), "It is idle: tokenherd retire bot-token -n ci"),
         (replace(legacy("2029-12-30"), risks=risks), "Give its user a ManagedToken"),
         (bound(exp=NOW.timestamp() + 60), "It expires soon"),
@@ -101,8 +98,23 @@ def test_the_worst_come_first_and_each_has_a_next_step():
     keys = [severity(token, NOW) for token, _ in in_order]
     assert sorted(set(keys)) == keys
     for token, words in in_order:
-        assert words in advice(token, NOW, REACH)
-    assert "tokenherd adopt" in advice(replace(bound(GONE), managed=True), NOW, REACH)
+        assert words in advice(token, NOW, FLAGS)
+    assert "tokenherd adopt" in advice(replace(bound(GONE), managed=True), NOW, FLAGS)
+
+
+@pytest.mark.parametrize(
+    ("known", "expected"),
+    [
+        (
+            (True, True, GONE),
+            "Remove it. Or make its account again, and replace it: tokenherd adopt prod -n cd",
+        ),
+        ((False, True), "Remove it from Secret cd/prod, key config."),
+    ],
+)
+def test_adopt_is_not_suggested_as_the_cure_for_a_lost_account_or_a_bad_signature(known, expected):
+    copy = Location("Secret", "cd", "prod", "config", "a", adoptable=True)
+    assert advice(judged(ISSUER.token(), known, places=[copy]), NOW, FLAGS) == expected
 
 
 def test_a_dead_token_in_an_annotation_is_no_reason_to_delete_the_living_one():
@@ -110,7 +122,7 @@ def test_a_dead_token_in_an_annotation_is_no_reason_to_delete_the_living_one():
     token = judged(
         ISSUER.legacy_token(), (True, True, SAME, LiveObject("s", holds_token=False)), places=[old]
     )
-    assert advice(token, NOW, REACH) == "Remove it from Secret ci/bot-token, annotation backup."
+    assert advice(token, NOW, FLAGS) == "Remove it from Secret ci/bot-token, annotation backup."
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,10 @@ from tests.support.kube import Kube, claims
 from tests.support.tokens import Issuer
 from tests.support.waiting import eventually
 from tokenherd.diagnose.validity import LAST_USED
+from tokenherd.inventory.findings import Findings
 from tokenherd.model.tokens import LEGACY_INVALID
 from tokenherd.sandbox import ReservedPort, Sandbox
+from tokenherd.search.files import search_files
 
 HOSTILE = "<script>\x1b[2J"
 
@@ -158,6 +160,15 @@ def test_files_and_limits(kube, filled, ns, tmp_path):
     assert limited.returncode == 2 and f"{ns}/bomb, key a: it unpacks to more than" in limited.stdout
 
 
+def test_a_file_that_cannot_be_examined_is_listed(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "dangling").symlink_to("nothing")
+    (tmp_path / "outside").symlink_to(tmp_path.parent)
+    findings = Findings()
+    search_files(findings, [str(tmp_path)])
+    assert [gap.what for gap in findings.gaps] == [f"Folder {tmp_path}/outside", f"File {tmp_path}/loop"]
+
+
 def test_what_may_not_be_read_is_listed_and_never_clean(kube, filled, ns, tmp_path):
     kube.create("ServiceAccount", f"{ns}/reader")
     token, mine = kube.mint(f"{ns}/reader"), tmp_path / "kubeconfig"
@@ -172,7 +183,8 @@ def test_what_may_not_be_read_is_listed_and_never_clean(kube, filled, ns, tmp_pa
     mine.write_text(mine.read_text().replace("    user: it", f"    user: it\n    namespace: {ns}"))
     partly = scan(kube, "-A", "-ojson", KUBECONFIG=mine)
 
-    assert (partly.returncode, by_holder(partly)["copy"]["state"]) == (2, "unknown")
+    copy = by_holder(partly)["copy"]
+    assert (partly.returncode, copy["state"], copy["reason"]) == (2, "unknown", "Refused")
     assert {gap["what"] for gap in json.loads(partly.stdout)["skipped"]} >= {
         "Secrets in all namespaces",
         "ConfigMaps in all namespaces",
@@ -193,11 +205,8 @@ def test_when_it_cannot_look_one_line_says_why(kube, tmp_path):
         }
         for flag, (value, cause) in cases.items():
             done = scan(kube, flag, value)
-            assert (done.returncode, done.stdout, done.stderr.count("\n")) == (
-                2,
-                "",
-                1,
-            ) and cause in done.stderr
+            assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+            assert cause in done.stderr
 
 
 @pytest.mark.slow

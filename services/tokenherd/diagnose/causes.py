@@ -3,7 +3,15 @@
 from msgspec import Struct, field
 
 from tokenherd.diagnose.jwt import Claims, Named
-from tokenherd.diagnose.validity import BAD_SIGNATURE, Dependencies, Failure, expired, lost_object, why_dead
+from tokenherd.diagnose.validity import (
+    BAD_SIGNATURE,
+    CAUSE_UNKNOWN,
+    Dependencies,
+    Failure,
+    expired,
+    lost_object,
+    why_dead,
+)
 from tokenherd.model.text.times import rfc3339
 
 
@@ -48,7 +56,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         notes += ("The API server still accepts it from its cache, for up to about 10 s.",)
     if not failure and any(each and each.terminating for each in (found.account, found.bound_to)):
         notes += ("Its account or bound object is being deleted, so it stops working within a minute.",)
-    if evidence.untrusted and failure and failure.reason != "Refused":
+    if evidence.untrusted and failure and failure.reason != CAUSE_UNKNOWN:
         notes += (f"Its kubeconfig does not trust the server either: {evidence.untrusted}.",)
     elif evidence.untrusted:
         notes += () if failure else ("The token itself is good.",)
@@ -91,7 +99,7 @@ def _failure(claims: Claims, evidence: Evidence) -> Failure | None:
     if failure or evidence.withheld:
         return failure
     refused = Failure(
-        "Refused", f"The API server refuses it{f': {evidence.refusal}' if evidence.refusal else ''}."
+        CAUSE_UNKNOWN, f"The API server refuses it{f': {evidence.refusal}' if evidence.refusal else ''}."
     )
     if evidence.accepted is None:
         return refused

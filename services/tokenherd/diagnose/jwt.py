@@ -6,6 +6,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct, field
 
+from tokenherd.model.refs import Ref
+
 _LEGACY = "kubernetes.io/serviceaccount/"
 
 _Seconds = Annotated[float, Meta(ge=0, le=253402300799)]  # Up to the year 9999.
@@ -16,6 +18,9 @@ class Named(Struct, frozen=True):
     namespace: str
     name: str
     uid: str = ""  # Empty for a legacy token's Secret, which is known by name only.
+
+    def on(self, cluster: str) -> Ref:
+        return Ref(cluster, self.kind, self.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"

@@ -40,6 +40,7 @@ class Failure(Struct, frozen=True):
 
 
 BAD_SIGNATURE = Failure("BadSignature", "Its signature does not fit: it was cut short or changed.")
+CAUSE_UNKNOWN = "Refused"  # The reason where none could be found out.
 
 
 def digest(token: bytes) -> str:

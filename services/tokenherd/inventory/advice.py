@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tokenherd.diagnose.jwt import Named
+from tokenherd.diagnose.validity import BAD_SIGNATURE
 from tokenherd.inventory.findings import Location
 from tokenherd.inventory.holders import HELM_RELEASE
 from tokenherd.inventory.report import Token
@@ -14,19 +15,19 @@ IDLE_AFTER = timedelta(days=30)
 EXPIRES_SOON = timedelta(days=7)
 
 
-class Reach(NamedTuple):
-    """The flags by which a suggested command names a cluster."""
+class ClusterFlags(NamedTuple):
+    """How a suggested command names a cluster: as the one to act on, and as that of a token."""
 
     as_own: str = ""
     as_other: str = " --cluster NAME=KUBECONFIG"
 
 
-def is_idle(token: Token, now: datetime) -> bool:
-    """Only of a legacy token does the API server note the use."""
+def _is_idle(token: Token, now: datetime) -> bool:
+    """Only of a legacy token does the API server note every use."""
     return token.legacy and (token.last_used or "") < (now - IDLE_AFTER).date().isoformat()
 
 
-def expires_soon(token: Token, now: datetime) -> bool:
+def _expires_soon(token: Token, now: datetime) -> bool:
     """And nothing is known to renew it."""
     if token.expires_at is None or token.managed:
         return False
@@ -35,22 +36,36 @@ def expires_soon(token: Token, now: datetime) -> bool:
 
 def severity(token: Token, now: datetime) -> tuple[object, ...]:
     """A sort key that puts the worst first."""
-    for_ever = token.expires_at is None
-    if token.state == "dead":
-        group = 0
-    elif token.state != "alive":
-        group = 4 if token.state == "unknown" else 5
-    elif for_ever:
-        group = 1 if token.risks else 3
-    else:
-        group = 2 if expires_soon(token, now) else 7 if token.managed else 6
     is_admin = any(risk.cluster_admin for risk in token.risks)
     account = (token.account.namespace, token.account.name)
-    return group, not is_idle(token, now), not is_admin, not token.risks, account, token.token_id
+    return (
+        _group(token, now),
+        not _is_idle(token, now),
+        not is_admin,
+        not token.risks,
+        account,
+        token.token_id,
+    )
 
 
-def advice(token: Token, now: datetime, reach: Mapping[str, Reach]) -> str:
-    """`reach` has each cluster that was searched or asked."""
+def _group(token: Token, now: datetime) -> int:
+    is_alive = token.state == "alive"
+    for_ever = is_alive and token.expires_at is None
+    worst_first = (
+        token.state == "dead",
+        for_ever and bool(token.risks),
+        is_alive and _expires_soon(token, now),
+        for_ever,
+        token.state == "unknown",
+        token.state == "foreign",
+        not token.managed,
+        True,
+    )
+    return worst_first.index(True)
+
+
+def advice(token: Token, now: datetime, flags: Mapping[str, ClusterFlags]) -> str:
+    """`flags` has each cluster that was searched or asked."""
     if token.state == "foreign":
         expired = token.expires_at and datetime.fromisoformat(token.expires_at) <= now
         return (
@@ -58,23 +73,27 @@ def advice(token: Token, now: datetime, reach: Mapping[str, Reach]) -> str:
         )
     if token.state == "unknown":
         return f"{token.message} Try it with: tokenherd check"
-    home, adopt = reach[token.cluster or ""], ""
+    home, adopt = flags[token.cluster or ""], ""
     if copy := next((each for each in token.found_in if each.adoptable), None):
-        adopt = _command("tokenherd adopt", copy, reach[copy.cluster])
+        adopt = _command("tokenherd adopt", copy, flags[copy.cluster])
         adopt += "" if copy.cluster == token.cluster else home.as_other
     if token.state == "dead":
-        return f"Remove it, or replace it: {adopt}" if adopt else _when_dead(token, home)
+        return _when_dead(token, home, adopt)
     if token.managed and adopt:
         return f"tokenherd does not renew this copy. Have it renewed: {adopt}"
     if token.legacy:
-        return f"Replace the copy: {adopt}" if adopt else _when_legacy(token, home, idle=is_idle(token, now))
+        return f"Replace the copy: {adopt}" if adopt else _when_legacy(token, home, idle=_is_idle(token, now))
     if token.managed:
         return "Nothing: tokenherd renews it. A copy made by hand will not follow."
     renew = f"have it renewed: {adopt}" if adopt else "replace it with a ManagedToken."
-    return f"It expires soon, so {renew}" if expires_soon(token, now) else f"Before it expires, {renew}"
+    return f"It expires soon, so {renew}" if _expires_soon(token, now) else f"Before it expires, {renew}"
 
 
-def _when_dead(token: Token, home: Reach) -> str:
+def _when_dead(token: Token, home: ClusterFlags, adopt: str) -> str:
+    if adopt and token.reason == "ServiceAccountDeleted":
+        return f"Remove it. Or make its account again, and replace it: {adopt}"
+    if adopt and token.reason != BAD_SIGNATURE.reason:  # `adopt` does not trust the claims of such a token.
+        return f"Remove it, or replace it: {adopt}"
     if token.managed:
         return "Use only the Secret that tokenherd delivers, and see: tokenherd status -A"
     # Another key of its own Secret may hold a dead token beside the living one.
@@ -85,7 +104,7 @@ def _when_dead(token: Token, home: Reach) -> str:
     return f"{once} its Secret: {_command('kubectl delete secret', own, home)}"
 
 
-def _when_legacy(token: Token, home: Reach, *, idle: bool) -> str:
+def _when_legacy(token: Token, home: ClusterFlags, *, idle: bool) -> str:
     if token.managed:
         return "Set token.legacy to false in its ManagedToken."
     assert token.bound_to
@@ -102,5 +121,5 @@ def _by_hand(places: list[Location]) -> str:
     return f"Remove it from {some_of(list(map(str, places)), 1)}."
 
 
-def _command(verb: str, secret: Location | Named, reach: Reach) -> str:
-    return f"{verb} {secret.name} -n {secret.namespace}{reach.as_own}"
+def _command(verb: str, secret: Location | Named, flags: ClusterFlags) -> str:
+    return f"{verb} {secret.name} -n {secret.namespace}{flags.as_own}"

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator
 
 from tokenherd.diagnose.jwt import Claims, read_claims
-from tokenherd.model.refs import is_dns_label
+from tokenherd.model.refs import is_dns_label, is_object_name
 
 MAX_DEPTH = 16  # Layers of base64 and gzip.
 MAX_UNPACKED = 32 * 2**20  # Of one gzip stream.
@@ -34,7 +34,6 @@ _AFTER_HEADER = re.compile(rb"\.eyJ(?=([\w-]{100,16384}+\.[\w-]{1,2048}+))")
 _CONTINUED_LINE = re.compile(rb"\\\r?\n[ \t]*")
 _CHARACTER = re.compile(rb"\\(?:u00|x)([0-7][0-9A-Fa-f])")
 _ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"), (b"\\/", b"/"), (b"\\ ", b" "))
-_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
 
 class _LimitReached(Exception):
@@ -158,7 +157,7 @@ def _names_real_objects(claims: Claims) -> bool:
     return (
         claims.account is not None
         and is_dns_label(claims.account.namespace)
-        and all(_NAME.fullmatch(each.name) and len(each.uid) <= 64 for each in named)
+        and all(is_object_name(each.name) and len(each.uid) <= 64 for each in named)
     )
 
 

@@ -9,9 +9,14 @@ from msgspec.structs import replace
 from tokenherd.diagnose.jwt import Claims
 from tokenherd.diagnose.validity import digest
 from tokenherd.inventory.decoder import MAX_TOKENS, Decoder
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.secret_keys import TOKEN_FORMS, token_at
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}")
+
+
+def on_cluster(cluster: str | None) -> str:
+    return f" on {cluster}" if cluster and cluster != LOCAL else ""
 
 
 class Location(Struct, frozen=True, order=True, omit_defaults=True):
@@ -25,11 +30,17 @@ class Location(Struct, frozen=True, order=True, omit_defaults=True):
     adoptable: bool = False  # `adopt` can replace the token there.
 
     @property
-    def whole(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+    def ref(self) -> Ref:
+        return Ref(self.cluster, self.kind, self.namespace, self.name)
 
     def __str__(self) -> str:
-        return self.whole + (self.key and f", {'annotation' if self.annotation else 'key'} {self.key}")
+        key = self.key and f", {'annotation' if self.annotation else 'key'} {self.key}"
+        return f"{self.kind} {self.ref.short}{key}"
+
+    def describe(self, *, with_key: bool = True) -> str:
+        """With its cluster and its holder."""
+        place = self if with_key else replace(self, key="")
+        return f"{place}{on_cluster(self.cluster)}{self.holder and f' ({self.holder})'}"
 
 
 class Gap(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -39,6 +50,9 @@ class Gap(Struct, frozen=True, omit_defaults=True, rename="camel"):
     why: str
     cluster: str = ""
     only_risks: bool = False  # It can hide no token, and no token's death.
+
+    def __str__(self) -> str:
+        return f"{self.what}{on_cluster(self.cluster)}: {self.why}"
 
 
 class Found:

@@ -24,7 +24,7 @@ class Token(Struct, frozen=True, kw_only=True, rename="camel"):
 
     token_id: str = field(name="tokenID")
     state: State
-    reason: str | None  # One of `check`'s. None while the state is unknown.
+    reason: str  # One of `check`'s.
     message: str
     account: Named
     cluster: str | None  # The one that it was judged on.
@@ -41,19 +41,11 @@ class Token(Struct, frozen=True, kw_only=True, rename="camel"):
     found_in: tuple[Location, ...]
     advice: str = ""
 
-    def is_own_secret(self, location: Location) -> bool:
-        """Whether it is the Secret that keeps a legacy token alive, and so no copy."""
-        own = self.bound_to if self.legacy else None
-        return own is not None and (self.cluster, own.kind, own.namespace, own.name) == (
-            location.cluster,
-            location.kind,
-            location.namespace,
-            location.name,
-        )
-
     @property
     def copies(self) -> list[Location]:
-        return [each for each in self.found_in if not self.is_own_secret(each)]
+        """All its places but the Secret that keeps a legacy token alive."""
+        own = self.bound_to.on(self.cluster) if self.legacy and self.bound_to and self.cluster else None
+        return [each for each in self.found_in if each.ref != own]
 
 
 class Report(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokenherd.diagnose.validity import BAD_SIGNATURE, Dependencies, is_fully_read, why_dead
+from tokenherd.diagnose.jwt import Claims
+from tokenherd.diagnose.validity import BAD_SIGNATURE, CAUSE_UNKNOWN, Dependencies, is_fully_read, why_dead
 from tokenherd.inventory.findings import Found
 from tokenherd.inventory.report import State, Token
 from tokenherd.model.marks import ANCHOR_PREFIX
@@ -16,12 +17,13 @@ class Evidence(NamedTuple):
     cluster: str
     now: float  # By its clock.
     signed: bool | None  # One of its keys verifies the token. None: they could not be read.
-    found: Dependencies  # Here `has_signing_key` means that it has the key which the token names.
+    has_named_key: bool  # It has the key that the token's header names.
+    objects: Dependencies
 
 
 class _Verdict(NamedTuple):
     state: State
-    reason: str | None
+    reason: str
     message: str
     evidence: Evidence | None = None
 
@@ -30,7 +32,7 @@ def judge(found: Found, clusters: Sequence[Evidence]) -> Token:
     claims = found.claims
     assert claims.account
     state, reason, message, evidence = _verdict(found, clusters)
-    secret = evidence.found.bound_to if evidence else None
+    secret = evidence.objects.bound_to if evidence else None
     return Token(
         token_id=found.id,
         state=state,
@@ -51,33 +53,40 @@ def judge(found: Found, clusters: Sequence[Evidence]) -> Token:
 
 def _verdict(found: Found, clusters: Sequence[Evidence]) -> _Verdict:
     def has_its_account(evidence: Evidence) -> bool:
-        live, named = evidence.found.account, found.claims.account
+        live, named = evidence.objects.account, found.claims.account
         return bool(live and named and live.uid and live.uid == named.uid)
 
     # Clusters can share a key. Then the token is that one's which has its account, or may have it.
     if signers := [each for each in clusters if each.signed]:
-        home = max(signers, key=lambda each: (has_its_account(each), each.found.account is None))
-        return _where_signed(found, home)
-    if claimed := next((each for each in clusters if each.found.has_signing_key), None):
+        home = max(signers, key=lambda each: (has_its_account(each), each.objects.account is None))
+        return _where_signed(found.claims, home)
+    if claimed := next((each for each in clusters if each.has_named_key), None):
         return _Verdict("dead", BAD_SIGNATURE.reason, BAD_SIGNATURE.message, claimed)
     if home_by_uid := next(filter(has_its_account, clusters), None):
-        unverified = Dependencies(None, home_by_uid.found.account, home_by_uid.found.bound_to)
-        failure = why_dead(found.claims, unverified, home_by_uid.now)
-        if failure and home_by_uid.signed is None:
-            return _Verdict("dead", failure.reason, failure.message, home_by_uid)
-        why = "keys could not be read" if home_by_uid.signed is None else "published keys did not sign it"
-        return _Verdict("unknown", None, f"Its account exists, but the cluster's {why}.", home_by_uid)
+        return _where_unverified(found.claims, home_by_uid)
     if not clusters or any(each.signed is None for each in clusters):
-        return _Verdict("unknown", None, "Without the signing keys, it is not known whose token this is.")
+        return _unknown("Without the signing keys, it is not known whose token this is.")
     message = "It is signed by another cluster, or by a key that this one no longer has."
     return _Verdict("foreign", "OtherCluster", message)
 
 
-def _where_signed(found: Found, home: Evidence) -> _Verdict:
-    objects = Dependencies(True, home.found.account, home.found.bound_to)
-    if failure := why_dead(found.claims, objects, home.now):
+def _where_signed(claims: Claims, home: Evidence) -> _Verdict:
+    if failure := why_dead(claims, home.objects, home.now):
         return _Verdict("dead", failure.reason, failure.message, home)
-    if not is_fully_read(found.claims, objects):
-        unread = found.claims.bound_to if objects.account else found.claims.account
-        return _Verdict("unknown", None, f"Its {unread} could not be read.", home)
+    if not is_fully_read(claims, home.objects):
+        unread = claims.bound_to if home.objects.account else claims.account
+        return _unknown(f"Its {unread} could not be read.", home)
     return _Verdict("alive", "Accepted", "Its signature fits, and all that it depends on exists.", home)
+
+
+def _where_unverified(claims: Claims, home: Evidence) -> _Verdict:
+    """Only the account's UID says that the token is this cluster's."""
+    if home.signed is False:
+        return _unknown("Its account exists, but the cluster's published keys did not sign it.", home)
+    if failure := why_dead(claims, home.objects, home.now):
+        return _Verdict("dead", failure.reason, failure.message, home)
+    return _unknown("Its account exists, but the cluster's keys could not be read.", home)
+
+
+def _unknown(message: str, home: Evidence | None = None) -> _Verdict:
+    return _Verdict("unknown", CAUSE_UNKNOWN, message, home)

@@ -28,7 +28,7 @@ _KILLED_BY = {
 }
 
 
-class Called(NamedTuple):
+class DueEvent(NamedTuple):
     what: str
     reason: Reason
     # Tells one event of a type from the next. Only a legacy token that was marked invalid can die twice.
@@ -50,22 +50,22 @@ def is_expiring(token: Token, claims: Claims, notice: float, now: float) -> bool
     return token.state != "dead" and expiring_from(claims, notice) <= now < (claims.expires or 0)
 
 
-def called_for(token: Token, *, expiring: bool, invalid_since: str) -> Iterator[Called]:
-    yield Called("token.discovered", Reason.TOKEN_FOUND)
+def events_due(token: Token, *, expiring: bool, invalid_since: str) -> Iterator[DueEvent]:
+    yield DueEvent("token.discovered", Reason.TOKEN_FOUND)
     if expiring:
-        yield Called("token.expiring", Reason.EXPIRES_SOON)
-    if token.state == "dead" and (reason := _KILLED_BY.get(token.reason or "")):
+        yield DueEvent("token.expiring", Reason.EXPIRES_SOON)
+    if token.state == "dead" and (reason := _KILLED_BY.get(token.reason)):
         is_marked = reason is Reason.LEGACY_TOKEN_INVALIDATED
-        yield Called("token.invalidated", reason, invalid_since if is_marked else "")
+        yield DueEvent("token.invalidated", reason, invalid_since if is_marked else "")
 
 
-def data_of(called: Called, token: Token, owner: Owner, locations: list[Location]) -> EventData:
+def data_of(due: DueEvent, token: Token, owner: Owner, locations: list[Location]) -> EventData:
     """Of the token it has only claims, and of its holder only names."""
     account = token.account
     return EventData(
         owner=owner,
         object=Object(token.cluster or "", account.kind, account.namespace, account.name, account.uid),
-        reason=called.reason,
+        reason=due.reason,
         message=token.message,
         token_id=token.token_id,
         expires_at=token.expires_at,

@@ -23,18 +23,18 @@ from tokenherd.inventory.findings import Gap
 from tokenherd.inventory.report import State
 from tokenherd.inventory.verdict import Evidence, judge
 from tokenherd.kube.auth.credentials import ConnectionConfig
-from tokenherd.kube.http.transport import Transport
 from tokenherd.model.events.filter import EventFilter
 from tokenherd.model.events.text import narrate
-from tokenherd.model.events.types import Event, event_type, parse_event
+from tokenherd.model.events.types import Event, EventData, event_type, parse_event
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.times import rfc3339
-from tokenherd.scanner.events import EventLimit, called_for, data_of, expiring_from, is_expiring
+from tokenherd.scanner.events import EventLimit, data_of, events_due, expiring_from, is_expiring
 from tokenherd.scanner.held import HeldToken, HeldTokens
 from tokenherd.scanner.watches import Watch
 from tokenherd.search.judging import gather, read_key_set
-from tokenherd.search.objects import HOLDERS, Target
+from tokenherd.search.objects import HOLDERS
+from tokenherd.search.target import Target
 from tokenherd.telemetry import metrics
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.heartbeat import Heartbeat, silences
@@ -50,11 +50,12 @@ log = structlog.get_logger(service="scanner")
 async def scan_for_ever(
     config: ConnectionConfig, notice: float, settings: Settings, health: Health, tracer: Tracer
 ) -> None:
-    async with Transport(config, user_agent="tokenherd-scanner") as transport:
+    target = Target(LOCAL, config, user_agent="tokenherd-scanner")
+    async with target.transport as transport:
         transport.count = metrics.api_call_counter("home")
 
         async def work(bus: Bus) -> None:
-            await _Scanner(Target(LOCAL, transport), bus, settings.name, notice, health, tracer).run()
+            await _Scanner(target, bus, settings.name, notice, health, tracer).run()
 
         with metrics.at_each_scrape(silences):
             await stay_connected("scanner", settings, health, work)
@@ -112,12 +113,12 @@ class _Scanner:
                     continue
                 await anyio.sleep(_PAUSE)
                 next_due = min((self._keys_due, *(held.due for held in self._held.tokens.values())))
-                with anyio.move_on_after(next_due - self._now()):
+                with anyio.move_on_after(next_due - self._target.now()):
                     await self._changed.wait()
 
     async def _round(self) -> bool:
         """Judges the tokens that are due, on live reads. False if the keys could not be read."""
-        now, gaps = self._now(), list[Gap]()
+        now, gaps = self._target.now(), list[Gap]()
         if now < self._keys_due and all(held.due > now for held in self._held.tokens.values()):
             return True
         # Before the keys are read, since a token that is newer than they are could look foreign.
@@ -129,7 +130,7 @@ class _Scanner:
             self._keys, self._keys_due = keys, now + _POLL_SECONDS
             await self._judge([held for held in candidates if held.due <= now], keys, gaps)
         if gaps:
-            self._readable.down(f"{gaps[0].what}: {gaps[0].why}")
+            self._readable.down(str(gaps[0]))
         else:
             self._readable.up()
         return keys is not None
@@ -139,7 +140,7 @@ class _Scanner:
             held.due = math.inf  # A change during the reads sets it back.
             held.found.locations = [each for copy in held.copies.values() for each in copy.locations]
         evidence = await gather(self._target, keys, [held.found for held in due], gaps)
-        events = [event for pair in zip(due, evidence, strict=True) for event in self._events(*pair)]
+        events = [event for held in due for event in self._update(held, evidence[held.found])]
         for batch in in_batches(events, AT_ONCE):
             await all_stored([await send_event(self._bus, event, LOCAL) for event in batch])
         for event in events:
@@ -147,7 +148,8 @@ class _Scanner:
             say = log.info if event.what == "token.discovered" else log.warning
             say(event.what, owner=event.data.owner.short, reason=event.data.reason, message=narrate(event))
 
-    def _events(self, held: HeldToken, evidence: Evidence) -> Iterator[Event]:
+    def _update(self, held: HeldToken, evidence: Evidence) -> Iterator[Event]:
+        """Records the token's state, and yields the events that its holders have not had yet."""
         token, claims, now = judge(held.found, [evidence]), held.found.claims, evidence.now
         if held.was_alive and evidence.signed is False and not expired(claims, now):
             message = "The key that signed it is retired."
@@ -157,33 +159,35 @@ class _Scanner:
         if is_unread and held.judged:
             return
         held.judged, held.was_alive = token, held.was_alive or token.state == "alive"
-        secret, expiring = evidence.found.bound_to, is_expiring(token, claims, self._notice, now)
+        secret, expiring = evidence.objects.bound_to, is_expiring(token, claims, self._notice, now)
         wanted = list(
-            called_for(token, expiring=expiring, invalid_since=secret.invalid_since if secret else "")
+            events_due(token, expiring=expiring, invalid_since=secret.invalid_since if secret else "")
         )
         for owner, copy in list(held.copies.items()):
-            ids = {called.id(self._name, owner, held.found.digest): called for called in wanted}
-            copy.published = ids.keys() & copy.published | self._in_stream.intersection(ids)
-            for event_id in (each for each in ids if each not in copy.published):
-                if not self._limit.allows(owner.namespace, ids[event_id].what, now):
+            by_id = {due.id(self._name, owner, held.found.digest): due for due in wanted}
+            copy.published = by_id.keys() & copy.published | self._in_stream.intersection(by_id)
+            for event_id, due in by_id.items():
+                if event_id in copy.published:
+                    continue
+                if self._limit.allows(owner.namespace, due.what, now):
+                    copy.published.add(event_id)
+                    yield self._event(event_id, due.what, data_of(due, token, owner, copy.locations))
+                else:
                     metrics.RATE_LIMITED.inc()
                     held.due = min(held.due, self._limit.ends_at)
-                    continue
-                copy.published.add(event_id)
-                with self._tracer.start_as_current_span(
-                    f"audit {ids[event_id].what}", kind=SpanKind.PRODUCER
-                ):
-                    traceparent = current_traceparent()
-                yield Event(
-                    id=event_id,
-                    source=f"/tokenherd/{self._name}",
-                    type=event_type(ids[event_id].what),
-                    time=rfc3339(time.time(), "milliseconds"),
-                    traceparent=traceparent,
-                    data=data_of(ids[event_id], token, owner, copy.locations),
-                )
             if copy.gone and held.due:  # Unless it went during the reads.
                 self._held.forget(held, owner)
+
+    def _event(self, event_id: str, what: str, data: EventData) -> Event:
+        with self._tracer.start_as_current_span(f"audit {what}", kind=SpanKind.PRODUCER):
+            return Event(
+                id=event_id,
+                source=f"/tokenherd/{self._name}",
+                type=event_type(what),
+                time=rfc3339(time.time(), "milliseconds"),
+                traceparent=current_traceparent(),
+                data=data,
+            )
 
     def _next_look(self, held: HeldToken, now: float) -> float:
         """When its state can change with no event from a watch."""
@@ -195,11 +199,8 @@ class _Scanner:
         later = (each for each in (*times, is_polled and now + _POLL_SECONDS) if each and each > now)
         return min(later, default=math.inf)
 
-    def _now(self) -> float:
-        return time.time() + (self._target.transport.clock.offset or 0)
-
     def _metrics(self) -> Iterator[Metric]:
-        now, states, expiring = self._now(), Counter[str](dict.fromkeys(get_args(State), 0)), 0
+        now, states, expiring = self._target.now(), Counter[str](dict.fromkeys(get_args(State), 0)), 0
         for held in self._held.tokens.values():
             if held.judged:
                 states[held.judged.state] += 1

@@ -1,8 +1,8 @@
 """Reads from each cluster what it knows of some tokens."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 from tokenherd.concurrency import for_each
 from tokenherd.diagnose.jwt import Claims, Named
@@ -19,94 +19,97 @@ from tokenherd.kube.tokens.dependencies import (
     read_dependency,
 )
 from tokenherd.kube.tokens.reviews import read_keys
-from tokenherd.search.objects import Target, why_unread
+from tokenherd.search.target import Target, namespace_words
 
 _LIST_FROM = 50  # For this many objects of a kind, a list is cheaper than a request for each.
-
-# The kind, namespace and name, and whether its data is needed too.
-_Key = tuple[str, str, str, bool]
+_KEYS = "the signing keys at /openid/v1/jwks"
 
 
 async def read_key_set(target: Target, gaps: list[Gap]) -> KeySet | None:
     try:
         keys = KeySet(await read_keys(target.transport))
     except KubeError as error:
-        gaps.append(Gap("the signing keys at /openid/v1/jwks", why_unread(error), target.name))
+        gaps.append(target.gap(_KEYS, error))
         return None
     if not keys.ids:
-        gaps.append(Gap("the signing keys at /openid/v1/jwks", "none are published", target.name))
+        gaps.append(Gap(_KEYS, "none are published", target.name))
     return keys if keys.ids else None
 
 
 async def gather(
     target: Target, keys: KeySet | None, tokens: Collection[Found], gaps: list[Gap]
-) -> list[Evidence]:
-    """One for each token, in their order. What cannot be read is added to `gaps`."""
-    signed = [keys.signed(each.token) if keys else None for each in tokens]
-    wanted = [
-        verified is not False or _is_in_own_secret(target, each)
-        for each, verified in zip(tokens, signed, strict=True)
-    ]
-    reader = _Reader(target, gaps)
-    await reader.read([each.claims for each, is_wanted in zip(tokens, wanted, strict=True) if is_wanted])
-    now, evidence = time.time() + (target.transport.clock.offset or 0), []
-    for each, verified, is_wanted in zip(tokens, signed, wanted, strict=True):
-        claims = each.claims
-        account, bound_to = (
-            reader.get(claims, named) if is_wanted else None for named in (claims.account, claims.bound_to)
+) -> dict[Found, Evidence]:
+    """What cannot be read is added to `gaps`."""
+    signed = {each: keys.signed(each.token) if keys else None for each in tokens}
+    may_be_its = [each for each in tokens if signed[each] is not False or _is_in_own_secret(target, each)]
+    objects = await _Reader(target, gaps).read(may_be_its)
+    now, key_ids = target.now(), keys.ids - {""} if keys else ()
+    return {
+        each: Evidence(
+            target.name, now, signed[each], each.claims.key_id in key_ids, objects.get(each, Dependencies())
         )
-        has_key = bool(claims.key_id and claims.key_id in keys.ids) if keys else None
-        found = Dependencies(has_key, account, bound_to.for_token(each.token) if bound_to else None)
-        evidence.append(Evidence(target.name, now, verified, found))
-    return evidence
+        for each in tokens
+    }
 
 
 def _is_in_own_secret(target: Target, found: Found) -> bool:
     """Such a token may be this cluster's, signed with a key that it accepts and does not publish."""
     own = found.claims.bound_to if found.claims.legacy else None
-    places = ((each.cluster, each.kind, each.namespace, each.name) for each in found.locations)
-    return own is not None and (target.name, own.kind, own.namespace, own.name) in places
+    return own is not None and any(each.ref == own.on(target.name) for each in found.locations)
+
+
+class _Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    with_data: bool = False  # Of a legacy token's Secret, the metadata is not enough.
 
 
 def _key(claims: Claims, named: Named) -> _Key:
-    return named.kind, named.namespace, named.name, is_legacy_secret(claims, named)
+    return _Key(named.kind, named.namespace, named.name, is_legacy_secret(claims, named))
 
 
 class _Reader:
+    """Reads each object once, however many tokens depend on it."""
+
     def __init__(self, target: Target, gaps: list[Gap]) -> None:
         self._target, self._gaps = target, gaps
         self._live: dict[_Key, LiveObject] = {}
-        self._unread: dict[Gap, None] = {}
         self._unreachable = False
 
-    def get(self, claims: Claims, named: Named | None) -> LiveObject | None:
-        return self._live.get(_key(claims, named)) if named else None
-
-    async def read(self, tokens: list[Claims]) -> None:
-        wanted: dict[_Key, tuple[Claims, Named]] = {}
-        for claims in tokens:
-            for named in filter(None, (claims.account, claims.bound_to)):
-                key = _key(claims, named)
-                seen = self._target.secrets.get(key[1:3]) if named.kind == "Secret" else None
-                if seen and (seen.held is not None) == key[3]:
-                    self._live[key] = seen
-                else:
-                    wanted[key] = (claims, named)
-        by_kind = defaultdict[str, set[_Key]](set)
-        for key in (key for key in wanted if not key[3]):
-            by_kind[key[0]].add(key)
-        for kind, keys in by_kind.items():
+    async def read(self, tokens: list[Found]) -> dict[Found, Dependencies]:
+        wanted = {
+            _key(claims, named): (claims, named)
+            for claims in (each.claims for each in tokens)
+            for named in filter(None, (claims.account, claims.bound_to))
+        }
+        listable = defaultdict[str, set[_Key]](set)
+        for key in wanted:
+            seen = self._target.secrets.get((key.namespace, key.name)) if key.kind == "Secret" else None
+            if seen and (seen.held is not None) == key.with_data:
+                self._live[key] = seen
+            elif not key.with_data:
+                listable[key.kind].add(key)
+        for kind, keys in listable.items():
             if len(keys) >= _LIST_FROM:
                 await self._list(kind, keys)
         await for_each((each for key, each in wanted.items() if key not in self._live), self._get)
-        self._gaps += self._unread
+        return {each: self._dependencies(each) for each in tokens}
+
+    def _dependencies(self, found: Found) -> Dependencies:
+        claims = found.claims
+        account, bound_to = (
+            self._live.get(_key(claims, named)) if named else None
+            for named in (claims.account, claims.bound_to)
+        )
+        return Dependencies(account=account, bound_to=bound_to.for_token(found.token) if bound_to else None)
 
     async def _list(self, kind: str, keys: set[_Key]) -> None:
-        namespaces, found = {key[1] for key in keys}, dict.fromkeys(keys, GONE)
+        namespaces, found = {key.namespace for key in keys}, dict.fromkeys(keys, GONE)
         try:
             within = namespaces.pop() if len(namespaces) == 1 else ""
             async for meta in list_metadata(self._target.transport, kind, within):
-                if (key := (kind, meta.namespace, meta.name, False)) in found:
+                if (key := _Key(kind, meta.namespace, meta.name)) in found:
                     found[key] = live_object(meta)
         except KubeError:
             return  # They may still be read one by one.
@@ -120,5 +123,5 @@ class _Reader:
             self._live[_key(claims, named)] = await read_dependency(self._target.transport, claims, named)
         except KubeError as error:
             self._unreachable |= isinstance(error, Unreachable)
-            what = f"{named.kind}s in namespace {named.namespace}" if named.namespace else f"{named.kind}s"
-            self._unread[Gap(what, why_unread(error), self._target.name)] = None
+            where = named.namespace and f" in {namespace_words(named.namespace)}"
+            self._gaps.append(self._target.gap(f"{named.kind}s{where}", error))

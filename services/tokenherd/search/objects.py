@@ -1,21 +1,19 @@
 """Searches a cluster's Secrets and ConfigMaps."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any
 
 import anyio
 
 from tokenherd.concurrency import task_group
-from tokenherd.diagnose.validity import LiveObject
-from tokenherd.inventory.advice import Reach
 from tokenherd.inventory.findings import Findings, Found, Gap, Location
 from tokenherd.inventory.holders import holder_of
 from tokenherd.kube.access.rbac import namespace_exists
 from tokenherd.kube.auth.schema import Opaque
 from tokenherd.kube.client import LIST_TIMEOUT, PAGE_SIZE
 from tokenherd.kube.decoding import Metadata, Page, decode
-from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.errors import KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.tokens.dependencies import list_metadata, live_legacy_secret, live_object
@@ -25,6 +23,7 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery
+from tokenherd.search.target import ALL_NAMESPACES, Target, is_forbidden, namespace_words
 
 _PAGE_BYTES = 8 * 2**20
 _SMALLEST_PAGE = 20
@@ -45,19 +44,6 @@ class ConfigMap(Opaque, frozen=True, rename="camel"):
 
 Holder = Secret | ConfigMap
 HOLDERS: dict[str, type[Holder]] = {"Secret": Secret, "ConfigMap": ConfigMap}
-
-
-@dataclass
-class Target:
-    """A cluster that tokens are judged on, and that is searched too unless `namespace` is None."""
-
-    name: str
-    transport: Transport
-    namespace: str | None = ""  # Empty: all of them.
-    own_namespace: str = ""  # Searched if no list of namespaces may be read.
-    reach: Reach = field(default_factory=Reach)
-    # The search passes the Secrets that tokens depend on, which saves reading them again.
-    secrets: dict[tuple[str, str], LiveObject] = field(default_factory=dict)
 
 
 def search_object(findings: Findings, cluster: str, holder: Holder) -> list[Found]:
@@ -93,44 +79,36 @@ def _is_adoptable(secret: Secret) -> bool:
 
 async def search_cluster(findings: Findings, target: Target) -> None:
     """What may not be read becomes a gap."""
-    assert target.namespace is not None
+    if target.namespace is None:
+        return
     before = sum(findings.searched.values())
     for kind in HOLDERS:
-        refusal = await _search_kind(findings, target, kind, target.namespace)
-        if refusal is None:
-            continue
-        if target.namespace or not (isinstance(refusal, ApiError) and refusal.status == 403):
-            findings.gaps.append(_gap(target, kind, target.namespace, refusal))
-            continue
-        try:
-            namespaces = [each.name async for each in list_metadata(target.transport, "Namespace")]
-        except KubeError:
-            findings.gaps.append(_gap(target, kind, "", refusal))
-            namespaces = [target.own_namespace] if target.own_namespace else []
-        for namespace in namespaces:
-            if failure := await _search_kind(findings, target, kind, namespace):
-                findings.gaps.append(_gap(target, kind, namespace, failure))
-    if target.namespace and sum(findings.searched.values()) == before and await _is_absent(target):
-        findings.gaps.append(Gap(f"namespace {target.namespace}", "it does not exist", target.name))
+        findings.gaps.extend(await _search_within(findings, target, kind, target.namespace))
+    if target.namespace and sum(findings.searched.values()) == before:
+        with suppress(KubeError):
+            if not await namespace_exists(target.transport, target.namespace):
+                findings.gaps.append(Gap(f"namespace {target.namespace}", "it does not exist", target.name))
 
 
-async def _is_absent(target: Target) -> bool:
+async def _search_within(findings: Findings, target: Target, kind: str, namespace: str) -> list[Gap]:
+    """Someone who may not list across namespaces may still list in some of them."""
     try:
-        return not await namespace_exists(target.transport, target.namespace or "")
+        await _search_kind(findings, target, kind, namespace)
+        return []
+    except KubeError as error:
+        gaps = [target.gap(f"{kind}s in {namespace_words(namespace)}", error)]
+        if namespace != ALL_NAMESPACES or not is_forbidden(error):
+            return gaps
+    try:
+        namespaces, gaps = [each.name async for each in list_metadata(target.transport, "Namespace")], []
     except KubeError:
-        return False
+        namespaces = [target.own_namespace]
+    for each in filter(None, namespaces):
+        gaps += await _search_within(findings, target, kind, each)
+    return gaps
 
 
-def why_unread(error: KubeError) -> str:
-    return "you may not read that" if isinstance(error, ApiError) and error.status == 403 else str(error)
-
-
-def _gap(target: Target, kind: str, namespace: str, error: KubeError) -> Gap:
-    where = f"namespace {namespace}" if namespace else "all namespaces"
-    return Gap(f"{kind}s in {where}", why_unread(error), target.name)
-
-
-async def _search_kind(findings: Findings, target: Target, kind: str, namespace: str) -> KubeError | None:
+async def _search_kind(findings: Findings, target: Target, kind: str, namespace: str) -> None:
     def search(page: list[Holder]) -> None:
         for holder in page:
             search_object(findings, target.name, holder)
@@ -141,13 +119,7 @@ async def _search_kind(findings: Findings, target: Target, kind: str, namespace:
             elif isinstance(holder, Secret) and meta.name.startswith(ANCHOR_PREFIX):
                 target.secrets[meta.namespace, meta.name] = live_object(meta)
 
-    try:
-        await read_holders(
-            target.transport, kind, namespace, lambda page: anyio.to_thread.run_sync(search, page)
-        )
-    except KubeError as error:
-        return error
-    return None
+    await read_holders(target.transport, kind, namespace, lambda page: anyio.to_thread.run_sync(search, page))
 
 
 async def read_holder(transport: Transport, secret: Ref) -> Secret | None:

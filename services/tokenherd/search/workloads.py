@@ -12,12 +12,11 @@ from tokenherd.kube.client import LIST_TIMEOUT, PAGE_SIZE
 from tokenherd.kube.decoding import Metadata, Page
 from tokenherd.kube.errors import ApiError, KubeError
 from tokenherd.kube.http import api
-from tokenherd.kube.http.transport import Transport
 from tokenherd.model.kinds import PUSH_SECRET, WORKLOADS, Kind
 from tokenherd.model.objects import Json
-from tokenherd.search.objects import why_unread
+from tokenherd.search.target import ALL_NAMESPACES, Target, namespace_words
 
-POD = Kind("Pod", "", ("v1",), "pods")
+_POD = Kind("Pod", "", ("v1",), "pods")
 _JOBS = tuple(Kind(name, "batch", ("v1",), f"{name.lower()}s") for name in ("CronJob", "Job"))
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 IN_ENVIRONMENT, WITH_SUBPATH = "has it in its environment", "mounts it with subPath"
@@ -39,45 +38,42 @@ class _Workload(Struct):
     status: Json = {}
 
 
-async def uses_of(transport: Transport, namespace: str, secret: str, gaps: list[Gap]) -> list[Use]:
+async def uses_of(target: Target, namespace: str, secret: str, gaps: list[Gap]) -> list[Use]:
     uses = []
 
     async def look(kind: Kind) -> None:
-        async for each in _listed(transport, kind, namespace, gaps):
+        async for each in _listed(target, kind, namespace, gaps):
             if not _is_finished(each) and (how := _how(kind, each.spec, secret)):
                 controlled = any(owner.get("controller") for owner in each.metadata.owner_references or ())
                 uses.append(Use(kind.name, each.metadata.name, how, controlled))
 
-    await for_each((*WORKLOADS, *_JOBS, POD, PUSH_SECRET), look)
+    await for_each((*WORKLOADS, *_JOBS, _POD, PUSH_SECRET), look)
     return sorted(uses)
 
 
-async def pods_with_tokens(transport: Transport, gaps: list[Gap]) -> dict[tuple[str, str], list[str]]:
+async def pods_with_tokens(target: Target, gaps: list[Gap]) -> dict[tuple[str, str], list[str]]:
     """By their account's namespace and name. A token for another audience does not count."""
     pods: dict[tuple[str, str], list[str]] = {}
-    async for pod in _listed(transport, POD, "", gaps):
+    async for pod in _listed(target, _POD, ALL_NAMESPACES, gaps):
         if any(not token.get("audience") for token in _named(pod.spec, "serviceAccountToken")):
             account = (pod.metadata.namespace, pod.spec.get("serviceAccountName") or "default")
             pods.setdefault(account, []).append(pod.metadata.name)
     return pods
 
 
-async def _listed(
-    transport: Transport, kind: Kind, namespace: str, gaps: list[Gap]
-) -> AsyncIterator[_Workload]:
+async def _listed(target: Target, kind: Kind, namespace: str, gaps: list[Gap]) -> AsyncIterator[_Workload]:
     path = api.collection(kind.api_version(), kind.plural, namespace)
-    params = {"limit": str(PAGE_SIZE)} | ({"fieldSelector": _UNFINISHED} if kind is POD else {})
+    params = {"limit": str(PAGE_SIZE)} | ({"fieldSelector": _UNFINISHED} if kind is _POD else {})
     try:
         async for page in api.pages(
-            partial(api.get, transport, path, Page[_Workload], timeout=LIST_TIMEOUT), params
+            partial(api.get, target.transport, path, Page[_Workload], timeout=LIST_TIMEOUT), params
         ):
             for item in page.items or ():
                 yield item
     except KubeError as error:
         # Without External Secrets, that is a 403 for all but administrators.
         if not (kind is PUSH_SECRET and isinstance(error, ApiError) and error.status in (403, 404)):
-            where = f"namespace {namespace}" if namespace else "all namespaces"
-            gaps.append(Gap(f"{kind.name}s in {where}", why_unread(error)))
+            gaps.append(target.gap(f"{kind.name}s in {namespace_words(namespace)}", error))
 
 
 def _is_finished(job: _Workload) -> bool:

@@ -43,6 +43,10 @@ def access(
             "--namespace", "-n", metavar="NAME", help="That of ACCOUNT. With none, the same as --in."
         ),
     ] = None,
+    all_namespaces: Annotated[
+        bool,
+        typer.Option("--all-namespaces", "-A", help="Rights in any namespace. It needs no other flag."),
+    ] = False,
     output: options.Output = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -58,6 +62,8 @@ def access(
     Example: tokenherd access -f deployer.kubeconfig --in prod
 
     Example: tokenherd access --in prod --resource secrets --verb get
+
+    Example: tokenherd access -A --verb delete
     """
     import anyio
 
@@ -71,9 +77,11 @@ def access(
         raise TokenherdError("access takes one account, or -f, and never a token: pipe that to -f -")
     if resource_name and not resource:
         raise TokenherdError("--resource-name needs --resource")
-    question = Question(within or (not who and namespace) or "", resource, resource_name, verb.lower())
-    if not (who or filename or question.namespace or resource):
-        raise TokenherdError("name an account, or ask who reaches something with --in or --resource")
+    if not (who or within or all_namespaces):
+        within = namespace or ""
+    if not (who or filename or within or resource or all_namespaces):
+        raise TokenherdError("name an account, or ask who reaches something with --in, --resource or -A")
+    question = Question(within, resource, resource_name, verb.lower())
     config = local_config(kubeconfig, context)
     found = anyio.run(answer, config, who[0] if who else None, namespace, filename, question)
     if output.is_data:

@@ -1,7 +1,5 @@
 """Finds the accounts that a question is about, and what RBAC gives each."""
 
-from collections import defaultdict
-
 from msgspec import Struct
 
 from tokenherd.cli.names import parse_secret
@@ -21,8 +19,9 @@ from tokenherd.preflight.rbac.access import Access, BoundRule, Question
 from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.preflight.report.dangerous import DangerousRights, Risk
 from tokenherd.search.files import search_files
-from tokenherd.search.objects import Target, read_holder, search_object
-from tokenherd.search.scan import scan
+from tokenherd.search.objects import read_holder, search_object
+from tokenherd.search.scan import find_tokens
+from tokenherd.search.target import ALL_NAMESPACES, Target
 from tokenherd.search.workloads import pods_with_tokens
 
 
@@ -54,7 +53,9 @@ async def answer(
 ) -> Answer:
     findings = Findings()
     search_files(findings, [file] if file else [])
-    async with Transport(config) as transport:
+    is_search = not (who or file)
+    target = Target(LOCAL, config, ALL_NAMESPACES if is_search else None)
+    async with target.transport as transport:
         rbac = Rbac.of(await read_rbac(transport))
         words = await read_resource_names(transport) if question.resource else ()
         access, dangerous = Access(rbac, await read_kinds(transport), question, words), DangerousRights(rbac)
@@ -65,18 +66,18 @@ async def answer(
             if (secret := await read_holder(transport, ref)) is None:
                 raise TokenherdError(f"there is no {ref}")
             search_object(findings, LOCAL, secret)
-            accounts = await _of_tokens(transport, findings, str(ref))
+            accounts = await _of_tokens(target, findings, str(ref))
         elif who:
             accounts = [await _named(transport, who, namespace or config.namespace)]
         elif file:
-            accounts = await _of_tokens(transport, findings, "standard input" if file == "-" else file)
+            accounts = await _of_tokens(target, findings, "standard input" if file == "-" else file)
         else:
-            accounts = await _with_live_tokens(transport, findings, config.namespace)
+            accounts = await _with_live_tokens(target, findings)
     for account in accounts:
         subject = Subject.of_account(account.namespace, account.name)
         if not account.no_access:
             account.grants, account.risks = access.of(subject), dangerous.of(subject)
-    shown = [account for account in accounts if who or file or account.has_access]
+    shown = [account for account in accounts if account.has_access or not is_search]
     return Answer(shown, list(dict.fromkeys(findings.gaps)))
 
 
@@ -109,8 +110,8 @@ async def _named(transport: Transport, text: str, namespace: str) -> Account:
     return Account(namespace, name)
 
 
-async def _of_tokens(transport: Transport, findings: Findings, origin: str) -> list[Account]:
-    tokens = (await scan([Target(LOCAL, transport, None)], findings, risks=False)).tokens
+async def _of_tokens(target: Target, findings: Findings, origin: str) -> list[Account]:
+    tokens = await find_tokens([target], findings)
     if not tokens:
         raise TokenherdError(
             f"{origin} has no ServiceAccount token{''.join(f'; {gap.why}' for gap in findings.gaps[:1])}"
@@ -125,17 +126,18 @@ async def _of_tokens(transport: Transport, findings: Findings, origin: str) -> l
     return list(accounts.values())
 
 
-async def _with_live_tokens(transport: Transport, findings: Findings, own_namespace: str) -> list[Account]:
+async def _with_live_tokens(target: Target, findings: Findings) -> list[Account]:
     """A token that could not be judged may be alive."""
-    tokens = (await scan([Target(LOCAL, transport, "", own_namespace)], findings, risks=False)).tokens
+    tokens = await find_tokens([target], findings)
     accounts = _by_account([token for token in tokens if token.state in ("alive", "unknown")])
-    for key, pods in (await pods_with_tokens(transport, findings.gaps)).items():
+    for key, pods in (await pods_with_tokens(target, findings.gaps)).items():
         accounts.setdefault(key, Account(*key)).pods = pods
     return [accounts[key] for key in sorted(accounts)]
 
 
 def _by_account(tokens: list[Token]) -> dict[tuple[str, str], Account]:
-    held = defaultdict[tuple[str, str], list[Token]](list)
+    accounts: dict[tuple[str, str], Account] = {}
     for token in tokens:
-        held[token.account.namespace, token.account.name].append(token)
-    return {key: Account(*key, each) for key, each in held.items()}
+        key = (token.account.namespace, token.account.name)
+        accounts.setdefault(key, Account(*key)).tokens.append(token)
+    return accounts

@@ -23,7 +23,7 @@ def print_answer(answer: Answer, question: Question, *, is_search: bool) -> None
     if is_search:
         print_line(Styled("Only tokens in Secrets, ConfigMaps and pods can be seen.", "dim"), err=True)
     for gap in answer.skipped:
-        warn(f"not counted: {gap.what}: {gap.why}")
+        warn(f"not counted: {gap}")
 
 
 def _print_account(account: Account, question: Question) -> None:

@@ -1,11 +1,16 @@
 """`tokenherd adopt` and `retire`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.refs import LOCAL, is_object_name
+
+if TYPE_CHECKING:
+    from tokenherd.kube.auth.credentials import ConnectionConfig
+    from tokenherd.search.target import Target
 
 _Secret = Annotated[
     str, typer.Argument(metavar="SECRET", help="The Secret: NAME, NAMESPACE/NAME or secret/NAME.")
@@ -51,21 +56,28 @@ def adopt(
     """
     import anyio
 
-    from tokenherd.cli.adopt.adoption import Request, print_adoption
+    from tokenherd.cli.adopt.adoption import Refusal, Request, plan_adoption
+    from tokenherd.cli.adopt.printing import print_adoption
     from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import parse_secret
+    from tokenherd.cli.output import Styled, print_line
     from tokenherd.model.text.times import parse_span
 
     with options.parsing("--lifetime"):
         seconds = int(parse_span(lifetime)) if lifetime else None
     if seconds is not None and not 600 <= seconds <= 8760 * 3600:
         raise TokenherdError("--lifetime must be from 10m to 365d")
+    if name and not is_object_name(name):
+        raise TokenherdError("--name must be lower-case letters, digits, '-' and '.'")
     config = local_config(kubeconfig, context)
     ref = parse_secret(secret, namespace, config.namespace)
     request = Request(ref, name or ref.name, options.comma_list(key), restart, seconds)
-    raise typer.Exit(
-        0 if anyio.run(print_adoption, config, options.cluster_paths(cluster), request, output) else 1
-    )
+    try:
+        adoption = anyio.run(plan_adoption, _targets(config, cluster, None), request)
+    except Refusal as why:
+        print_line(Styled(f"{ref} {why}.", "red"), err=True)
+        raise typer.Exit(1) from None
+    print_adoption(adoption, output)
 
 
 def retire(
@@ -101,24 +113,35 @@ def retire(
     """
     import anyio
 
-    from tokenherd.cli.adopt.retirement import Search, print_retirement, retire_token, revive_token
+    from tokenherd.cli.adopt.printing import print_retirement
+    from tokenherd.cli.adopt.retirement import Search, retire_token, revive_token
     from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import parse_secret
+    from tokenherd.cli.output import print_data
     from tokenherd.cli.usage.last_use import nats_at_hand
     from tokenherd.model.text.times import parse_span
+    from tokenherd.search.target import ALL_NAMESPACES
 
     with options.parsing("--idle"):
-        search = Search(
-            min(parse_span(idle), 10**9),
-            filename or [],
-            options.cluster_paths(cluster),
-            nats_at_hand(nats, name),
-        )
+        search = Search(min(parse_span(idle), 10**9), filename or [], nats_at_hand(nats, name))
     config = local_config(kubeconfig, context)
     ref = parse_secret(secret, namespace, config.namespace)
     if undo:
         result = anyio.run(revive_token, config, ref, dry_run)
     else:
-        result = anyio.run(retire_token, config, ref, search, force, dry_run)
-    print_retirement(result, ref, output)
+        result = anyio.run(
+            retire_token, _targets(config, cluster, ALL_NAMESPACES), ref, search, force, dry_run
+        )
+    if output.is_data:
+        print_data(result, output)
+    else:
+        print_retirement(result, ref)
     raise typer.Exit(0 if result.outcome != "refused" else 1 if result.obstacles else 2)
+
+
+def _targets(local: "ConnectionConfig", clusters: list[str] | None, namespace: str | None) -> list["Target"]:
+    from tokenherd.kube.auth.kubeconfig import load_config
+    from tokenherd.search.target import Target
+
+    others = {name: load_config(path) for name, path in options.cluster_paths(clusters).items()}
+    return [Target(name, config, namespace) for name, config in {LOCAL: local, **others}.items()]

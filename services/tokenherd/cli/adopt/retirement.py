@@ -1,14 +1,10 @@
 """Ends and revives a legacy token, by the label that the API server honours."""
 
-import time
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from tokenherd.cli.options import Format
-from tokenherd.cli.output import Styled, print_data, print_line
-from tokenherd.cli.targets import open_targets
 from tokenherd.cli.usage.last_use import last_uses
 from tokenherd.diagnose.validity import LAST_USED
 from tokenherd.inventory.findings import Findings, Found, Gap, Location
@@ -22,7 +18,8 @@ from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import LEGACY_INVALID, LEGACY_TYPE
 from tokenherd.search.files import search_files
-from tokenherd.search.objects import Target, search_cluster
+from tokenherd.search.objects import search_cluster
+from tokenherd.search.target import Target, connected
 from tokenherd.search.workloads import Use, uses_of
 from tokenherd.usage.stream.last_use import Lifetime
 from tokenherd.usage.uses import Credential
@@ -31,8 +28,7 @@ from tokenherd.usage.uses import Credential
 class Search(NamedTuple):
     idle: float  # Seconds.
     paths: list[str]
-    clusters: dict[str, str]
-    usage_at: str | None = None  # The NATS to ask for last use.
+    usage_at: str | None  # The NATS to ask for last use.
 
 
 class Retirement(Struct, rename="camel"):
@@ -49,7 +45,7 @@ class Retirement(Struct, rename="camel"):
     @property
     def obstacles(self) -> list[str]:
         return [
-            *(f"A copy is in {place}{_remarks(place)}." for place in self.copies),
+            *(f"A copy is in {place.describe()}." for place in self.copies),
             *(f"{use}." for use in self.workloads),
             *([self._when_used] if self.used_lately else []),
         ]
@@ -62,18 +58,19 @@ class Retirement(Struct, rename="camel"):
 
 
 async def retire_token(
-    config: ConnectionConfig, ref: Ref, search: Search, force: bool, dry_run: bool
+    targets: list[Target], ref: Ref, search: Search, force: bool, dry_run: bool
 ) -> Retirement:
-    async with open_targets(config, search.clusters, namespace="") as targets:
+    """The first target has the Secret."""
+    async with connected(targets):
         local = Cluster(LOCAL, targets[0].transport)
         secret = await _legacy_secret(local, ref)
         if secret.labels.get(LEGACY_INVALID):
             return _as_it_is(secret, dry_run)
         findings, token = Findings(), await _token(local, secret)
         copies = await _copies(targets, findings, search.paths, ref, token)
-        workloads = await uses_of(local.transport, ref.namespace, ref.name, findings.gaps)
+        workloads = await uses_of(targets[0], ref.namespace, ref.name, findings.gaps)
         secret = await _legacy_secret(local, ref)  # It may have been used meanwhile.
-        now, last_used = time.time() + (local.transport.clock.offset or 0), secret.labels.get(LAST_USED)
+        now, last_used = targets[0].now(), secret.labels.get(LAST_USED)
         use = await _last_use(search.usage_at, secret, findings.tokens.get(token))
         last_day = max(last_used or "", _day(use.last_used.timestamp()) if use.last_used else "")
         used_lately = bool(search.idle and last_day >= _day(now - search.idle))
@@ -95,41 +92,6 @@ async def revive_token(config: ConnectionConfig, ref: Ref, dry_run: bool) -> Ret
         if not dry_run:
             await _label(local, secret, None)
         return Retirement("revived", dry_run, None, secret.labels.get(LAST_USED))
-
-
-def print_retirement(result: Retirement, ref: Ref, output: Format) -> None:
-    if output.is_data:
-        return print_data(result, output)
-    token, named = f"The token of {ref}", f"{ref.name} -n {ref.namespace}"
-    is_now = "would be" if result.dry_run else "is"
-    doubts = [
-        *result.obstacles,
-        *(f"Not searched: {gap.what}{_on(gap.cluster)}: {gap.why}." for gap in result.skipped),
-    ]
-    if result.outcome == "unchanged":
-        tried = f" It was last presented on {result.last_used}." if result.last_used else ""
-        since = (
-            f"has been retired since {result.invalid_since}." if result.invalid_since else "is not retired."
-        )
-        return print_line(f"{token} {since}{tried}")
-    if result.outcome == "revived":
-        return print_line(Styled(f"{token} {is_now} revived.", "green"))
-    if result.outcome == "refused":
-        print_line(Styled(f"{token} is not retired, since it may still be needed:", "red"))
-    else:
-        print_line(Styled(f"{token} {is_now} retired{', in spite of this:' if doubts else '.'}", "green"))
-    for doubt in doubts:
-        print_line(f"  {doubt}")
-    if not (result.used_lately and result.use.last_used):
-        print_line(Styled(f"By the audit log: {result.use}.", "dim"))
-    if result.outcome == "refused":
-        adopt = "Replace a Secret's copy with `tokenherd adopt`. " if result.copies else ""
-        print_line(f"{adopt}--force retires it all the same, and --undo revives it.")
-    elif not result.dry_run:
-        print_line("The API server refuses it within about 10 s.")
-        print_line(f"To revive it:       tokenherd retire {named} --undo")
-        print_line(f"To end it for good: kubectl delete secret {named}")
-    return None
 
 
 async def _legacy_secret(local: Cluster, ref: Ref) -> Snapshot:
@@ -164,9 +126,7 @@ async def _copies(
     for target in targets:
         await search_cluster(findings, target)
     places = set(findings.tokens[token].locations) if token in findings.tokens else set()
-    return sorted(
-        place for place in places if Ref(place.cluster, place.kind, place.namespace, place.name) != own
-    )
+    return sorted(place for place in places if place.ref != own)
 
 
 async def _label(local: Cluster, secret: Snapshot, day: str | None) -> None:
@@ -181,11 +141,3 @@ def _as_it_is(secret: Snapshot, dry_run: bool) -> Retirement:
 
 def _day(instant: float) -> str:
     return rfc3339(instant)[:10]
-
-
-def _remarks(place: Location) -> str:
-    return _on(place.cluster) + (f" ({place.holder})" if place.holder else "")
-
-
-def _on(cluster: str) -> str:
-    return "" if cluster in ("", LOCAL) else f" on the cluster {cluster}"

@@ -29,6 +29,8 @@ from tokenherd.model.secret_keys import token_at
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.yaml import Reader
 
+MAX_INPUT = 16 * 2**20
+
 _KUBECONFIG_KEYS = ("kubeconfig", "value", "value.yaml")  # tokenherd's, then Flux's and Cluster API's.
 _ENCODED_JWT = "ZXlK"
 
@@ -59,7 +61,9 @@ class _ArgoConfig(Opaque, frozen=True):
 
 def token_in_file(content: bytes, origin: str, context: str | None) -> FoundToken:
     """A bare token is YAML too. `origin` is the file's path, from which a kubeconfig's own paths start."""
-    documents = (each.content for each in Reader().documents(content, origin) if each.content is not None)
+    documents = (
+        each.content for each in Reader(MAX_INPUT).documents(content, origin) if each.content is not None
+    )
     first = next(documents, None)
     if first is None:
         raise TokenherdError(f"{origin} is empty: pipe a token in, or name a kubeconfig or a Secret")

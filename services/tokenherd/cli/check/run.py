@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from tokenherd.cli.check.evidence import gather
-from tokenherd.cli.check.input import FoundToken, token_in_file, token_in_secret
+from tokenherd.cli.check.input import MAX_INPUT, FoundToken, token_in_file, token_in_secret
 from tokenherd.cli.connect import local_config
 from tokenherd.cli.names import parse_managed_token
 from tokenherd.cli.output import Styled, print_fields, print_line
@@ -64,9 +64,10 @@ def _read(argument: str) -> tuple[bytes, str]:
     if argument == "-":
         if sys.stdin.isatty():
             raise TokenherdError(f"there is nothing to check: {_HOW}")
-        return sys.stdin.buffer.read(), "standard input"
+        return sys.stdin.buffer.read(MAX_INPUT + 1), "standard input"
     try:
-        return Path(argument).read_bytes(), argument
+        with Path(argument).open("rb") as file:
+            return file.read(MAX_INPUT + 1), argument
     except OSError as error:
         raise TokenherdError(
             f"{argument} cannot be read: {error.strerror}; for a Secret, say secret/NAME"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from tokenherd.cli.output import warn
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.text.phrases import printable
 from tokenherd.model.text.yaml import too_large
 from tokenherd.preflight.input.manifests import Manifest, read_manifests
 from tokenherd.preflight.limits import COMMAND
@@ -70,9 +70,7 @@ def _walk(top: str, recursive: bool | None) -> Iterator[str]:
         if folder == top and "Chart.yaml" in names:
             raise TokenherdError(f"{folder} is {_NOT_MANIFESTS['Chart.yaml']}")
         if recursive is None and folder != top and (found := sorted(_NOT_MANIFESTS.keys() & names)):
-            print(
-                printable(f"warning: skipped {folder}, which is {_NOT_MANIFESTS[found[0]]}"), file=sys.stderr
-            )
+            warn(f"skipped {folder}, which is {_NOT_MANIFESTS[found[0]]}")
             folders.clear()
             continue
         if recursive is None:

@@ -7,6 +7,7 @@ from tokenherd.cli.preflight.files import manifests_at
 from tokenherd.cli.preflight.helm import HelmFailed, installed_release, render
 from tokenherd.cli.preflight.options import Options
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.marks import MANAGED_BY
 from tokenherd.model.objects import Json
 from tokenherd.model.permissions import Kinds, Verdict
 from tokenherd.preflight.input.kinds import with_definitions
@@ -92,7 +93,7 @@ class Install:
                 labels = dict(each.manifest.metadata.labels or {})
                 annotations = dict(each.manifest.metadata.annotations or {})
                 if position >= len(self._of_files):
-                    labels["app.kubernetes.io/managed-by"] = "Helm"
+                    labels[MANAGED_BY] = "Helm"
                     annotations["meta.helm.sh/release-name"] = self._options.release_name
                     annotations["meta.helm.sh/release-namespace"] = self._namespace
                 fields = {"labels": labels, "annotations": annotations}

@@ -7,9 +7,8 @@ from msgspec import Struct
 from tokenherd.cli.options import Format
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Subject
-from tokenherd.model.refs import is_dns_label
+from tokenherd.model.refs import is_dns_label, is_object_name
 
-_ACCOUNT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _OWNER = re.compile(r"(?P<plural>[-a-z0-9]+)(\.(?P<group>[-.a-z0-9]+))?/(?P<name>[^/]+)")
 
 
@@ -64,7 +63,7 @@ class Options(Struct, frozen=True, kw_only=True):
         namespace, _, name = (
             self.service_account.removeprefix(ACCOUNT_PREFIX).replace(":", "/").partition("/")
         )
-        if not (is_dns_label(namespace) and _ACCOUNT_NAME.fullmatch(name)):
+        if not (is_dns_label(namespace) and is_object_name(name)):
             raise TokenherdError(f"--service-account must be NAMESPACE/NAME, not {self.service_account!r}")
         return Subject.of_account(namespace, name, tuple(self.groups))
 

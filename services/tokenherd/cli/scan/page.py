@@ -1,5 +1,6 @@
 """A scan as one HTML page. It has no script and loads nothing. Built as a tree, so that text stays text."""
 
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
 from tokenherd.cli.scan import words
@@ -47,12 +48,12 @@ def page(report: Report) -> str:
     )
     if report.skipped:
         body.append(_tag("h2", "The scan is not complete. It skipped", css="skipped"))
-        body.append(_list([words.gap_words(gap) for gap in report.skipped]))
+        body.append(_list(map(str, report.skipped)))
     if report.tokens:
         headers = _tag("thead", _tag("tr", *(_tag("th", header) for header in _HEADERS)))
         body.append(_tag("h2", "Tokens, the worst first"))
         body.append(_tag("table", headers, _tag("tbody", *map(_row, report.tokens))))
-    body.extend((_tag("h2", "What no scan can see"), _list(list(report.cannot_see))))
+    body.extend((_tag("h2", "What no scan can see"), _list(report.cannot_see)))
     body.extend((_tag("h2", "Method"), _tag("p", _METHOD)))
     document = Element("html", lang="en")
     document.extend((head, body))
@@ -61,7 +62,7 @@ def page(report: Report) -> str:
 
 def _row(token: Token) -> Element:
     kind = ("legacy" if token.legacy else "bound") + (", managed by tokenherd" if token.managed else "")
-    why = () if token.state == "alive" else (token.reason or "", token.message)
+    why = {"alive": (), "unknown": (token.message,)}.get(token.state, (token.reason, token.message))
     return _tag(
         "tr",
         _tag("td", _tag("strong", token.state, css=token.state), *(_tag("small", each) for each in why)),
@@ -69,7 +70,7 @@ def _row(token: Token) -> Element:
         _tag("td", words.expiry_words(token)),
         _tag("td", words.use_words(token)),
         _tag("td", _tag("ul", *map(_risk, token.risks)) if token.risks else words.risk_words(token, 0)),
-        _tag("td", _list([words.place_words(each, with_key=True) for each in token.found_in])),
+        _tag("td", _list(each.describe() for each in token.found_in)),
         _tag("td", token.advice),
     )
 
@@ -83,7 +84,7 @@ def _risk(risk: Risk) -> Element:
     return _tag("li", what, _tag("small", f"by {risk.binding}, to {risk.role}"))
 
 
-def _list(items: list[str]) -> Element:
+def _list(items: Iterable[str]) -> Element:
     return _tag("ul", *(_tag("li", item) for item in items))
 
 

@@ -34,7 +34,7 @@ def print_tokens(report: Report, *, wide: bool) -> None:
     if report.skipped:
         print_line(Styled("The scan is not complete. It skipped:", "yellow"))
         for gap in report.skipped:
-            print_line(f"  - {words.gap_words(gap)}")
+            print_line(f"  - {gap}")
     print_line(Styled("No scan can see:", "dim"))
     for unseen in report.cannot_see:
         print_line(Styled(f"  - {unseen}", "dim"))

@@ -4,14 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from tokenherd.inventory.findings import Gap, Location
+from tokenherd.inventory.findings import on_cluster
 from tokenherd.inventory.report import Report, Token
-from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.phrases import counted, some_of
 
 
 def account_words(token: Token) -> str:
-    return f"{token.account.namespace}/{token.account.name}{_on(token.cluster or '')}"
+    return f"{token.account.namespace}/{token.account.name}{on_cluster(token.cluster)}"
 
 
 def expiry_words(token: Token) -> str:
@@ -35,17 +34,7 @@ def risk_words(token: Token, at_most: int) -> str:
 
 def holder_words(token: Token) -> list[str]:
     """One for each object, however many of its keys hold the token."""
-    return list(dict.fromkeys(place_words(each, with_key=False) for each in token.found_in))
-
-
-def place_words(location: Location, *, with_key: bool) -> str:
-    place = str(location) if with_key else location.whole
-    return place + _on(location.cluster) + (f" ({location.holder})" if location.holder else "")
-
-
-def gap_words(gap: Gap) -> str:
-    where = f" {gap.cluster}" if gap.what == "the cluster" and gap.cluster != LOCAL else _on(gap.cluster)
-    return f"{gap.what}{where}: {gap.why}"
+    return list(dict.fromkeys(each.describe(with_key=False) for each in token.found_in))
 
 
 def searched_words(searched: Mapping[str, int]) -> str:
@@ -60,7 +49,3 @@ def summary(report: Report) -> str:
     for_ever = sum(token.state == "alive" and token.expires_at is None for token in report.tokens)
     more = f" Of those alive, {for_ever:,} will never expire." if for_ever else ""
     return f"Searched {searched_words(report.searched)} in {', '.join(report.scope)}. Found {found}.{more}"
-
-
-def _on(cluster: str) -> str:
-    return "" if cluster in ("", LOCAL) else f" on {cluster}"

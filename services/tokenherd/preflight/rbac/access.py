@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import ACCOUNT_PREFIX, Kinds, Permission, Subject
@@ -19,6 +19,7 @@ _UNSERVED = (("", "users"), ("", "groups"), ("certificates.k8s.io", "signers"))
 class Bound(NamedTuple):
     namespace: str  # Empty for a ClusterRoleBinding.
     name: str
+    role: RoleKey
     group: str  # By which it applies, if it does not name the subject itself.
 
     def __str__(self) -> str:
@@ -33,13 +34,13 @@ class BindingIndex:
     """By subject, so that asking about each account of a cluster stays linear."""
 
     def __init__(self, rbac: Rbac) -> None:
-        self._bindings = defaultdict[tuple[str, str], list[tuple[str, str]]](list)
+        self._bindings = defaultdict[tuple[str, str], list[tuple[str, str, RoleKey]]](list)
         for (namespace, name), binding in rbac.bindings.items():
             for member in binding.subjects or ():
                 key = (member.kind, member.name)
                 if member.kind == "ServiceAccount":
                     key = ("User", f"{ACCOUNT_PREFIX}{member.namespace or namespace}:{member.name}")
-                self._bindings[key].append((namespace, name))
+                self._bindings[key].append((namespace, name, binding.role(namespace)))
 
     def of(self, subject: Subject) -> list[Bound]:
         found = {
@@ -59,6 +60,13 @@ class BoundRule(Struct, frozen=True, rename="camel"):
     binding: str
     role: str
     group: str
+
+    @classmethod
+    def of(cls, bound: Bound, rule: Rule) -> Self:
+        verbs, groups, resources, names, urls = map(texts, astuple(rule))
+        return cls(
+            bound.namespace, verbs, groups, resources, names, urls, str(bound), str(bound.role), bound.group
+        )
 
 
 class Question(NamedTuple):
@@ -90,35 +98,19 @@ class Access:
 
     def of(self, subject: Subject) -> list[BoundRule]:
         """Those that answer the question. What every account has comes last."""
-        grants = []
-        for bound in sorted(self._index.of(subject), key=lambda bound: _breadth(bound.group)):
-            if self._question.namespace and bound.namespace not in ("", self._question.namespace):
-                continue
-            role = self._rbac.bindings[bound.namespace, bound.name].role(bound.namespace)
-            for rule in self._rules(role, in_namespace=bool(bound.namespace)):
-                lists = (rule.verbs, rule.api_groups, rule.resources, rule.resource_names, rule.urls)
-                verbs, groups, resources, names, urls = map(texts, lists)
-                grants.append(
-                    BoundRule(
-                        bound.namespace,
-                        verbs,
-                        groups,
-                        resources,
-                        names,
-                        urls,
-                        str(bound),
-                        str(role),
-                        bound.group,
-                    )
-                )
-        return grants
+        bindings = sorted(self._index.of(subject), key=lambda bound: _breadth(bound.group))
+        return [
+            BoundRule.of(bound, rule)
+            for bound in bindings
+            if not self._question.namespace or bound.namespace in ("", self._question.namespace)
+            for rule in self._rules(bound.role, in_namespace=bool(bound.namespace))
+        ]
 
     def _rules(self, key: RoleKey, *, in_namespace: bool) -> list[Rule]:
         if (key, in_namespace) not in self._of_role:
-            role = self._rbac.roles.get(key)
-            rules = (role.rules or []) if role else []
+            rules = dict.fromkeys(self._rbac.rules(key))
             self._of_role[key, in_namespace] = [
-                narrowed for rule in dict.fromkeys(rules) for narrowed in self._narrowed(rule, in_namespace)
+                narrowed for rule in rules for narrowed in self._narrowed(rule, in_namespace)
             ]
         return self._of_role[key, in_namespace]
 

@@ -154,6 +154,11 @@ class Rbac:
             rbac.add(body.metadata.namespace or "", body)
         return rbac
 
+    def rules(self, key: RoleKey) -> list[Rule]:
+        """A binding can name a role that does not exist, which grants nothing."""
+        role = self.roles.get(key)
+        return (role.rules or []) if role else []
+
     def copy(self) -> Self:
         other = type(self)()
         other.roles, other.bindings, other.hidden = dict(self.roles), dict(self.bindings), set(self.hidden)

@@ -81,12 +81,10 @@ class DangerousRights:
         return tuple(sorted(risks, key=lambda risk: not risk.cluster_admin))
 
     def _given_by(self, bound: Bound) -> Iterator[Risk]:
-        namespace, name, _ = bound
-        role = self._rbac.bindings[namespace, name].role(namespace)
+        namespace, role = bound.namespace, bound.role
         key = (role, bool(namespace))
         if key not in self._of_role:
-            body = self._rbac.roles.get(role)
-            self._of_role[key] = _rights_in((body.rules or []) if body else [], in_namespace=bool(namespace))
+            self._of_role[key] = _rights_in(self._rbac.rules(role), in_namespace=bool(namespace))
         for allows, permissions in self._of_role[key]:
             admin = [each for each in permissions if route_to_admin(each._replace(namespace=namespace))]
             _, group, resource, named, verb, _ = (admin or permissions)[0]
