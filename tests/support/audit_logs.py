@@ -207,6 +207,9 @@ FORMS = {
     "an indented EventList": lambda events: json.dumps(event_list(events), indent=2),
     "EventLists, one a line": lambda events: lines([event_list(events[:2]), event_list(events[2:])]),
     "a container's log": lambda events: lines({"log": compact(each) + "\n"} for each in events),
+    "a container runtime's log": lambda events: "".join(
+        f"{stamp(0)} stdout F {compact(each)}\n" for each in events
+    ),
     "EKS filter-log-events": lambda events: json.dumps(
         {"events": cloudwatch(events), "searchedLogStreams": [{"searchedCompletely": True}]}, indent=4
     ),
@@ -217,7 +220,7 @@ FORMS = {
             ({"messageType": "CONTROL_MESSAGE"}, _subscription(events[:2]), _subscription(events[2:])),
         )
     ),
-    "EKS exported to S3": lambda events: "".join(f"{stamp(0)} {compact(each)}\n" for each in events),
+    "EKS exported to S3": lambda events: "".join(f"{stamp(0)[:-4]}Z {compact(each)}\n" for each in events),
     "EKS Insights": lambda events: json.dumps(_insights(events), indent=4),
     "EKS Insights as CSV": lambda events: _csv(
         [{"@timestamp": "x", "@message": compact(each)} for each in events]

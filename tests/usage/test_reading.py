@@ -70,7 +70,7 @@ def test_each_form_gives_the_same_events_wherever_its_pieces_end(form, long_line
     for piece in (log.PIECE, 1, 97, 1024):
         events, records = read(text, piece)
         assert (facts(events), records.skipped) == (EXPECTED, 0), piece
-        assert records.clouds == {form[:3]} & {"EKS", "AKS", "GKE"} or "S3" in form
+        assert records.clouds == {form[:3]} & {"EKS", "AKS", "GKE"}
     assert [use_of(each).credential.token_id for each in events][:3] == (
         ["t1", "t1", "t2"] if form in FORMS else ["", "", ""]
     )

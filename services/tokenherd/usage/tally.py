@@ -105,7 +105,8 @@ class Tally:
                 row.last = at
             if at < row.first:
                 row.first = at
-            request = hash((event.id, event.known_by_id or at, row.salt))
+            # A duration is hashed in half the time of an instant.
+            request = hash((event.id, event.known_by_id or at - EARLIEST, row.salt))
             bucket = row.buckets[request & BUCKET_OF]
             bucket.append(request)
             bucket.append(row.number)

@@ -1,5 +1,6 @@
 """The two exports that do not hold the API server's own event: GKE's log entries and AKS's tables."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tokenherd.usage.reading.event import (
+    NULL,
     Annotations,
     AuditEvent,
     Impersonated,
@@ -24,20 +26,23 @@ EKS, AKS, GKE = "EKS", "AKS", "GKE"
 _HTTP_CODES = {0: 200, 3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 422, 10: 409, 16: 401}
 
 
-class _Authentication(Struct, frozen=True, rename="camel"):
+class _Authentication(Struct, frozen=True, gc=False, rename="camel"):
     principal_email: str = ""
 
 
-class _Authorization(Struct):
+class _Authorization(Struct, frozen=True, gc=False):
     granted: bool = False
 
 
-class _Caller(Struct, frozen=True, rename="camel"):
+_REFUSED = _Authorization(granted=False)
+
+
+class _Caller(Struct, frozen=True, gc=False, rename="camel"):
     caller_ip: str = ""
     caller_supplied_user_agent: str = ""
 
 
-class _Payload(Struct, rename="camel"):
+class _Payload(Struct, gc=False, rename="camel"):
     method_name: str
     service_name: str = "k8s.io"
     resource_name: str = ""
@@ -47,16 +52,29 @@ class _Payload(Struct, rename="camel"):
     status: Status | None = None
 
 
-class _Operation(Struct, frozen=True):
+class _Operation(Struct, frozen=True, gc=False):
     id: str = ""
 
 
-class GkeEntry(Struct, rename="camel"):
+class GkeEntry(Struct, gc=False, rename="camel"):
     proto_payload: _Payload
     timestamp: Instant
     insert_id: str = ""
     operation: _Operation = _Operation()
     labels: Annotations = Annotations()
+
+
+class _GkeEvent(AuditEvent, gc=False):
+    def read_object(self) -> ObjectRef:
+        """Its `uri` is /GROUP/VERSION/[namespaces/NAMESPACE/]RESOURCE[/NAME[/SUBRESOURCE]]."""
+        group, *path = self.uri[1:].split("/")
+        path, namespace = path[1:], ""
+        if len(path) > 1 and path[0] == "namespaces":
+            namespace = path[1]
+            if path[2:] not in ([], ["status"], ["finalize"]):
+                path = path[2:]
+        resource, name, subresource, *_ = (*path, "", "", "")
+        return ObjectRef("" if group == "core" else group, resource, subresource, namespace, name)
 
 
 def from_gke(entry: GkeEntry) -> AuditEvent:
@@ -65,12 +83,12 @@ def from_gke(entry: GkeEntry) -> AuditEvent:
         raise ValueError("an entry of another service")
     annotations = entry.labels
     if payload.authorization_info and not annotations.decision:
-        decision = "allow" if all(each.granted for each in payload.authorization_info) else "forbid"
+        decision = "forbid" if _REFUSED in payload.authorization_info else "allow"
         annotations = msgspec.structs.replace(annotations, decision=decision)
     method, _, verb = payload.method_name.rpartition(".")
-    ref = None if method == "io.k8s" else _object_named(payload.resource_name)
     request_id = entry.operation.id or entry.insert_id
-    return AuditEvent(
+    names_an_object = method != "io.k8s"
+    return (_GkeEvent if names_an_object else AuditEvent)(
         id=request_id,
         known_by_id=bool(request_id),
         at=entry.timestamp,
@@ -79,22 +97,9 @@ def from_gke(entry: GkeEntry) -> AuditEvent:
         user=User(payload.authentication_info.principal_email),
         addresses=(caller.caller_ip,),
         agent=caller.caller_supplied_user_agent,
-        object_ref=Raw(msgspec.json.encode(ref)),
         status=Status(_HTTP_CODES.get(payload.status.code if payload.status else 0, 500)),
         annotations=annotations,
     )
-
-
-def _object_named(resource_name: str) -> ObjectRef:
-    """GROUP/VERSION/[namespaces/NAMESPACE/]RESOURCE[/NAME[/SUBRESOURCE]]"""
-    group, *path = resource_name.split("/")
-    path, namespace = path[1:], ""
-    if len(path) > 1 and path[0] == "namespaces":
-        namespace = path[1]
-        if path[2:] not in ([], ["status"], ["finalize"]):
-            path = path[2:]
-    resource, name, subresource, *_ = (*path, "", "", "")
-    return ObjectRef("" if group == "core" else group, resource, subresource, namespace, name)
 
 
 class AksRow(Struct, rename="pascal", gc=False):
@@ -108,9 +113,17 @@ class AksRow(Struct, rename="pascal", gc=False):
     user: User | str | None = None
     impersonated_user: Impersonated | str | None = None
     source_ips: tuple[str, ...] | str | None = None
-    object_ref: ObjectRef | str | None = None
+    object_ref: Raw = NULL
     response_status: Status | str | None = None
     annotations: Annotations | str | None = None
+
+
+_decode_object_cell = msgspec.json.Decoder(ObjectRef | str | None).decode
+
+
+class _AksEvent(AuditEvent, gc=False):
+    def read_object(self) -> ObjectRef | None:
+        return _object_in(_decode_object_cell(self.object_ref))
 
 
 def from_aks_table(row: AksRow) -> AuditEvent:
@@ -120,23 +133,32 @@ def from_aks_table(row: AksRow) -> AuditEvent:
         at = None
     if not (at and at.tzinfo):
         raise msgspec.ValidationError("RequestReceivedTime must be like 2027-01-02T15:04:05Z")
-    return AuditEvent(
+    return _AksEvent(
         id=row.audit_id,
         at=at,
         verb=row.verb or "",
         uri=row.request_uri or "",
         agent=row.user_agent,
-        user=_cell(row.user, User) or User(),
-        impersonated=_cell(row.impersonated_user, Impersonated),
-        addresses=_cell(row.source_ips, tuple[str, ...]),
-        object_ref=Raw(msgspec.json.encode(_cell(row.object_ref, ObjectRef))),
-        status=_cell(row.response_status, Status),
-        annotations=_cell(row.annotations, Annotations),
+        user=_user_in(row.user) or User(),
+        impersonated=_impersonated_in(row.impersonated_user),
+        addresses=_addresses_in(row.source_ips),
+        object_ref=row.object_ref,
+        status=_status_in(row.response_status),
+        annotations=_annotations_in(row.annotations),
     )
 
 
-def _cell(value: T | str | None, kind: type[T]) -> T | None:
-    if not isinstance(value, str):
-        return value
-    # The az command prints None for null.
-    return None if value in ("", "null", "None") else msgspec.json.decode(value, type=kind)
+def _cell_reader(kind: type[T]) -> Callable[[T | str | None], T | None]:
+    decode = msgspec.json.Decoder(kind).decode
+
+    def read(cell: T | str | None) -> T | None:
+        if not isinstance(cell, str):
+            return cell
+        return None if cell in ("", "null", "None") else decode(cell)  # The az command prints None for null.
+
+    return read
+
+
+_user_in, _impersonated_in = _cell_reader(User), _cell_reader(Impersonated)
+_addresses_in, _object_in = _cell_reader(tuple[str, ...]), _cell_reader(ObjectRef)
+_status_in, _annotations_in = _cell_reader(Status), _cell_reader(Annotations)

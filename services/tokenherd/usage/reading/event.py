@@ -11,7 +11,7 @@ from tokenherd.model.permissions import Permission
 
 Instant = Annotated[datetime, Meta(tz=True)]
 
-_NULL = Raw(b"null")
+NULL = Raw(b"null")
 
 
 class Extra(Struct, frozen=True, gc=False):
@@ -67,7 +67,7 @@ class AuditEvent(Struct, gc=False, kw_only=True):
     impersonated: Impersonated | None = field(default=None, name="impersonatedUser")
     addresses: tuple[str, ...] | None = field(default=None, name="sourceIPs")
     agent: str | None = field(default=None, name="userAgent")
-    object_ref: Raw = field(default=_NULL, name="objectRef")  # Most reports never look inside.
+    object_ref: Raw = field(default=NULL, name="objectRef")  # Most reports never look inside.
     status: Status | None = field(default=None, name="responseStatus")
     annotations: Annotations | None = None
     # A client may choose the id, so a request is known by its id and time. GKE gives each stage its own time.
@@ -83,10 +83,13 @@ class AuditEvent(Struct, gc=False, kw_only=True):
         """0 until the request is answered."""
         return self.status.code if self.status else 0
 
+    def read_object(self) -> ObjectRef | None:
+        return _decode_ref(self.object_ref)
+
     @property
     def request(self) -> Permission:
         try:
-            ref = _decode_ref(self.object_ref)
+            ref = self.read_object()
         except (ValueError, RecursionError):
             return Permission("", "", "", "", self.verb)
         if not (ref and ref.resource):
@@ -95,3 +98,6 @@ class AuditEvent(Struct, gc=False, kw_only=True):
         # For a cluster-wide object, the log takes any namespace from the body. RBAC sees only the path.
         namespace = "" if self.uri and "/namespaces/" not in self.uri.partition("?")[0] else ref.namespace
         return Permission(namespace or "", ref.api_group or "", resource, ref.name or "", self.verb)
+
+
+decode_event = msgspec.json.Decoder(AuditEvent).decode

@@ -1,20 +1,13 @@
 """The common forms of record. Many records of one form are far quicker to decode than each alone."""
 
-from collections.abc import Callable
-from itertools import chain
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from tokenherd.usage.reading.clouds import AKS, EKS, GKE, AksRow, GkeEntry, from_aks_table, from_gke
-from tokenherd.usage.reading.event import AuditEvent
-
-_event = msgspec.json.Decoder(AuditEvent).decode
-
-
-class _EventList(Struct, gc=False):
-    items: list[AuditEvent]
+from tokenherd.usage.reading.event import AuditEvent, decode_event
 
 
 class _Logged(Struct, gc=False):
@@ -25,41 +18,66 @@ class _AksRecord(Struct, gc=False):
     properties: _Logged
 
 
-class _EventHub(Struct, gc=False):
-    records: list[_AksRecord]
-
-
 class _EksRecord(Struct, gc=False):
     message: str
 
 
-class _Subscription(Struct, gc=False, rename="camel"):
-    log_events: list[_EksRecord]
+class _InsightsCell(Struct, gc=False):
+    field: str
+    value: str
 
 
 class Form:
-    def __init__(self, cloud: str, record: Any, events_in: Callable[[list[Any]], list[AuditEvent]]) -> None:
-        self.cloud, self.events_in = cloud, events_in
-        self.decode_lines = msgspec.json.Decoder(record).decode_lines
-        self.decode_list = msgspec.json.Decoder(list[record]).decode
+    """Records that have `key`. Looking for it saves a pass over records of another form."""
+
+    def __init__(self, cloud: str, key: str, record: Any, events_in: Callable[[Any], Iterable[AuditEvent]]):
+        self.cloud, self.key = cloud, f'"{key}"'.encode()
+        self._record, self._events_in = record, events_in
+        self._decode_lines = msgspec.json.Decoder(record).decode_lines
+        self._decode_list = msgspec.json.Decoder(list[record]).decode
+
+    def read(self, records: bytes | memoryview, *, with_commas: bool) -> list[AuditEvent]:
+        found = self._decode_list(b"[%s]" % records) if with_commas else self._decode_lines(records)
+        return list(self._events_in(found))
+
+    def listed_under(self, key: str) -> "Form":
+        batch = msgspec.defstruct("Batch", [("records", list[self._record])], rename={"records": key})  # type: ignore[name-defined]
+        return Form(
+            self.cloud,
+            key,
+            batch,
+            lambda sent: self._events_in([one for each in sent for one in each.records]),
+        )
 
 
-def _from_aks(records: list[_AksRecord]) -> list[AuditEvent]:
-    return [_event(each.properties.log) for each in records]
+class _Rows(Form):
+    """Each record is a list of objects, and is entered and left between two of them."""
+
+    def read(self, records: bytes | memoryview, *, with_commas: bool) -> list[AuditEvent]:
+        return super().read(b"[%s]" % records, with_commas=True)
 
 
-def _from_eks(records: list[_EksRecord]) -> list[AuditEvent]:
-    return [_event(each.message) for each in records]
+def _from_insights(rows: list[list[_InsightsCell]]) -> list[AuditEvent]:
+    return [decode_event(cell.value) for row in rows for cell in row if cell.field == "@message"]
 
 
+_NATIVE = Form("", "auditID", AuditEvent, iter)
+_EKS = Form(EKS, "message", _EksRecord, lambda records: [decode_event(each.message) for each in records])
+_AKS = Form(
+    AKS, "properties", _AksRecord, lambda records: [decode_event(each.properties.log) for each in records]
+)
+
+# A batch comes before its records' form, whose key it has too.
 FORMS = (
-    Form("", AuditEvent, list),
-    Form("", _EventList, lambda lists: [*chain(*(each.items for each in lists))]),
-    Form(EKS, _EksRecord, _from_eks),
-    Form(EKS, _Subscription, lambda sent: _from_eks([*chain(*(each.log_events for each in sent))])),
-    Form(AKS, _AksRecord, _from_aks),
-    Form(AKS, _EventHub, lambda sent: _from_aks([*chain(*(each.records for each in sent))])),
-    Form(AKS, AksRow, lambda rows: list(map(from_aks_table, rows))),
-    Form(GKE, GkeEntry, lambda entries: list(map(from_gke, entries))),
-    Form("", _Logged, lambda lines: [_event(each.log) for each in lines]),
+    _NATIVE.listed_under("items"),
+    _NATIVE,
+    _EKS.listed_under("logEvents"),
+    _EKS.listed_under("events"),
+    _EKS,
+    _AKS.listed_under("records"),
+    _AKS,
+    _Rows(EKS, "@message", list[_InsightsCell], _from_insights),
+    Form(AKS, "AuditId", AksRow, lambda rows: map(from_aks_table, rows)),
+    Form(GKE, "protoPayload", GkeEntry, lambda entries: map(from_gke, entries)),
+    Form("", "log", _Logged, lambda lines: [decode_event(each.log) for each in lines]),
 )

@@ -8,6 +8,7 @@ from itertools import chain
 
 import msgspec
 
+from tokenherd.usage.reading.clouds import EKS
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.reading.records import LISTS, TEXTS, Records
 
@@ -26,6 +27,7 @@ _OBJECT = re.compile(r"\{(?!\\)")
 _OPENING = re.compile(rb'\{\s*+"[^"]{1,64}"')
 _LIST = re.compile(rf'"(?:{"|".join(LISTS)})"\s*:\s*\[|(?P<event>"(?i:auditID)"|"protoPayload")')
 _STRAY_LINE = re.compile(r'\n[ \t]*+[^\s\[\]},"][^\n]*+(?=\n)')
+_S3_EXPORT = re.compile(rb"\n\d{4}-[\d:T-]{14}\.\d{3}Z (?=\{)")  # CloudWatch puts a time before each line.
 _YAML = re.compile(rb"^(?:- |  )?(?:protoPayload|insertId|auditID|items|events):\s", re.MULTILINE)
 _CSV = re.compile(rf'(?:[^\n{{]*?[,;\t])?"?(?:{"|".join(TEXTS)}|AuditId)"?(?:[,;\t]|\r?\n)'.encode())
 
@@ -39,6 +41,10 @@ def read_log(pieces: Iterable[bytes], records: Records) -> Iterator[list[AuditEv
         steps = _read_csv(_lines(pieces), records)
     elif not first.lstrip().startswith((b"{", b"[")) and _YAML.search(first):
         steps = _read_yaml(_lines(pieces), records)
+    elif _S3_EXPORT.match(b"\n" + first[:100]):
+        records.clouds.add(EKS)
+        # A time that is left, between two pieces, only makes its piece slower.
+        steps = _read_json((_S3_EXPORT.sub(b"\n", piece) for piece in pieces), records)
     else:
         steps = _read_json(pieces, records)
     for _ in steps:
@@ -55,12 +61,13 @@ def _read_json(pieces: Iterable[bytes], records: Records) -> Iterator[None]:
         if len(rest) < wanted:
             continue
         end = max(rest.rfind(b"\n"), 0)
-        if len(rest) - end > LONG_LINE or not records.try_add_many(memoryview(rest)[:end]):
+        if not records.try_add_many(memoryview(rest)[:end]):
             end = _scan(rest, records, is_last=False)
         rest = rest[end:]
         wanted = 2 * len(rest)  # So that a long record is not parsed again for each piece.
         yield
-    _scan(rest + b"\n", records, is_last=True)
+    if not records.try_add_many(rest):
+        _scan(rest + b"\n", records, is_last=True)
 
 
 def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
@@ -72,12 +79,16 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
         start = found.start()
         _count_stray_lines(text, at, start, records)
         if (tries := tries - 1) >= 0 and (at := _add_many(data, start, records)) > start:
+            if not is_last and at - start > len(text) - at:
+                return _with_line_break(text, at)  # What is left is most likely one cut record.
             continue
         if start > line_end:
             line_end = text.find("\n", start) % (len(text) + 1)
             if line_end < len(text) and records.try_add(data[start:line_end]):
                 at = line_end
                 continue
+        if line_end == len(text) and line_end - start < LONG_LINE:
+            return _with_line_break(text, start)
         try:
             at = _JSON.raw_decode(text, start)[1]
             records.add(data[start:at])
@@ -93,7 +104,7 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
             if is_cut and is_last and text.count("{", at) == text.count("}", at):
                 records.skip()  # It was cut between two records.
         elif is_cut and not is_last and len(text) - start < MAX_RECORD:
-            return start - 1 if text.endswith("\n", 0, start) else start
+            return _with_line_break(text, start)
         else:
             records.skip()
             is_a_line = text.endswith("\n", 0, start) and line_end - start > 2
@@ -106,6 +117,10 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
     return last_line if last_line >= 0 and len(text) - last_line < PIECE else len(text)
 
 
+def _with_line_break(text: str, start: int) -> int:
+    return start - 1 if text.endswith("\n", 0, start) else start
+
+
 def _add_many(data: bytes, start: int, records: Records) -> int:
     """Reads up to the last object that opens like this one, and returns where that is.
 
@@ -115,8 +130,8 @@ def _add_many(data: bytes, start: int, records: Records) -> int:
     if not opening or (end := data.rfind(opening[0], start + 1)) < 0:
         return start
     some = data[start:end].rstrip()
-    is_list = some.endswith(b",")
-    return end if records.try_add_many(b"[%s]" % some[:-1] if is_list else some, is_list=is_list) else start
+    is_read = records.try_add_many(some.removesuffix(b","), with_commas=some.endswith(b","))
+    return end if is_read else start
 
 
 def _count_stray_lines(text: str, start: int, end: int, records: Records) -> None:

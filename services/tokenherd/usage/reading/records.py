@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from tokenherd.usage.reading.clouds import AKS, EKS, GKE, AksRow, GkeEntry, from_aks_table, from_gke
-from tokenherd.usage.reading.event import AuditEvent
+from tokenherd.usage.reading.event import AuditEvent, decode_event
 from tokenherd.usage.reading.forms import FORMS
 
 # The keys under which an export lists its records.
@@ -15,6 +15,7 @@ LISTS = ("items", "events", "logEvents", "records", "results", "entries")
 TEXTS = ("message", "@message", "log", "log_s")
 
 _MAX_WRAPPINGS = 6
+_HEAD = 4096  # Bytes in which the key of a form is looked for.
 _ABSENT = Raw()
 
 
@@ -59,7 +60,6 @@ class _EventList(Struct):
 
 
 _decode_event_list = msgspec.json.Decoder(_EventList).decode
-_decode_event = msgspec.json.Decoder(AuditEvent).decode
 _decode_wrapper = msgspec.json.Decoder(_Wrapper | list[Raw]).decode
 
 
@@ -73,7 +73,6 @@ class Records:
         self.first_skipped_after = 0  # That many events.
         self.first_mismatch: str | None = None  # Of a record that was JSON, with a wrong or missing field.
         self.clouds: set[str] = set()
-        self._form = 0  # The last that fitted.
 
     def take(self) -> list[AuditEvent]:
         events, self.events = self.events, []
@@ -89,6 +88,7 @@ class Records:
         """With the counts of a later part of the same file."""
         if later.skipped and not self.skipped:
             self.first_skipped_after = self.taken + later.first_skipped_after
+        self.first_mismatch = self.first_mismatch or later.first_mismatch
         self.taken, self.skipped = self.taken + later.taken, self.skipped + later.skipped
 
     def add(self, record: bytes, depth: int = 0) -> None:
@@ -101,7 +101,7 @@ class Records:
         try:
             if b'"auditID"' in record:
                 try:
-                    self.events.append(_decode_event(record))
+                    self.events.append(decode_event(record))
                     return True
                 except msgspec.ValidationError as error:
                     cause = str(error)  # It may yet be a list of them.
@@ -114,15 +114,15 @@ class Records:
         self.first_mismatch = self.first_mismatch or cause
         return False
 
-    def try_add_many(self, records: bytes | memoryview, *, is_list: bool = False) -> bool:
-        """False, with nothing added, unless all are whole and of one form. They are a JSON list, or lines."""
-        for form in FORMS[self._form :] + FORMS[: self._form]:
+    def try_add_many(self, records: bytes | memoryview, *, with_commas: bool = False) -> bool:
+        """False, with nothing added, unless all are whole and of one of the common forms."""
+        head = bytes(records[:_HEAD])
+        for form in (each for each in FORMS if each.key in head):
             try:
-                self.events += form.events_in((form.decode_list if is_list else form.decode_lines)(records))
+                self.events += form.read(records, with_commas=with_commas)
             except (ValueError, RecursionError):
                 continue
             self.clouds |= {form.cloud} - {""}
-            self._form = FORMS.index(form)
             return True
         return False
 
@@ -134,7 +134,7 @@ class Records:
             return False
         for item in items or ():
             try:
-                self.events.append(_decode_event(item))
+                self.events.append(decode_event(item))
             except (ValueError, RecursionError):
                 self.skip()
         return bool(self.events) or not self.skipped
@@ -159,9 +159,7 @@ class Records:
             is_event = found.cell == "@message"
             return not is_event or self._add_text(msgspec.json.decode(found.value, type=str), EKS, depth)
         for table in found.tables or ():
-            names = [column.name for column in table.columns]
-            for row in table.rows:
-                self.add(msgspec.json.encode(dict(zip(names, row, strict=False))), depth)
+            self._add_rows(table, depth)
         for listed in (
             found.items,
             found.events,
@@ -178,6 +176,13 @@ class Records:
         for record in records:
             self.add(bytes(record), depth)
         return True
+
+    def _add_rows(self, table: _Table, depth: int) -> None:
+        names = [column.name for column in table.columns]
+        rows = [msgspec.json.encode(dict(zip(names, row, strict=False))) for row in table.rows]
+        if not self.try_add_many(b"".join(rows)):
+            for row in rows:
+                self.add(row, depth)
 
     def _add_text(self, text: str, cloud: str, depth: int) -> bool:
         if added := self.try_add(text.encode(), depth):
