@@ -104,11 +104,13 @@ def test_a_missing_role_comes_with_the_nearest_name(cluster, bound, ending):
     assert found["message"].endswith(ending)
 
 
-def test_a_missing_role_is_looked_for_less_and_less_often_and_one_that_exists_is_only_watched(cluster):
+@pytest.mark.parametrize("skew", [0, 900, -900])
+def test_a_missing_role_is_looked_for_less_and_less_often_and_one_that_exists_is_only_watched(cluster, skew):
+    cluster.skew = skew
     grants(cluster, bindings=[{"clusterRole": "late"}])
     waits = []
     for _ in range(10):
-        waits.append(round(cluster.plans[OWNER].due - cluster.store.now))
+        waits.append(round(cluster.plans[OWNER].due - skew - cluster.store.now))
         cluster.wait(waits[-1])
     assert waits == [5, 5, 10, 20, 40, 80, 160, 320, LONGEST_RECHECK, LONGEST_RECHECK]
 

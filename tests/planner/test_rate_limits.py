@@ -98,9 +98,12 @@ def test_the_replacement_of_a_revoked_token_comes_once_there_is_room(cluster):
     assert cluster.accepts(cluster.token("ci/app-token"))
 
 
-def test_a_rotation_that_waits_holds_up_no_renewal(cluster):
+@pytest.mark.parametrize("skew", [0, 86400, -86400])
+def test_a_rotation_that_waits_holds_up_no_renewal(cluster, skew):
+    cluster.skew = skew
     use(cluster, 1.5)
     request(cluster, "rotate")
+    assert cluster.story() == []
 
     for _ in range(72):
         cluster.wait(3600)

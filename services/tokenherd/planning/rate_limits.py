@@ -39,7 +39,7 @@ def must_wait(context: PlanContext, step: Step, current: TokenRecord | None) -> 
     if reason in (None, Reason.EXPIRED, *_FOLLOW_UPS) or context.ownership.is_anchor(step.ref):
         return False
     # A rotation that waits must not keep the token from being renewed.
-    is_due = isinstance(step, Issue) and current and not current.legacy and context.now >= renew_at(current)
+    is_due = isinstance(step, Issue) and current and not current.legacy and step.now >= renew_at(current)
     if is_due:
         return False
     if reason is Reason.RENEWAL_DUE:

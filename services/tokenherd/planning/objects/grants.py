@@ -49,7 +49,7 @@ def check_grants(context: PlanContext) -> tuple[Problem, ...]:
     faults = (*unmade, *faults_in(context.observed, made))
     if any(fault.reason in _MAY_RESOLVE for fault in faults):
         # No watch tells of a new API, or of a role on another cluster. This doubles the wait each time.
-        so_far = context.now - (context.from_status.ineffective_since or context.now)
+        so_far = context.server_now - (context.from_status.ineffective_since or context.server_now)
         context.requeue_at(context.now + min(max(so_far, SHORTEST_RECHECK), LONGEST_RECHECK))
     return faults
 
