@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.support.planner import RESTORE_GRACE, Simulation, made_by_tokenherd
+from tests.support.planner import RESTORE_GRACE, Simulation, made_by_tokenherd, ref_of
 from tokenherd.dryrun.in_memory_cluster import as_manifest
 from tokenherd.model.marks import MARKS
+from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, TOKEN
 from tokenherd.planning.tokens.anchors import MAX_LIVE_TOKENS
 from tokenherd.planning.tokens.renewal import FREE_REPAIRS
@@ -223,3 +224,23 @@ def test_spoiling_the_marks_neither_kills_a_token_nor_saves_it_from_revocation(c
     cluster.delete("ManagedToken", APP)
     cluster.settle()
     assert made_by_tokenherd(cluster) == []
+
+
+@pytest.mark.parametrize("through", ["marks", "annotation"])
+def test_what_a_tenant_wrote_makes_no_event_or_journal_entry_large(through):
+    cluster = Simulation("ci")
+    if through == "marks":
+        role = ref_of("Role", "ci/tokenherd:ci:app")
+        owners = (ref_of("ManagedToken", f"ci/{number:0200}") for number in range(1000))
+        marks = versioned_json.dump(cluster.installation.mark(role, *owners))
+        cluster.create("Role", role.short, {"annotations": {MARKS: marks}})
+        rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+        owner = cluster.create("ManagedToken", "ci/app", spec={"rules": rules})
+    else:
+        annotations = {"iam.kubesphere.io/role": "\x01" * 250_000}
+        owner = cluster.create("ServiceAccount", "ci/app", {"annotations": annotations})
+
+    state = cluster.reconcile(owner.ref).state
+
+    (failed,) = (event for event in cluster.events if event.what == "reconcile.failed")
+    assert len(versioned_json.dump(failed)) < 10_000 and len(versioned_json.dump(state)) < 10_000

@@ -11,6 +11,7 @@ from tokenherd.model.events.types import Event
 from tokenherd.model.kinds import KINDS, Kind
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.text.names import fit
+from tokenherd.model.text.phrases import shortened
 
 WARNINGS = ("reconcile.failed", "preflight.failed", "token.invalidated", "token.expiring")
 _MAX_MESSAGE = 1024
@@ -44,7 +45,7 @@ async def show(cluster: Cluster, owner: Snapshot, event: Event) -> None:
             },
             "type": "Warning" if event.what in WARNINGS else "Normal",
             "reason": event.data.reason,
-            "message": narrate(event)[:_MAX_MESSAGE],
+            "message": shortened(narrate(event), _MAX_MESSAGE),
             "source": {"component": "tokenherd"},
             "firstTimestamp": event.time,
             "lastTimestamp": event.time,

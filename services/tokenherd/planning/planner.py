@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.events.reasons import Problem, Reason
-from tokenherd.model.kinds import MANAGED_TOKEN, signing_keys_of
+from tokenherd.model.kinds import MANAGED_TOKEN, can_exist, signing_keys_of
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning import expiry, rate_limits
@@ -253,7 +253,7 @@ class _Planner:
             state.objects = frozenset(
                 context.ownership.owned.keys() | context.ownership.on_unreachable_clusters | awaited
             )
-            state.dependencies = frozenset(context.dependencies)
+            state.dependencies = frozenset(filter(can_exist, context.dependencies))
             if context.owner and not self.held_back:
                 state.generation = context.owner.generation
         if not context.gone or self.held_back:

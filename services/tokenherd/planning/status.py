@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from tokenherd.model.last_use import LastUse
 from tokenherd.model.objects import Json, Snapshot
+from tokenherd.model.text.phrases import shortened
 from tokenherd.model.text.times import rfc3339
-
-_MAX_MESSAGE = 4096
 
 
 def status_of(owner: Snapshot) -> Json:
@@ -30,8 +29,7 @@ def with_condition(conditions: list[Json], condition: Json, now: float) -> list[
 
 
 def as_message(sentences: Iterable[str]) -> str:
-    text = " ".join(dict.fromkeys(sentences))
-    return text if len(text) <= _MAX_MESSAGE else text[: _MAX_MESSAGE - 3] + "..."
+    return shortened(" ".join(dict.fromkeys(sentences)))
 
 
 class State(StrEnum):

@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import LOCAL, Ref
-
-_MAX_MESSAGE = 4000
+from tokenherd.model.text.phrases import shortened
 
 
 class UserInfo(Struct, frozen=True):
@@ -63,7 +62,7 @@ class Review(Struct):
 def verdict(request: Request, refusal: str) -> bytes:
     if not refusal:
         return _response(request, allowed=True)
-    message = refusal if len(refusal) <= _MAX_MESSAGE else refusal[:_MAX_MESSAGE] + "..."
+    message = shortened(refusal)
     return _response(request, allowed=False, status={"code": 403, "reason": "Forbidden", "message": message})
 
 

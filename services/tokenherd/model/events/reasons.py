@@ -3,6 +3,9 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from tokenherd.model.text.phrases import shortened
 
 
 class Reason(StrEnum):
@@ -93,3 +96,8 @@ class Problem(Struct, frozen=True):
     reason: Reason
     about: str  # With the reason, this tells a new problem from a retry of an old one.
     message: str
+
+    def __post_init__(self) -> None:
+        # Both can quote a tenant's text, and go into the journal and the audit log.
+        force_setattr(self, "about", shortened(self.about, 1024))
+        force_setattr(self, "message", shortened(self.message))

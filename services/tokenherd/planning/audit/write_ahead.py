@@ -18,6 +18,7 @@ from tokenherd.model.marks import PLAN
 from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import MAX_NAME, uuid_of
+from tokenherd.model.text.phrases import shortened
 from tokenherd.model.text.times import rfc3339
 from tokenherd.model.tokens import delivery_in
 from tokenherd.planning.context import Inputs
@@ -120,6 +121,7 @@ def _completed(event: Event, result: Snapshot | None) -> EventData:
 
 
 def _clipped(data: EventData) -> EventData:
+    data = replace(data, message=data.message and shortened(data.message))
     if len(msgspec.json.encode(data)) <= _MAX_DETAIL_BYTES:
         return data
     return replace(data, rules=None, subjects=None, grants=None, missing=None, truncated=True)

@@ -7,7 +7,7 @@ from tokenherd.model.events.reasons import Reason
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import Ref
-from tokenherd.model.text.phrases import counted, some_of
+from tokenherd.model.text.phrases import counted, shortened, some_of
 from tokenherd.planning.desired import Outcome
 from tokenherd.planning.status import (
     UNSEEN,
@@ -87,7 +87,9 @@ class _Tally:
     def _fail(self, ref: Ref, reason: str, message: str) -> None:
         self.ready.discard(ref)
         self._off.discard(ref)
-        self.failing[ref] = FailingChild(ref.namespace, ref.name, reason, message[:_LONGEST_MESSAGE])
+        self.failing[ref] = FailingChild(
+            ref.namespace, ref.name, reason, shortened(message, _LONGEST_MESSAGE)
+        )
 
     @property
     def reason(self) -> str:
