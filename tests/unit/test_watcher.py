@@ -162,6 +162,7 @@ def test_an_owner_on_an_unreachable_cluster_backs_off_to_five_minutes():
 @pytest.mark.anyio
 async def test_one_namespace_gets_only_so_much_priority():
     enqueuer = Enqueuer(None, None, Index(), CacheWriter(None, None))
+    enqueuer.standing_by = False
 
     for namespace, count in (("noisy", 3 * PRIORITY_QUOTA), ("quiet", 1)):
         for owner in (Ref("local", "ManagedToken", namespace, str(number)) for number in range(count)):

@@ -8,7 +8,7 @@ import math
 import time
 from array import array
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import anyio
 from msgspec import Struct
@@ -59,15 +59,19 @@ class CacheWriter:
         if subject in self.pending or self._sequence_of(subject):
             self.pending[subject] = _Write(tombstone, is_tombstone=True)
 
-    async def flush(self) -> None:
-        """What is refused for want of room stays pending. Raises Deposed, so that no request follows."""
-        async with self._writing:
-            for batch in in_batches(list(self.pending.items()), AT_ONCE):
-                if refusal := await self._write(dict(batch)):
+    async def flush(self, subjects: Iterable[str] | None = None) -> None:
+        """Writes what is pending, or only on these subjects. What is refused for want of room stays pending.
+
+        Raises Deposed, so that no request follows.
+        """
+        for batch in in_batches(list(self.pending if subjects is None else subjects), AT_ONCE):
+            async with self._writing:
+                writes = {subject: self.pending[subject] for subject in batch if subject in self.pending}
+                if refusal := await self._write(writes):
                     self._bus.found_full(refusal)
                     await self._delete_outdated()
                     break
-            await self._leases.confirm()
+        await self._leases.confirm()
 
     async def verify(self) -> bool:
         """Deletes tombstones, and entries that others wrote. False if some of ours are missing."""

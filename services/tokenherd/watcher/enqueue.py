@@ -1,7 +1,7 @@
 """Publishing reconcile requests, each after the cache entries that it is about.
 
-A lone change goes at once, and a stream of them in batches. What waits here is lost with the connection to
-NATS. The resync that follows finds it again.
+A lone change goes at once, and a stream of them in batches. Priority work waits for no batch. What waits here
+is lost with the connection to NATS. The resync that follows finds it again.
 """
 
 import time
@@ -27,10 +27,12 @@ from tokenherd.watcher.index import Index
 
 T = TypeVar("T")
 
-BATCH_SECONDS, LONGEST_BATCH_SECONDS = 0.1, 1  # A priority request ends the wait.
+BATCH_SECONDS, LONGEST_BATCH_SECONDS = 0.1, 1
 # Past so many priority requests in so many seconds, a namespace's further ones are normal.
 PRIORITY_QUOTA, QUOTA_SECONDS = 100, 5
-BATCH_SIZE = 1000  # Priority work waits for at most one batch of the rest.
+BATCH_SIZE = 1000
+
+_Outgoing = tuple[Queue, Request, str]  # With its traceparent.
 
 
 class _Pending(Struct, frozen=True, gc=False):
@@ -45,13 +47,13 @@ class Enqueuer:
         self._normal: dict[Ref, _Pending] = {}
         self._resync: dict[Ref, bool] = {}  # True: whatever its digest.
         self._started: set[str] = set()  # Kinds of owners.
-        self.standing_by = (
-            False  # Only the watcher of the local cluster enqueues. The others write the cache.
-        )
-        self._publishing = False
+        self.standing_by = True  # Only the watcher of the local cluster enqueues. The others write the cache.
+        self._publishing = 0  # How many tasks are.
+        # Some priority request stands for more changes than its cause, so it must follow all entries.
+        self._priority_is_coalesced = False
         self._quota_used: Counter[tuple[str | None, str | None]] = Counter()
         self._quota_began = 0.0
-        self._work, self._hurry = anyio.Event(), anyio.Event()
+        self._work, self._priority_work, self._hurry = anyio.Event(), anyio.Event(), anyio.Event()
 
     @property
     def in_hand(self) -> int:
@@ -64,6 +66,7 @@ class Enqueuer:
         """Requests are held until the owners' kind is listed, or the cache would make things look missing."""
         self._started.add(kind)
         self._normal = {owner: self._normal[owner] for owner in in_turns(self._normal)}
+        self._priority_work.set()
         self._work.set()
 
     def changed(self, owners: Iterable[Ref], cause: Cause, *, priority: bool = False) -> None:
@@ -71,11 +74,13 @@ class Enqueuer:
         if self.standing_by and priority:
             self._hurry.set()
         for owner in () if self.standing_by else owners:
-            priority = priority and (owner in self._priority or self._is_within_quota(cause))
+            is_waiting = owner in self._priority
+            priority = priority and (is_waiting or self._is_within_quota(cause))
+            if is_waiting or (priority and self._normal.pop(owner, None)):
+                self._priority_is_coalesced = True
             if priority:
-                self._normal.pop(owner, None)
-                self._hurry.set()
-            elif owner in self._priority:
+                self._priority_work.set()
+            elif is_waiting:
                 continue
             requests = self._priority if priority else self._normal
             # Of coalesced changes the first deletion says the most, and else the latest.
@@ -105,13 +110,29 @@ class Enqueuer:
             self._hurry.set()
             await anyio.sleep(BATCH_SECONDS / 10)
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._run_priority)
+            tasks.start_soon(self._run_batches)
+
+    async def _run_priority(self) -> NoReturn:
+        while True:
+            await self._priority_work.wait()
+            self._priority_work = anyio.Event()
+            while changes := self._take_changes(self._priority):
+                entries = None if self._priority_is_coalesced else _entries_for(changes)
+                self._priority_is_coalesced &= bool(self._priority)
+                self._cache_owned_objects(changes)
+                if not await self._publish(self._requests(Queue.PRIORITY, changes), entries):
+                    self._priority, self._priority_is_coalesced = changes | self._priority, True
+                    await anyio.sleep(FULL_RETRY_SECONDS / 2)
+
+    async def _run_batches(self) -> NoReturn:
         while True:
             await self._work.wait()
             self._work, self._hurry, began = anyio.Event(), anyio.Event(), anyio.current_time()
-            self._publishing, busy = True, len(self._writer.pending)
-            more = await self._publish()
-            self._publishing = False
+            busy = len(self._writer.pending)
+            more = await self._publish_batch()
             if self._found_full_since(began):
                 self._work.set()
                 await anyio.sleep(FULL_RETRY_SECONDS / 2)
@@ -125,40 +146,52 @@ class Enqueuer:
     def _found_full_since(self, instant: float) -> bool:
         return self._bus.last_full is not None and self._bus.last_full[0] >= instant
 
-    async def _publish(self) -> bool:
+    async def _publish_batch(self) -> bool:
         """Returns whether it left requests for the next batch."""
-        self._cache_owned_objects()
-        priority, normal = self._take(self._priority), self._take(self._normal)
-        for owner in (*priority, *normal):
-            if self._resync.get(owner) is False:
-                del self._resync[owner]
-        resync = {} if len(normal) == BATCH_SIZE else self._take(self._resync)
-        requests = [
-            *(self._request(Queue.PRIORITY, *each) for each in priority.items()),
-            *(self._request(Queue.NORMAL, *each) for each in normal.items()),
-            *self._resync_requests(resync),
-        ]
-        await self._writer.flush()
+        if not self.standing_by:
+            self._cache_owned_objects(self._index.owned_changed)
+        changes = self._take_changes(self._normal)
+        resync = {} if len(changes) == BATCH_SIZE else self._take(self._resync)
+        if not await self._publish([*self._requests(Queue.NORMAL, changes), *self._resync_requests(resync)]):
+            self._normal, self._resync = changes | self._normal, self._resync | resync
+        return BATCH_SIZE in (len(changes), len(resync))
+
+    async def _publish(self, requests: list[_Outgoing], entries: list[str] | None = None) -> bool:
+        """After these entries of the cache, or all. False if the store has no room."""
+        self._publishing += 1
         try:
+            await self._writer.flush(entries)
             await work_queue.enqueue(self._bus, requests)
         except StoreFull as refusal:
             self._bus.found_full(refusal)
-            self._priority, self._normal = priority | self._priority, normal | self._normal
-            self._resync = self._resync | resync
-        return BATCH_SIZE in (len(priority), len(normal), len(resync))
+            return False
+        finally:
+            self._publishing -= 1
+        return True
+
+    def _take_changes(self, pending: dict[Ref, _Pending]) -> dict[Ref, _Pending]:
+        """Their requests make a resync of those owners needless, unless it is forced."""
+        changes = self._take(pending)
+        for owner in changes:
+            if self._resync.get(owner) is False:
+                del self._resync[owner]
+        return changes
 
     def _take(self, pending: dict[Ref, T]) -> dict[Ref, T]:
         owners = list(islice((owner for owner in pending if owner.kind in self._started), BATCH_SIZE))
         return {owner: pending.pop(owner) for owner in owners}
 
-    def _cache_owned_objects(self) -> None:
-        while self._index.owned_changed and not self.standing_by:
-            owner = self._index.owned_changed.pop()
+    def _cache_owned_objects(self, owners: Iterable[Ref]) -> None:
+        for owner in self._index.owned_changed.intersection(owners):
+            self._index.owned_changed.remove(owner)
             objects = self._index.owned.get(owner, ())
             write = self._writer.put if objects else self._writer.remove
             write(cache.owned_subject(owner), cache.encode_owned(owner, objects, self._bus.room))
 
-    def _request(self, queue: Queue, owner: Ref, change: _Pending) -> tuple[Queue, Request, str]:
+    def _requests(self, queue: Queue, changes: dict[Ref, _Pending]) -> list[_Outgoing]:
+        return [self._request(queue, owner, change) for owner, change in changes.items()]
+
+    def _request(self, queue: Queue, owner: Ref, change: _Pending) -> _Outgoing:
         cause = change.cause
         about = {
             "tokenherd.object": f"{cause.cluster}/{cause.kind}/{cause.namespace}/{cause.name}",
@@ -168,13 +201,22 @@ class Enqueuer:
             request = Request(versioned_json.FORMAT, owner, cause, self._index.digest(owner), change.noticed)
             return queue, request, current_traceparent()
 
-    def _resync_requests(self, owners: dict[Ref, bool]) -> Iterator[tuple[Queue, Request, str]]:
+    def _resync_requests(self, owners: dict[Ref, bool]) -> Iterator[_Outgoing]:
         for owner, force in owners.items():
             digest, last = "" if force else self._index.digest(owner), self._index.reconciled.get(owner)
-            if force or not (last and last.digest == digest):
+            if force or not (owner in self._priority or (last and last.digest == digest)):
                 with self._tracer.start_as_current_span("resync", attributes={"tokenherd.owner": owner.key}):
                     traceparent = current_traceparent()
                 yield Queue.NORMAL, Request(versioned_json.FORMAT, owner, RESYNC, digest), traceparent
+
+
+def _entries_for(changes: dict[Ref, _Pending]) -> list[str]:
+    """The subjects in the cache that these changes have written to."""
+    causes = (change.cause for change in changes.values())
+    objects = (
+        Ref(each.cluster or "", each.kind or "", each.namespace or "", each.name or "") for each in causes
+    )
+    return [*map(cache.object_subject, objects), *map(cache.owned_subject, changes)]
 
 
 def in_turns(owners: Iterable[Ref]) -> list[Ref]:

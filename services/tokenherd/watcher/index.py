@@ -31,16 +31,17 @@ class Reconciled(Struct, frozen=True, gc=False):
 
 
 _ABSENT = Indexed(0)
+_RefSet = dict[Ref, None]  # From five members on, a set takes up to four times the memory.
 
 
 class Index:
     def __init__(self) -> None:
-        self.owned: dict[Ref, set[Ref]] = {}  # By owner: the objects with its marks.
+        self.owned: dict[Ref, _RefSet] = {}  # By owner: the objects with its marks.
         self.owned_changed: set[Ref] = set()  # The owners whose list in the cache is outdated.
         self.reconciled: dict[Ref, Reconciled] = {}
         self._objects: defaultdict[tuple[str, str], dict[Ref, Indexed]] = defaultdict(dict)
         self._dependencies: dict[Ref, tuple[Ref, ...]] = {}
-        self._dependents: dict[Ref, set[Ref]] = {}
+        self._dependents: dict[Ref, _RefSet] = {}
         # By cluster: the namespaces that a selector can pick, and the selectors.
         self._namespaces: defaultdict[str, dict[Ref, Snapshot]] = defaultdict(dict)
         self._selectors: defaultdict[str, dict[Ref, Selector]] = defaultdict(dict)
@@ -156,8 +157,11 @@ def _shared(value: Any) -> Any:
     return value
 
 
-def _toggle(sets: dict[Ref, set[Ref]], key: Ref, member: Ref) -> None:
-    members = sets.setdefault(key, set())
-    members ^= {member}
+def _toggle(sets: dict[Ref, _RefSet], key: Ref, member: Ref) -> None:
+    members = sets.setdefault(key, {})
+    if member in members:
+        del members[member]
+    else:
+        members[member] = None
     if not members:
         del sets[key]

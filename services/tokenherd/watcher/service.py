@@ -75,7 +75,6 @@ class _Watcher:
         self._reach = Reach(runtime, bus, leases, given_up)
         self._index, writer = Index(), CacheWriter(bus, leases)
         self._enqueuer = Enqueuer(bus, runtime.tracer, self._index, writer)
-        self._enqueuer.standing_by = True
         self._handler = ChangeHandler(runtime, self._index, writer, self._enqueuer)
         self._cache = CacheTail(bus, self._index, self._handler, cached, leases.shared)
         self._resync = Resync(
