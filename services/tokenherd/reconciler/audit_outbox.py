@@ -27,13 +27,14 @@ class Outbox:
         self._to_show: list[Event] = []
         self._last: Sent | None = None
         self._log = log.bind()
-        # A span that nobody records is not worth making.
-        self._unrecorded_trace = None if get_current_span().is_recording() else current_traceparent()
+        self._traceparent, self._is_recorded = current_traceparent(), get_current_span().is_recording()
 
     async def publish(self, event: Event, cluster: str) -> None:
         """Does not wait until the event is stored. The next one does, so that they are stored in order."""
         await self.flush()
-        if event.traceparent == self._unrecorded_trace:
+        is_notable = kube_events.is_worth_showing(event)
+        # A routine event needs no span of its own: its write has one.
+        if event.traceparent == self._traceparent and not (self._is_recorded and is_notable):
             await self._send(event, cluster)
         else:
             # After a crash, the event's trace is still that of the reconcile that planned it.
@@ -41,7 +42,7 @@ class Outbox:
             with tracer.start_as_current_span(f"audit {event.what}", parent, SpanKind.PRODUCER):
                 await self._send(replace(event, traceparent=current_traceparent()), cluster)
         count_event(event)
-        if kube_events.is_worth_showing(event):
+        if is_notable:
             self._to_show.append(event)
 
     async def _send(self, event: Event, cluster: str) -> None:
