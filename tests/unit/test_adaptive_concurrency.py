@@ -1,8 +1,10 @@
-"""Backing off when the API server answers 429."""
+"""Backing off when the API server answers 429, and while priority work runs."""
 
+import anyio
 import pytest
 
 from tokenherd.bus.work_queue import Queue
+from tokenherd.reconciler import concurrency_limits
 from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
 
 
@@ -26,3 +28,32 @@ def test_it_halves_once_a_burst_and_recovers_within_half_a_minute(refused_at, as
     now = asked_at
 
     assert (pace.limit(Queue.NORMAL), pace.limit(Queue.PRIORITY)) == (bulk, urgent)
+
+
+@pytest.mark.anyio
+async def test_normal_work_waits_until_the_last_priority_work_is_done(monkeypatch):
+    monkeypatch.setattr(concurrency_limits, "LONGEST_YIELD", 3600)
+    limits, order = AdaptiveConcurrency(), []
+
+    async def normal():
+        await limits.yield_to_priority_work()
+        order.append("normal")
+
+    await normal()
+    async with anyio.create_task_group() as tasks:
+        with limits.running_priority_work():
+            with limits.running_priority_work():
+                tasks.start_soon(normal)
+                await anyio.wait_all_tasks_blocked()
+            await anyio.wait_all_tasks_blocked()
+            order.append("priority")
+
+    assert order == ["normal", "priority", "normal"]
+
+
+@pytest.mark.anyio
+async def test_priority_work_that_never_ends_does_not_stop_the_rest():
+    limits = AdaptiveConcurrency()
+    with limits.running_priority_work(), anyio.move_on_after(30) as patience:
+        await limits.yield_to_priority_work()
+    assert not patience.cancelled_caught

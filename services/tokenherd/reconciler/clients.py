@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tokenherd.bus.work_queue import Queue
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.errors import Unreachable
 from tokenherd.model.bus import digest
@@ -32,10 +33,9 @@ class ClusterClients:
         health: ClusterHealth,
         limits: AdaptiveConcurrency,
         release_slot: Callable[[], None],
-        *,
-        priority: bool,
+        queue: Queue,
     ) -> None:
-        self._health, self._limits, self._priority = health, limits, priority
+        self._health, self._limits, self._queue = health, limits, queue
         self.release_slot = release_slot
         self.states: dict[Ref, int] = {}  # The digest's term for each of those clusters.
         self._clusters: dict[str, Cluster | None] = {}
@@ -58,6 +58,10 @@ class ClusterClients:
             raise ClusterUnavailable(name, problem)
         return cluster
 
+    async def wait_for_turn(self) -> None:
+        if self._queue is Queue.NORMAL:
+            await self._limits.yield_to_priority_work()
+
     @contextmanager
     def at(self, name: str) -> Iterator[Cluster]:
         """For one request. If that stalls, the reconcile releases its worker slot, and goes on waiting."""
@@ -70,7 +74,7 @@ class ClusterClients:
         def stall() -> None:
             nonlocal stalled
             # If the local server is slow for everyone, or has asked for less, more reconciles make it worse.
-            if not (is_local and (is_full or (limits.share < 1 and not self._priority))):
+            if not (is_local and (is_full or (limits.share < 1 and self._queue is not Queue.PRIORITY))):
                 stalled = True
                 limits.stalled[name] += 1
                 self._health.probe_now(name)

@@ -2,7 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
 
 from tokenherd.bus.work_queue import Queue
 
@@ -10,6 +13,7 @@ MOST_RECONCILES = {Queue.PRIORITY: 16, Queue.NORMAL: 64, Queue.TIMER: 16}
 LEAST_SHARE = 1 / 32
 RECOVERY_SECONDS = 30  # From nothing to full speed.
 BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.
+LONGEST_YIELD = 0.2  # Seconds for each step, so that slow or endless priority work only slows the rest.
 
 
 class AdaptiveConcurrency:
@@ -19,6 +23,8 @@ class AdaptiveConcurrency:
         self._clock = clock
         self.stalled: Counter[str] = Counter()  # By cluster: the slow requests whose reconciles hold no slot.
         self._share, self._slowed_at = 1.0, -float("inf")
+        self._priority_running = 0
+        self._priority_done: anyio.Event | None = None
 
     @property
     def share(self) -> float:
@@ -31,3 +37,21 @@ class AdaptiveConcurrency:
     def slow_down(self) -> None:
         if self._clock() - self._slowed_at >= BURST_SECONDS:
             self._share, self._slowed_at = max(self.share / 2, LEAST_SHARE), self._clock()
+
+    @contextmanager
+    def running_priority_work(self) -> Iterator[None]:
+        done = self._priority_done = self._priority_done or anyio.Event()
+        self._priority_running += 1
+        try:
+            yield
+        finally:
+            self._priority_running -= 1
+            if not self._priority_running:
+                self._priority_done = None
+                done.set()
+
+    async def yield_to_priority_work(self) -> None:
+        """Slots of its own do not give priority work the event loop, or the API server's attention."""
+        if self._priority_done:
+            with anyio.move_on_after(LONGEST_YIELD):
+                await self._priority_done.wait()

@@ -161,6 +161,7 @@ class Reconcile:
         observed, source = self._observed, self._runtime.sources[self._owner.kind]
         grace, plan_id = self._runtime.settings.restore_grace, secrets.token_hex(8)
         while True:
+            await self._clients.wait_for_turn()
             await self._reader.complete()
             inputs = Inputs(
                 self._owner,
@@ -201,6 +202,7 @@ class Reconcile:
         await self._publish_events(events)
         writer = Writer(self._clients.at, self._observed, inputs.plan_id, self._journal.renew)
         for step, write in zip(planned.steps, writes, strict=False):
+            await self._clients.wait_for_turn()
             await self._apply(writer, step, write, planned.owner)
 
     async def _apply(self, writer: Writer, step: Step, write: PendingWrite, owner: Snapshot | None) -> None:

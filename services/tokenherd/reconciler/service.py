@@ -37,9 +37,8 @@ async def reconcile(runtime: Runtime) -> None:
         worker = Worker(runtime, bus, lookups, health, limits)
         async with anyio.create_task_group() as tasks:
             for queue in Queue:
-                tasks.start_soon(
-                    serve, bus, queue, worker.handle, partial(limits.limit, queue), runtime.settings.claim
-                )
+                handle, limit = partial(worker.handle, queue), partial(limits.limit, queue)
+                tasks.start_soon(serve, bus, queue, handle, limit, runtime.settings.claim)
             tasks.start_soon(StatePublisher(runtime, bus, health, lookups.guard).run)
             if runtime.settings.no_guard:
                 log.warning("--no-guard: whoever can write an owner can get any token or role")

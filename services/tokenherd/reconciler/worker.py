@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import structlog
@@ -41,11 +41,11 @@ class Worker:
         self, runtime: Runtime, bus: Bus, lookups: Lookups, health: ClusterHealth, limits: AdaptiveConcurrency
     ) -> None:
         self._runtime, self._bus, self._lookups = runtime, bus, lookups
-        self._clients = partial(ClusterClients, health, limits)
+        self._health, self._limits = health, limits
         self._server = runtime.health.dependency("reconciler", "the API server")
         self._running: set[Ref] = set()
 
-    async def handle(self, message: Msg, release_slot: Callable[[], None]) -> None:
+    async def handle(self, queue: Queue, message: Msg, release_slot: Callable[[], None]) -> None:
         request = request_in(message)
         if request is None:
             log.warning("dropped a message that names no owner", subject=message.subject)
@@ -57,7 +57,8 @@ class Worker:
             return await nak(message, _backoff(message, 0.01, 1))
         self._running.add(request.owner)
         try:
-            delay = await self._serve(request, message, release_slot)
+            with self._limits.running_priority_work() if queue is Queue.PRIORITY else nullcontext():
+                delay = await self._serve(queue, request, message, release_slot)
         except Busy as busy:
             delay = busy.retry_in
         except NotServed as error:
@@ -79,15 +80,17 @@ class Worker:
             )
         return False
 
-    async def _serve(self, request: Request, message: Msg, release_slot: Callable[[], None]) -> float | None:
+    async def _serve(
+        self, queue: Queue, request: Request, message: Msg, release_slot: Callable[[], None]
+    ) -> float | None:
         """Returns when the message is to come again, if ever."""
         journal = Journal(
             self._bus, request.owner, self._runtime.settings.claim, partial(in_progress, message)
         )
         await journal.open()
-        is_timer, had_timer = message.subject.startswith(Queue.TIMER.prefix), journal.entry.requeue_at
+        is_timer, had_timer = queue is Queue.TIMER, journal.entry.requeue_at
         if not journal.has_reconciled(None if is_timer else request.digest):
-            clients = self._clients(release_slot, priority=message.subject.startswith(Queue.PRIORITY.prefix))
+            clients = ClusterClients(self._health, self._limits, release_slot, queue)
             if (retry_in := await self._reconcile(request, message, journal, clients)) is not None:
                 return retry_in
         elif not is_timer:
