@@ -76,9 +76,9 @@ class Enqueuer:
         for owner in () if self.standing_by else owners:
             is_waiting = owner in self._priority
             priority = priority and (is_waiting or self._is_within_quota(cause))
-            if is_waiting or (priority and self._normal.pop(owner, None)):
-                self._priority_is_coalesced = True
+            self._priority_is_coalesced |= is_waiting or (priority and owner in self._normal)
             if priority:
+                self._normal.pop(owner, None)
                 self._priority_work.set()
             elif is_waiting:
                 continue
