@@ -270,3 +270,13 @@ def test_a_flood_of_tokens_is_counted_whole_and_its_events_are_limited(receiver,
     assert published() - before == EVENTS_AN_HOUR
     assert receiver.service.metric("tokenherd_collector_events_dropped_total") == 5
     assert len(usage(herd.nats.url, "-n", ns)["tokens"]) == len(flood)
+
+
+def test_events_have_a_trace_id_with_the_sdk_disabled(nats_server, tmp_path):
+    with ReservedPort() as port:
+        otel = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}", "OTEL_SDK_DISABLED": "true"}
+        with Collector(tmp_path, nats_server.url, **otel) as receiver, BusClient(nats_server.url) as bus:
+            assert receiver.post([event()]) == 200
+            (used,) = bus.messages("TOKENHERD_AUDIT")
+
+    assert json.loads(used.data)["traceparent"].split("-")[1] != "0" * 32

@@ -20,6 +20,7 @@ from tokenherd.concurrency import for_each, in_batches
 from tokenherd.model.events.subjects import escape
 from tokenherd.model.settings import Settings
 from tokenherd.telemetry.metrics import AUDIT_EVENTS
+from tokenherd.telemetry.traces import current_traceparent
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.stream.batch import MAX_EVENTS, Batch, Period, Summed, batch_of
 from tokenherd.usage.stream.events import IssuedTokens, event_of
@@ -110,9 +111,8 @@ class Publisher:
         raise BusError("the observed time kept changing")
 
     async def _announce(self, notices: list[Notice]) -> None:
-        with self._tracer.start_as_current_span("token use") as span:
-            ids = span.get_span_context()
-            traceparent = f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
+        with self._tracer.start_as_current_span("token use"):
+            traceparent = current_traceparent()
             events = [
                 event_of(notice, self.issued, self._settings.name, self._cluster, traceparent)
                 for notice in notices
