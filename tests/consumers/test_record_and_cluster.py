@@ -10,6 +10,12 @@ from tests.support.herd import kubeconfig_text
 from tests.support.kube import claims
 from tests.support.waiting import eventually
 from tokenherd.bus.streams import AUDIT
+from tokenherd.cli.control.warnings import remaining_tokens
+from tokenherd.kube.auth.kubeconfig import load_config
+from tokenherd.kube.client import Cluster
+from tokenherd.kube.http.transport import Transport
+from tokenherd.model.objects import Snapshot
+from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.sandbox import NatsServer, ReservedPort
 
 
@@ -100,6 +106,26 @@ def test_history_without_its_cluster_answers_and_says_so(herd, kube, ns, tokenhe
             assert states(found) == {"t1": "alive"} and cause in found["unchecked"][0]
     elsewhere = tokenherd("history", f"{ns}/deployer", "-ojson").json
     assert states(elsewhere) == {"t1": "unknown"} and "another cluster" in elsewhere["caveats"][0]
+
+
+def test_history_names_another_cluster_once(herd, ns, tokenherd):
+    event = made_up("serviceaccount.created", "2026-01-01T00:00:00Z", ns, object={"cluster": "edge"})
+    herd.bus.publish(subject_of(event), event)
+
+    (unchecked,) = tokenherd("history", f"{ns}/deployer", "-ojson").json["unchecked"]
+
+    assert unchecked.startswith("ServiceAccount ci/bot on the cluster edge: ")
+
+
+@pytest.mark.anyio
+async def test_a_revocations_warning_names_another_cluster_once(kube, ns):
+    owner = Snapshot(Ref(LOCAL, "ManagedToken", ns, "app"), "", "", fields={"spec": {"cluster": "edge"}})
+
+    async with Transport(load_config(str(kube.sandbox.kubeconfig))) as transport:
+        warnings = await remaining_tokens(Cluster(LOCAL, transport), [owner])
+
+    account = f"ServiceAccount {ns}/app on the cluster edge"
+    assert warnings == {owner.ref: [f"did not look for legacy tokens of {account}"]}
 
 
 def test_revoke_and_disable_name_the_tokens_that_live_on(herd, kube, ns, tokenherd, as_someone):

@@ -68,10 +68,7 @@ async def read_live_state(config: ConnectionConfig, history: History) -> LiveSta
             unknown.append(token.token_id)
 
     unchecked = []
-    unread = [
-        str(ref) + ("" if ref.cluster == LOCAL else f" on {ref.cluster}") for ref in refs if ref not in found
-    ]
-    if unread:
+    if unread := [str(ref) for ref in refs if ref not in found]:
         why = f"it reads up to {MAX_OBJECTS} objects, on the local cluster, with your rights"
         unchecked.append(f"{some_of(unread, 5)}: {why}.")
     if by_status:

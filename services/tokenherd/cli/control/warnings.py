@@ -39,9 +39,7 @@ async def remaining_tokens(local: Cluster, revoked: Collection[Snapshot]) -> dic
         if unseen:
             found.append(f"could not check whether owners {unseen} have tokens of {account}")
         if account.cluster != LOCAL:
-            found.append(
-                f"did not look for legacy tokens of {account}, which is on the cluster {account.cluster}"
-            )
+            found.append(f"did not look for legacy tokens of {account}")
             continue
         if account.namespace not in legacy:
             legacy[account.namespace] = await _legacy_secrets(local, account.namespace)
