@@ -106,10 +106,11 @@ def _kind_joined_to_name(command: Any, args: list[str]) -> list[str]:
         is_value = not is_value and word in with_value
     if len(places) < 2 or "/" in args[places[0]]:
         return args
+    from tokenherd.cli.names import is_secret_kind
     from tokenherd.model.events.filter import owner_kind
 
     joined, kind = list(args), args[places[0]]
-    if owner_kind(kind) or kind.lower() in ("secret", "secrets"):
+    if owner_kind(kind) or is_secret_kind(kind):
         joined[places[0]] = f"{kind}/{joined.pop(places[1])}"
     return joined
 

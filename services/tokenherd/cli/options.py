@@ -14,7 +14,9 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.objects import Endpoint
 from tokenherd.model.refs import LOCAL, is_dns_label
 from tokenherd.model.settings import Settings
-from tokenherd.model.text.times import parse_duration, parse_instant
+from tokenherd.model.text.times import parse_duration, parse_instant, parse_span
+
+SHORTEST_LIFETIME, LONGEST_LIFETIME = 600, 8760 * 3600  # Of a token, as the CRD has them.
 
 
 class Format(StrEnum):
@@ -54,7 +56,7 @@ MANAGED_TOKEN = "The ManagedToken: NAME, NAMESPACE/NAME or mtok/NAME."
 TIMES = "Such as 2027-01-02T15:04:05Z, or an age such as 10m or 7d."
 
 Output = Annotated[Format, output_option(Format.JSON, Format.YAML)]
-WideOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE)]
+NameOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.NAME)]
 ListOutput = Annotated[Format, output_option(Format.JSON, Format.YAML, Format.WIDE, Format.NAME)]
 Selector = Annotated[
     str | None,
@@ -312,6 +314,19 @@ def seconds(flag: str, text: str, at_least: float = 0) -> float:
         duration = parse_duration(text)
     if duration < at_least:
         raise TokenherdError(f"{flag} must be at least {at_least:g}s")
+    return duration
+
+
+def span(flag: str, text: str) -> float:
+    """Like `seconds`, but it takes days too."""
+    with parsing(flag):
+        return parse_span(text)
+
+
+def lifetime(text: str) -> float:
+    duration = span("--lifetime", text)
+    if not SHORTEST_LIFETIME <= duration <= LONGEST_LIFETIME:
+        raise TokenherdError("--lifetime must be from 10m to 365d")
     return duration
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tokenherd.cli.names import parse_secret
+from tokenherd.cli.names import account_in_status, parse_secret
 from tokenherd.inventory.findings import Findings, Gap
 from tokenherd.inventory.report import Token
 from tokenherd.kube.access.rbac import namespace_exists, read_rbac
@@ -97,14 +97,15 @@ async def _named(transport: Transport, text: str, namespace: str) -> Account:
         )
     if kind == MANAGED_TOKEN.name:
         owner = await read_managed_token(transport, namespace, name)
-        if not (owner and (account := owner.status.service_account)):
+        if not (owner and owner.status.service_account):
             raise TokenherdError(f"there is no {kind} {namespace}/{name} with an account")
-        cluster, _, where = account.rpartition(":")
-        if cluster:
+        account = account_in_status(owner.status.service_account)
+        if account.cluster != LOCAL:
             raise TokenherdError(
-                f"its account is on the cluster {cluster}: ask there, with --context, about {where}"
+                f"its account is on the cluster {account.cluster}: "
+                f"ask there, with --context, about {account.short}"
             )
-        namespace, _, name = where.partition("/")
+        namespace, name = account.namespace, account.name
     if await read_metadata(transport, ACCOUNT.name, namespace, name) is None:
         raise TokenherdError(f"there is no {ACCOUNT.name} {namespace}/{name}")
     return Account(namespace, name)

@@ -61,12 +61,8 @@ def adopt(
     from tokenherd.cli.connect import local_config
     from tokenherd.cli.names import parse_secret
     from tokenherd.cli.output import Styled, print_line
-    from tokenherd.model.text.times import parse_span
 
-    with options.parsing("--lifetime"):
-        seconds = int(parse_span(lifetime)) if lifetime else None
-    if seconds is not None and not 600 <= seconds <= 8760 * 3600:
-        raise TokenherdError("--lifetime must be from 10m to 365d")
+    seconds = int(options.lifetime(lifetime)) if lifetime else None
     if name and not is_object_name(name):
         raise TokenherdError("--name must be lower-case letters, digits, '-' and '.'")
     config = local_config(kubeconfig, context)
@@ -119,11 +115,9 @@ def retire(
     from tokenherd.cli.names import parse_secret
     from tokenherd.cli.output import print_data
     from tokenherd.cli.usage.last_use import nats_at_hand
-    from tokenherd.model.text.times import parse_span
     from tokenherd.search.target import ALL_NAMESPACES
 
-    with options.parsing("--idle"):
-        search = Search(min(parse_span(idle), 10**9), filename or [], nats_at_hand(nats, name))
+    search = Search(min(options.span("--idle", idle), 10**9), filename or [], nats_at_hand(nats, name))
     config = local_config(kubeconfig, context)
     ref = parse_secret(secret, namespace, config.namespace)
     if undo:

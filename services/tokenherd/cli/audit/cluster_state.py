@@ -2,6 +2,9 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from tokenherd.cli.names import account_in_status
 from tokenherd.concurrency import for_each
 from tokenherd.history.comparison import LiveState, recorded_objects
 from tokenherd.history.fold import History
@@ -96,7 +99,5 @@ def _has_expired(expires_at: str | None, history: History) -> bool:
 
 
 def _account_in(status: Status, anchor: str) -> Object:
-    namespace, _, name = (status.service_account or "").rpartition(":")[2].partition("/")
-    return Object(
-        anchor.partition("/")[0], "ServiceAccount", namespace, name, status.service_account_uid or ""
-    )
+    account = replace(account_in_status(status.service_account or ""), cluster=anchor.partition("/")[0])
+    return Object.at(account, status.service_account_uid or "")

@@ -12,8 +12,8 @@ KEYS = ("services", "audit", "routes")
 _KEPT = {
     "argocd.argoproj.io/sync-options": "Prune=false",
     "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
-_KEPT |= {"kustomize.toolkit.fluxcd.io/prune": "disabled"}
 
 
 def nats_passwords(

@@ -12,7 +12,7 @@ import anyio
 from tokenherd.cli.check.evidence import gather
 from tokenherd.cli.check.input import MAX_INPUT, FoundToken, token_in_file, token_in_secret
 from tokenherd.cli.connect import local_config
-from tokenherd.cli.names import parse_managed_token
+from tokenherd.cli.names import is_secret_kind, parse_managed_token
 from tokenherd.cli.output import Styled, print_fields, print_line
 from tokenherd.diagnose.causes import Diagnosis, diagnose
 from tokenherd.kube.auth.credentials import ConnectionConfig
@@ -47,7 +47,7 @@ def diagnose_input(
         )
     elif _NAME.fullmatch(argument):
         first, slash, rest = argument.partition("/")
-        is_secret = bool(slash) and first.lower() in ("secret", "secrets")
+        is_secret = bool(slash) and is_secret_kind(first)
         namespace, name = parse_managed_token(rest if is_secret else argument, namespace)
         local = local_config(kubeconfig, context)
         only_owner = bool(slash and owner_kind(first))

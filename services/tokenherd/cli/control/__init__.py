@@ -8,10 +8,6 @@ import typer
 from tokenherd.cli import completion, options
 from tokenherd.model.errors import TokenherdError
 
-_Output = Annotated[
-    options.Format, options.output_option(options.Format.JSON, options.Format.YAML, options.Format.NAME)
-]
-
 
 def _command(verb: str, about: str) -> Callable[..., None]:
     def command(
@@ -39,7 +35,7 @@ def _command(verb: str, about: str) -> Callable[..., None]:
         timeout: options.Timeout = "30s",
         namespace: options.Namespace = None,
         all_namespaces: options.AllNamespaces = False,
-        output: _Output = options.Format.TABLE,
+        output: options.NameOutput = options.Format.TABLE,
         kubeconfig: options.Kubeconfig = None,
         context: options.Context = None,
         own_namespace: options.OwnNamespace = None,

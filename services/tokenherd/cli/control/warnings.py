@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from tokenherd.cli.delivery.secret import Delivered
 from tokenherd.kube.access.reviews import Answer, review
 from tokenherd.kube.auth.kubeconfig import inline_config
 from tokenherd.kube.auth.schema import User, parse_kubeconfig
@@ -19,9 +20,8 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.permissions import Permission, Subject
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.secret_keys import token_at
-from tokenherd.model.text import versioned_json
 from tokenherd.model.text.phrases import some_of
-from tokenherd.model.tokens import DELIVERY, LEGACY_INVALID, Delivery
+from tokenherd.model.tokens import LEGACY_INVALID
 from tokenherd.sources import enabled
 
 
@@ -116,15 +116,10 @@ async def _review_for(
             if error.status != 403:
                 raise
     delivered = await read_secret(local, namespace, secret)
-    data = delivered.data if delivered else {}
-    annotations = (delivered and delivered.metadata.annotations) or {}
-    delivery = versioned_json.load(annotations.get(DELIVERY), Delivery)
-    forms = (delivery and delivery.forms) or {"kubeconfig": "kubeconfig"}
-    content = next((data.get(key) for key, form in forms.items() if form == "kubeconfig"), None)
-    if not content:
+    if not (delivered and (content := Delivered(delivered).in_form("kubeconfig"))):
         raise TokenherdError("its Secret has no kubeconfig to ask with")
     config = parse_kubeconfig(content, "its kubeconfig")
-    token = token_at(content, "kubeconfig") or data.get("token", b"").decode()
+    token = token_at(content, "kubeconfig") or delivered.data.get("token", b"").decode()
     # The token goes inline, since the kubeconfig may name a file in some pod.
     users = tuple(replace(each, user=User(token=token)) for each in config.users)
     async with Transport(inline_config(replace(config, users=users), "its kubeconfig")) as itself:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from tokenherd.cli import options
-from tokenherd.cli.options import Format
 
 _WHAT, _WHERE, _TOKEN = "What it may do", "Where", "Its token"
 
@@ -76,7 +75,7 @@ def create(
     wait: Annotated[bool, typer.Option(help="Wait until the token is ready.", show_default=False)] = True,
     timeout: options.Timeout = "30s",
     namespace: options.Namespace = None,
-    output: Annotated[Format, options.output_option(Format.JSON, Format.YAML, Format.NAME)] = Format.TABLE,
+    output: options.NameOutput = options.Format.TABLE,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:

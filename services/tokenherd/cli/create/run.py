@@ -109,9 +109,9 @@ class Creation:
 
 async def create_owner(transport: Transport, namespace: str, owner: Json, *, dry_run: bool = False) -> Json:
     # Without Strict, an older CRD would drop expiresAt and the access would never end.
-    params = {"fieldManager": "tokenherd-cli", "fieldValidation": "Strict"} | (
-        {"dryRun": "All"} if dry_run else {}
-    )
+    params = {"fieldManager": "tokenherd-cli", "fieldValidation": "Strict"}
+    if dry_run:
+        params["dryRun"] = "All"
     try:
         return await api.send(transport, "POST", _collection(namespace), owner, Json, params=params)
     except ApiError as error:
@@ -124,7 +124,6 @@ async def create_owner(transport: Transport, namespace: str, owner: Json, *, dry
 
 async def wait_until_ready(transport: Transport, owner: Json, timeout: float) -> tuple[Json, str]:
     """The owner as last seen and, if it is not ready by then, why."""
-    path = api.member(_collection(owner["metadata"]["namespace"]), owner["metadata"]["name"])
     deadline, trouble = anyio.current_time() + timeout, ""
     while not ((ready := _status(owner).ready) and ready.status == "True"):
         if ready and (reason := f"{ready.reason}: {ready.message}") != trouble:
@@ -133,10 +132,14 @@ async def wait_until_ready(transport: Transport, owner: Json, timeout: float) ->
             return owner, trouble or "tokenherd has not acted on it. `tokenherd doctor` says why."
         await anyio.sleep(POLL_SECONDS)
         try:
-            owner = await api.get(transport, path, Json)
+            owner = await api.get(transport, path_of(owner), Json)
         except KubeError as error:
             raise TokenherdError(f"it was created, but cannot be read: {error}") from None
     return owner, ""
+
+
+def path_of(owner: Json) -> str:
+    return api.member(_collection(owner["metadata"]["namespace"]), owner["metadata"]["name"])
 
 
 def _collection(namespace: str) -> str:

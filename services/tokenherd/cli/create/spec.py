@@ -7,14 +7,12 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from tokenherd.cli.options import parsing
+from tokenherd.cli import options
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.objects import Json
 from tokenherd.model.refs import is_dns_label
-from tokenherd.model.text.times import parse_instant, parse_span, rfc3339
-
-_SHORTEST_TOKEN, _LONGEST_TOKEN = 600, 8760 * 3600
+from tokenherd.model.text.times import parse_instant, rfc3339
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -98,16 +96,15 @@ def _rules(request: Request, resources: Iterable[tuple[str, str]]) -> list[Json]
 def _end(request: Request, now: float) -> float | None:
     """An empty value, as from an unset variable, is an error and not access without an end."""
     if request.span is not None:
-        with parsing("--for"):
-            end = now + parse_span(request.span)
+        end = now + options.span("--for", request.span)
     elif request.until is not None:
-        with parsing("--until"):
+        with options.parsing("--until"):
             end = parse_instant(request.until, datetime.fromtimestamp(now, UTC)).timestamp()
     else:
         return None
     if end <= now:
         raise TokenherdError("the access would have ended already: give --for 8h, or --until a later time")
-    if end >= now + 100 * _LONGEST_TOKEN:
+    if end >= now + 100 * options.LONGEST_LIFETIME:
         raise TokenherdError("the access must end within 100 years; for no end, leave out --for and --until")
     return end
 
@@ -115,12 +112,9 @@ def _end(request: Request, now: float) -> float | None:
 def _lifetime(request: Request, left: float | None) -> str | None:
     """By default one token lasts as long as the access, so a kubeconfig is handed over only once."""
     if request.lifetime is not None:
-        with parsing("--lifetime"):
-            seconds = parse_span(request.lifetime)
-        if not _SHORTEST_TOKEN <= seconds <= _LONGEST_TOKEN:
-            raise TokenherdError("--lifetime must be from 10m to 365d")
+        seconds = options.lifetime(request.lifetime)
     elif left:
-        seconds = min(max(round(left), _SHORTEST_TOKEN), _LONGEST_TOKEN)
+        seconds = min(max(round(left), options.SHORTEST_LIFETIME), options.LONGEST_LIFETIME)
     else:
         return None
     hours, minutes = divmod(math.ceil(seconds / 60), 60)

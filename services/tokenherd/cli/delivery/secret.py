@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import to_builtins
 
-from tokenherd.cli.names import parse_managed_token
+from tokenherd.cli.names import is_secret_kind, parse_managed_token
 from tokenherd.kube.auth.schema import Opaque
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -67,7 +67,7 @@ class Delivered(Opaque, frozen=True):
 
 def parse_target(text: str, namespace: str | None, default_namespace: str) -> Target:
     first, _, rest = text.partition("/")
-    is_secret = bool(rest) and first.lower() in ("secret", "secrets")
+    is_secret = bool(rest) and is_secret_kind(first)
     namespace, name = parse_managed_token(rest if is_secret else text, namespace)
     return Target("Secret" if is_secret else MANAGED_TOKEN.name, namespace or default_namespace, name)
 

@@ -102,8 +102,7 @@ async def check_guard(transport: Transport, settings: Settings, release: Release
             fix = "Apply the webhook's set-up again."
         yield Finding("guard", State.FAILED, message, fix)
     elif found.unreadable:
-        message = f"You may not read {min(found.unreadable)}."
-        yield skipped("guard", message)
+        yield skipped("guard", f"You may not read {min(found.unreadable)}.")
     else:
         yield Finding(
             "guard", State.OK, "Its policies are in place." if guard else "These sources need none."
@@ -113,17 +112,11 @@ async def check_guard(transport: Transport, settings: Settings, release: Release
 async def check_deployments(release: Release) -> AsyncIterator[Finding]:
     """Without the chart, only NATS shows whether the services run."""
     if release.deployments is None:
-        message = f"You may not list the Deployments in {release.namespace}."
-        yield skipped("services", message)
+        yield skipped("services", f"You may not list the Deployments in {release.namespace}.")
     if not release.deployments:
         return
     for service in sorted({"watcher", "reconciler"} - release.deployments.keys()):
-        yield Finding(
-            "services",
-            State.FAILED,
-            f"There is no Deployment of the {service}.",
-            upgrade(release),
-        )
+        yield Finding("services", State.FAILED, f"There is no Deployment of the {service}.", upgrade(release))
     for deployment in release.deployments.values():
         yield deployment_finding(deployment)
 

@@ -12,7 +12,7 @@ from tokenherd.cli import options
 from tokenherd.cli.chart.nats import NatsOptions
 from tokenherd.cli.chart.release import Release, find_release
 from tokenherd.cli.connect import local_config
-from tokenherd.cli.create.run import create_owner, wait_until_ready
+from tokenherd.cli.create.run import create_owner, path_of, wait_until_ready
 from tokenherd.cli.create.spec import Request, manifest
 from tokenherd.cli.doctor import installed, nats, owners
 from tokenherd.cli.doctor.findings import Finding, State, clock_finding, skipped
@@ -21,11 +21,9 @@ from tokenherd.kube.access.reviews import read_caller
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.discovery import read_version
 from tokenherd.kube.errors import ApiError
-from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_secret
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.kinds import MANAGED_TOKEN
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
 
@@ -104,8 +102,7 @@ async def _trial(transport: Transport, namespace: str, timeout: float) -> AsyncI
                 caller = await read_caller(bearer)
     finally:
         with anyio.CancelScope(shield=True):
-            collection = api.collection(MANAGED_TOKEN.api_version(), MANAGED_TOKEN.plural, namespace)
-            await transport.request("DELETE", api.member(collection, name))
+            await transport.request("DELETE", path_of(owner))
     if trouble:
         fix = "Mend the failures above. If there are none, read the watcher's and the reconciler's logs."
         yield Finding(

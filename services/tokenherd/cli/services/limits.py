@@ -9,7 +9,6 @@ from tokenherd.model.api import tenant_limits as names
 from tokenherd.model.api.tenant_limits import TenantLimits
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import is_dns_label
-from tokenherd.model.text.times import parse_span
 
 _PANEL = "Limits for tenants"
 
@@ -79,9 +78,8 @@ def _lifetime(text: str | None) -> str:
     """Days become hours, so that a refusal shows the limit in a form that a spec can have."""
     if not (text := (text or "").strip()):
         return ""
-    with options.parsing("--max-lifetime"):
-        seconds = parse_span(text)
-    if not 600 <= seconds <= 8760 * 3600:
+    seconds = options.span("--max-lifetime", text)
+    if not options.SHORTEST_LIFETIME <= seconds <= options.LONGEST_LIFETIME:
         raise TokenherdError("--max-lifetime must be from 10m to 8760h, as a token's lifetime is")
     if "d" not in text:
         return text

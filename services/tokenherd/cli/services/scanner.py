@@ -7,7 +7,6 @@ import typer
 
 from tokenherd.cli import options
 from tokenherd.cli.services.common import Listen, LogLevel, exit_on_signals, optional_settings
-from tokenherd.model.text.times import parse_span
 
 
 def scanner(
@@ -34,8 +33,7 @@ def scanner(
     settings = optional_settings(
         listen=listen, log_level=log_level, nats=nats, name=name, kubeconfig=kubeconfig, context=context
     )
-    with options.parsing("--expiring-within"):
-        notice = parse_span(expiring_within)
+    notice = options.span("--expiring-within", expiring_within)
     from tokenherd.cli.services.process import run_optional
     from tokenherd.kube.auth.kubeconfig import load_config
     from tokenherd.scanner.service import scan_for_ever

@@ -12,6 +12,7 @@ import typer
 from msgspec.structs import replace
 
 from tokenherd.cli.connect import open_clusters
+from tokenherd.cli.names import account_in_status
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import (
     Cell,
@@ -37,7 +38,7 @@ from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.kinds import KINDS, MANAGED_TOKEN, MANAGED_TOKEN_SET, Kind
 from tokenherd.model.last_use import NOT_OBSERVED
 from tokenherd.model.objects import Json
-from tokenherd.model.refs import LOCAL, Ref
+from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
 from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.rate_limits import ANOTHER_WRITER
@@ -122,20 +123,18 @@ async def _with_last_use(url: str, rows: Rows) -> Rows:
     tokens = {}
     for ref, summary in rows:
         if summary.account and summary.token_id:
-            cluster, _, account = summary.account.rpartition(":")
-            namespace, _, name = account.partition("/")
-            credential = issued_credential(namespace, name, summary.token_id, summary.anchor)
-            tokens[ref] = Lifetime(cluster or LOCAL, credential)
+            account = account_in_status(summary.account)
+            credential = issued_credential(account.namespace, account.name, summary.token_id, summary.anchor)
+            tokens[ref] = Lifetime(account.cluster, credential)
     uses = dict(zip(tokens, await last_uses(url, list(tokens.values())), strict=True))
     return [(ref, replace(summary, use=uses.get(ref))) for ref, summary in rows]
 
 
 async def _failure_events(clusters: ClusterManager, kind: Kind, namespace: str) -> dict[str, Problem]:
     """By owner UID. Our own kinds have their failures in their status. For others this is best effort."""
-    with suppress(ApiError):
-        return (
-            {} if kind.group == MANAGED_TOKEN.group else await last_failures(clusters.local, kind, namespace)
-        )
+    if kind.group != MANAGED_TOKEN.group:
+        with suppress(ApiError):
+            return await last_failures(clusters.local, kind, namespace)
     return {}
 
 

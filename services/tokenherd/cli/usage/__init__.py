@@ -9,6 +9,7 @@ import typer
 from tokenherd.cli import completion, options
 from tokenherd.cli.services import common
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.permissions import ACCOUNT_PREFIX
 from tokenherd.model.refs import LOCAL, is_dns_label
 
 _LOGS = "Audit logs: files or folders, gzipped or not; - is standard input."
@@ -189,7 +190,7 @@ def collector(
 
 def _account(text: str, namespace: str) -> tuple[str, str]:
     """Also as a log has it: system:serviceaccount:NAMESPACE:NAME."""
-    *before, name = text.removeprefix("system:serviceaccount:").replace(":", "/").split("/")
+    *before, name = text.removeprefix(ACCOUNT_PREFIX).replace(":", "/").split("/")
     if len(before) > 1 or not (name and is_dns_label(within := before[0] if before else namespace)):
         raise TokenherdError("--service-account must be NAMESPACE/NAME")
     return within, name

@@ -6,6 +6,7 @@ import anyio
 import typer
 
 from tokenherd.cli.connect import local_config
+from tokenherd.cli.names import account_in_status
 from tokenherd.cli.output import Styled, plain_table, print_line, warn
 from tokenherd.cli.usage.files import Logs
 from tokenherd.kube.access.rbac import read_rbac
@@ -13,6 +14,7 @@ from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_managed_token
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import Permission, Subject
+from tokenherd.model.refs import LOCAL
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.yaml import to_yaml
 from tokenherd.preflight.rbac.objects import Rbac
@@ -47,13 +49,12 @@ class Trim:
         return True
 
     def of_managed_token(self, namespace: str | None, name: str) -> bool:
-        cluster, _, account = anyio.run(self._account_of, namespace, name).rpartition(":")
-        within, _, account_name = account.partition("/")
-        if not (needs := self._read(within, account_name)):
+        account = account_in_status(anyio.run(self._account_of, namespace, name))
+        if not (needs := self._read(account.namespace, account.name)):
             return False
         permissions = needs.permissions()
-        typer.echo(to_yaml(as_spec(permissions, within)), nl=False)
-        if cluster:
+        typer.echo(to_yaml(as_spec(permissions, account.namespace)), nl=False)
+        if (cluster := account.cluster) != LOCAL:
             _not_listed(f"the account is on the cluster {cluster}; give its kubeconfig and --service-account")
         else:
             self._print_unused(needs.subject, permissions, managed=True)
