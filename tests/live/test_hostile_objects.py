@@ -91,6 +91,15 @@ def small_herd(kube):
         yield herd
 
 
+def test_a_setting_that_nats_refuses_is_reported_and_stops_no_work(small_herd, ns):
+    small_herd.start("watcher")
+    reconciler = small_herd.launch("reconciler", TOKENHERD_AUDIT_MAX_SIZE="1Gi")
+
+    assert small_herd.ready(f"{ns}/app")
+
+    eventually(lambda: "cannot apply" in reconciler.fetch("/readyz").text, "the report")
+
+
 def test_other_peoples_objects_take_no_room(own_herd, kube, ns):
     own_herd.start()
     names = [secrets.token_hex(100) for _ in range(1000)]

@@ -7,7 +7,7 @@ import anyio
 
 from tokenherd.bus import kv
 from tokenherd.bus.connection import Bus, BusError, StoreFull, connect, without_credentials
-from tokenherd.bus.streams import JOURNAL, apply_replication, apply_retention, ensure_streams
+from tokenherd.bus.streams import JOURNAL, CannotApply, apply_replication, apply_retention, ensure_streams
 from tokenherd.bus.work_queue import measure_backlog
 from tokenherd.model.errors import first_of
 from tokenherd.model.settings import Settings
@@ -32,13 +32,12 @@ async def stay_connected(
             try:
                 async with connect(settings.nats_url, f"tokenherd-{service}") as bus:
                     created = await ensure_streams(bus, settings)
-                    await apply_retention(bus, settings)
-                    await apply_replication(bus, settings)
+                    unapplied = await _apply_settings(bus, settings)
                     await _probe_store(bus)
                     async with anyio.create_task_group() as tasks:
                         tasks.start_soon(bus.raise_when_lost)
                         tasks.start_soon(_raise_when_emptied, bus, settings, created, heartbeat)
-                        tasks.start_soon(_report_store, bus, nats)
+                        tasks.start_soon(_report_store, bus, settings, nats, unapplied)
                         if settings.listen:
                             tasks.start_soon(measure_backlog, bus)
                         await work(bus)
@@ -57,11 +56,27 @@ async def _raise_when_emptied(
     raise BusError("a stream may have been lost, so it is read again")
 
 
-async def _report_store(bus: Bus, nats: Dependency) -> NoReturn:
+async def _apply_settings(bus: Bus, settings: Settings) -> CannotApply | None:
+    """A refusal, as of more replicas while a server is down, must not stop the repair of tokens."""
+    try:
+        await apply_retention(bus, settings)
+        await apply_replication(bus, settings)
+    except CannotApply as refusal:
+        return refusal
+    return None
+
+
+async def _report_store(
+    bus: Bus, settings: Settings, nats: Dependency, unapplied: CannotApply | None
+) -> NoReturn:
     while True:
         if bus.last_full and anyio.current_time() < bus.last_full[0] + 2 * FULL_RETRY_SECONDS:
             nats.down(f"its store is full ({bus.last_full[1]}). Give JetStream more room")
             await _probe_store(bus)
+        elif unapplied:
+            nats.down(unapplied)
+            await anyio.sleep(STREAM_CHECK_SECONDS)
+            unapplied = await _apply_settings(bus, settings)
         else:
             nats.up()
         await anyio.sleep(RETRY_SECONDS)

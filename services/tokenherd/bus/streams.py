@@ -38,6 +38,10 @@ _CONFIGS: dict[str, dict[str, Any]] = {
 }
 
 
+class CannotApply(BusError):
+    """NATS refuses a setting for a stream that exists. The stream still works as it is."""
+
+
 class _WholeInfo(Answer):
     config: dict[str, Any] = field(default_factory=dict)
 
@@ -98,7 +102,7 @@ async def _update(bus: Bus, name: str, changes: dict[str, int], flags: str) -> N
         try:
             await bus.api(f"STREAM.UPDATE.{name}", wanted, Answer)
         except Refused as refusal:
-            raise BusError(f"cannot apply {flags}: {refusal}") from None
+            raise CannotApply(f"cannot apply {flags}: {refusal}") from None
 
 
 def _retention(settings: Settings) -> dict[str, Any]:
