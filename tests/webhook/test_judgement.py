@@ -8,8 +8,8 @@ import yaml
 from tests.support.herd import tokenherd
 from tests.support.preflight import binding, role, rule
 from tests.support.webhook import review_of, user
+from tokenherd.cli.crds import webhook_set_up
 from tokenherd.cli.services.limits import parse_limits
-from tokenherd.cli.services.webhook import webhook_set_up
 from tokenherd.kube.managed_fields import field_managers
 from tokenherd.manifests.admission import guard_for
 from tokenherd.model.api.authors import authorship_in, reason_in

@@ -37,11 +37,11 @@ TASKS: dict[str | None, dict[str, str]] = {
         "preflight": "preflight:preflight",
     },
     "Install and try": {
-        "crds": "simple:crds",
+        "crds": "crds:crds",
         "plan": "plan:plan",
         "cluster": "cluster:app",
-        "sandbox": "simple:sandbox",
-        "demo": "simple:demo",
+        "sandbox": "sandbox:sandbox",
+        "demo": "sandbox:demo",
         "completion": "completion:completion",
     },
     SERVICES: {
@@ -50,7 +50,7 @@ TASKS: dict[str | None, dict[str, str]] = {
         "reconciler": "services:serve",
         "webhook": "services.webhook:webhook",
         "scanner": "services.scanner:scanner",
-        "collector": "usage:collector",
+        "collector": "services.collector:collector",
         "forward": "services.forward:forward",
     },
     None: {"nats-passwords": "chart.passwords:nats_passwords"},

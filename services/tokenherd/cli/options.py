@@ -179,6 +179,14 @@ Clusters = Annotated[
         help="Another cluster to manage: repeat it, or use commas.",
     ),
 ]
+LoggedCluster = Annotated[
+    str,
+    typer.Option(
+        envvar="TOKENHERD_CLUSTER_NAME",
+        metavar="NAME",
+        help="In NATS: the cluster that the log is of, as a ManagedToken's spec.cluster names it.",
+    ),
+]
 OwnNamespace = Annotated[
     str | None,
     typer.Option(
@@ -297,6 +305,12 @@ def installation_name(name: str | None) -> str:
     name = name or "default"
     if not is_dns_label(name):
         raise TokenherdError(f"--name must be up to 63 lower-case letters, digits and '-', not {name!r}")
+    return name
+
+
+def cluster_name(name: str) -> str:
+    if not is_dns_label(name):
+        raise TokenherdError(f"--cluster-name must be lower-case letters, digits and '-', not {name!r}")
     return name
 
 

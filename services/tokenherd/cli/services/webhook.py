@@ -1,9 +1,8 @@
-"""`tokenherd webhook`, and the options of `tokenherd crds` that set it up."""
+"""`tokenherd webhook`"""
 
 from functools import partial
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import typer
 from msgspec.structs import replace
@@ -12,7 +11,6 @@ from tokenherd.cli import options
 from tokenherd.cli.services import limits
 from tokenherd.cli.services.common import Listen, LogLevel, exit_on_signals, listen_address, optional_settings
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.objects import Json
 
 
 def webhook(
@@ -56,46 +54,3 @@ def webhook(
 
     tls, access = server_context(tls_cert, tls_key, client_ca), load_config(kubeconfig, context)
     run_optional("webhook", settings, partial(admit, access, address, tls))
-
-
-WebhookUrl = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="Set up the admission webhook that runs at this https:// address."),
-]
-WebhookCa = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The CA that signed that webhook's certificate, as PEM.")
-]
-ChartWebhook = Annotated[
-    bool,
-    typer.Option(
-        "--chart-webhook", help="Print the guard for a chart with webhook.enabled and no crds.install."
-    ),
-]
-
-
-def webhook_set_up(url: str | None, ca_file: Path | None, of_chart: bool) -> list[Json] | None:
-    """The configurations to print. None if the guard is to do without the webhook."""
-    from tokenherd.kube.auth.reloading_file import ReloadingFile
-    from tokenherd.kube.auth.tls import parse_ca
-    from tokenherd.manifests.admission.webhook import webhook_configurations
-
-    if url is None and ca_file is None:
-        return [] if of_chart else None
-    if of_chart:
-        raise TokenherdError(
-            "--chart-webhook is for the chart's webhook: leave out --webhook-url and --webhook-ca"
-        )
-    if url is None or ca_file is None:
-        raise TokenherdError("--webhook-url and --webhook-ca go together")
-    if not _is_https(url := url.strip()):
-        raise TokenherdError("--webhook-url must be an https:// URL with no user, query or fragment")
-    return webhook_configurations(url, ReloadingFile("the webhook's CA", parse_ca, ca_file).current())
-
-
-def _is_https(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        is_address = parts.scheme == "https" and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return is_address and url.isprintable() and not set(url) & set("@?# ")

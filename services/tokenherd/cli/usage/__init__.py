@@ -1,13 +1,10 @@
-"""`tokenherd usage`, `trim` and `collector`"""
+"""`tokenherd usage` and `trim`"""
 
-from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tokenherd.cli import completion, options
-from tokenherd.cli.services import common
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.permissions import ACCOUNT_PREFIX
 from tokenherd.model.refs import LOCAL, is_dns_label
@@ -18,14 +15,6 @@ Since = Annotated[
     str | None, typer.Option(metavar="TIME", help=f"Only requests from then on. {options.TIMES}")
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only requests up to then.")]
-ClusterName = Annotated[
-    str,
-    typer.Option(
-        envvar="TOKENHERD_CLUSTER_NAME",
-        metavar="NAME",
-        help="In NATS: the cluster that the log is of, as a ManagedToken's spec.cluster names it.",
-    ),
-]
 
 
 def usage(
@@ -58,7 +47,7 @@ def usage(
         bool, typer.Option("--publish", help="Also put the logs' usage in NATS, as the collector does.")
     ] = False,
     output: options.Output = options.Format.TABLE,
-    cluster_name: ClusterName = LOCAL,
+    cluster_name: options.LoggedCluster = LOCAL,
     nats: options.NatsToRead = None,
     name: options.Name = None,
     own_namespace: options.ChartNamespace = None,
@@ -103,7 +92,7 @@ def usage(
             from tokenherd.cli.usage.stream import report_with_nats
 
             given = NatsOptions(nats, name, kubeconfig, context, own_namespace)
-            report = report_with_nats(given, _cluster(cluster_name), tally, logs)
+            report = report_with_nats(given, options.cluster_name(cluster_name), tally, logs)
     print_report(report, tally, output)
 
 
@@ -158,36 +147,6 @@ def trim(
     raise typer.Exit(0 if found else 1)
 
 
-def collector(
-    serve: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the API server posts, at /.")],
-    tls_cert: Annotated[
-        Path, typer.Option(metavar="FILE", help="The certificate. It is read again as it changes.")
-    ],
-    tls_key: Annotated[Path, typer.Option(metavar="FILE", help="Its key.")],
-    token_file: Annotated[
-        Path, typer.Option(metavar="FILE", help="The bearer token that each post must have.")
-    ],
-    cluster_name: ClusterName = LOCAL,
-    nats: options.Nats = None,
-    name: options.Name = None,
-    listen: common.Listen = None,
-    log_level: common.LogLevel = "info",
-) -> None:
-    """Take an API server's audit webhook, and keep in NATS which token did what. Optional. Run any number.
-
-    Example: tokenherd collector --serve :8443 --tls-cert tls.crt --tls-key tls.key --token-file token
-    """
-    common.exit_on_signals()
-    settings = common.optional_settings(nats=nats, name=name, listen=listen, log_level=log_level)
-    if not (address := common.listen_address(serve, "--serve")):
-        raise TokenherdError("--serve must be HOST:PORT")
-    from tokenherd.cli.services.process import run_optional
-    from tokenherd.collector.service import Options, collect
-
-    chosen = Options(address, tls_cert, tls_key, token_file, _cluster(cluster_name))
-    run_optional("collector", settings, partial(collect, chosen))
-
-
 def _account(text: str, namespace: str) -> tuple[str, str]:
     """Also as a log has it: system:serviceaccount:NAMESPACE:NAME."""
     *before, name = text.removeprefix(ACCOUNT_PREFIX).replace(":", "/").split("/")
@@ -203,9 +162,3 @@ def _token(text: str | None) -> str:
         raise TokenherdError("--token-id takes a token's id, not the token; tokenherd check shows the id")
     is_name = text and text.replace(".", "").replace("-", "").isalnum()
     return (text if is_name else token_id_in(text)) or ""
-
-
-def _cluster(name: str) -> str:
-    if not is_dns_label(name):
-        raise TokenherdError(f"--cluster-name must be lower-case letters, digits and '-', not {name!r}")
-    return name

@@ -1,4 +1,4 @@
-"""`tokenherd crds`, `demo` and `sandbox`: the commands that need no existing cluster."""
+"""`tokenherd demo` and `sandbox`"""
 
 import os
 import shlex
@@ -8,50 +8,6 @@ from contextlib import suppress
 from typing import Annotated
 
 import typer
-
-from tokenherd.cli import options
-from tokenherd.cli.services.webhook import ChartWebhook, WebhookCa, WebhookUrl, webhook_set_up
-from tokenherd.model.errors import TokenherdError
-
-
-def crds(
-    source: options.Sources = None,
-    rbac_definition: Annotated[
-        bool,
-        typer.Option(
-            "--rbac-definition", help="Add RBACDefinition's CRD, for a cluster without rbac-manager."
-        ),
-    ] = False,
-    remote: Annotated[
-        bool, typer.Option("--remote", help="Print instead the account and RBAC that another cluster needs.")
-    ] = False,
-    name: options.Name = None,
-    webhook_url: WebhookUrl = None,
-    webhook_ca: WebhookCa = None,
-    chart_webhook: ChartWebhook = False,
-) -> None:
-    """Print the CRD, the guard for the enabled sources, and the users' roles. It needs no cluster.
-
-    Example: tokenherd crds | kubectl apply -f -
-
-    Example: tokenherd crds --webhook-url https://hooks.example.com:9443 --webhook-ca ca.crt
-    """
-    from tokenherd.manifests.crd import rbac_definition_crd
-    from tokenherd.manifests.prerequisites import prerequisites
-    from tokenherd.manifests.remote_rbac import remote_manifests
-    from tokenherd.model.text.yaml import to_yaml
-
-    sources = options.source_names(source)
-    if remote and rbac_definition:
-        raise TokenherdError("--remote and --rbac-definition are for different clusters: give one of them")
-    webhook = webhook_set_up(webhook_url, webhook_ca, chart_webhook)
-    if webhook is not None and (remote or "managedtoken" not in sources):
-        raise TokenherdError("the webhook is for the source managedtoken, on tokenherd's own cluster")
-    if remote:
-        documents = remote_manifests(name and options.installation_name(name))
-    else:
-        documents = [*prerequisites(sources, webhook), *([rbac_definition_crd()] if rbac_definition else [])]
-    typer.echo(to_yaml(*documents), nl=False)
 
 
 def demo() -> None:
