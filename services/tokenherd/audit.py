@@ -35,7 +35,7 @@ from tokenherd.model.events.types import (
     parse_event,
 )
 from tokenherd.model.permissions import Missing
-from tokenherd.telemetry.traces import context_from
+from tokenherd.telemetry.traces import context_of
 
 __all__ = [
     "Cause",
@@ -133,7 +133,7 @@ def _start(since: object) -> Start:
 
 async def _handled(handler: Callable[[Event], object], event: Event) -> bool:
     attributes = {"cloudevents.event_id": event.id, "cloudevents.event_type": event.type}
-    outside = context.attach(context_from({"traceparent": event.traceparent}))
+    outside = context.attach(context_of(event.traceparent))
     try:
         with _tracer.start_as_current_span(
             f"process {event.what}", kind=trace.SpanKind.CONSUMER, attributes=attributes

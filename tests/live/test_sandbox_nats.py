@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from tests.support.waiting import eventually
+from tokenherd.embedded_nats.private import find_private_nats, private_nats
 from tokenherd.model.errors import TokenherdError
-from tokenherd.sandbox import Child, find_private_nats, private_nats
+from tokenherd.sandbox import Child
 
 
 @pytest.fixture
@@ -106,7 +107,7 @@ def test_it_needs_no_extra_and_a_killed_holder_frees_the_name(state, tmp_path):
     script = (
         "import signal, sys\n"
         "sys.modules.update(rattler=None, cryptography=None)\n"
-        "from tokenherd.sandbox import private_nats\n"
+        "from tokenherd.embedded_nats.private import private_nats\n"
         "with private_nats('prod'): signal.pause()"
     )
     with Child([sys.executable, "-c", script], log=tmp_path / "log") as holder:

@@ -43,10 +43,10 @@ class Shell:
         for line in text.rstrip().splitlines():
             self._console.print(f"  {line}", style=style)
 
-    def try_kubectl(self, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    def try_kubectl(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
             [self.sandbox.tools.kubectl, *arguments],
-            input=stdin,
+            input="",
             capture_output=True,
             text=True,
             env=self.environment,
@@ -54,8 +54,8 @@ class Shell:
             check=False,
         )
 
-    def kubectl(self, *arguments: str, stdin: str = "", show: bool = True) -> str:
-        result = self.try_kubectl(*arguments, stdin=stdin)
+    def kubectl(self, *arguments: str, show: bool = True) -> str:
+        result = self.try_kubectl(*arguments)
         if show:
             self.show(arguments, result)
         if result.returncode:

@@ -8,12 +8,13 @@ from tokenherd.model.api.rbacdefinition import RBACDefinition
 from tokenherd.model.kinds import MANAGED_TOKEN, MANAGED_TOKEN_SET, RBAC_DEFINITION, Kind
 from tokenherd.model.objects import Json
 
+_READY = '.status.conditions[?(@.type=="Ready")]'
+
 
 def managed_token_crd() -> Json:
-    ready = '.status.conditions[?(@.type=="Ready")]'
     columns = [
-        _column("Ready", f"{ready}.status"),
-        _column("Reason", f"{ready}.reason"),
+        _column("Ready", f"{_READY}.status"),
+        _column("Reason", f"{_READY}.reason"),
         _column("Account", ".status.serviceAccount"),
         _column("Secret", ".status.secretName"),
         # kubectl prints a date column as an age, which a time to come does not have.
@@ -22,32 +23,21 @@ def managed_token_crd() -> Json:
         _column("Grants", '.status.conditions[?(@.type=="GrantsEffective")].reason') | {"priority": 1},
         _column("Renews", ".status.renewAt") | {"priority": 1},
         _column("Token-ID", ".status.tokenID") | {"priority": 1},
-        _column("Message", f"{ready}.message") | {"priority": 1},
+        _column("Message", f"{_READY}.message") | {"priority": 1},
     ]
-    return _definition(
-        MANAGED_TOKEN,
-        ManagedToken,
-        short_names=["mtok"],
-        version_extras={"subresources": {"status": {}}, "additionalPrinterColumns": columns},
-    )
+    return _definition(MANAGED_TOKEN, ManagedToken, short_names=["mtok"], columns=columns)
 
 
 def managed_token_set_crd() -> Json:
-    ready = '.status.conditions[?(@.type=="Ready")]'
     columns = [
-        _column("Ready", f"{ready}.status"),
-        _column("Reason", f"{ready}.reason"),
+        _column("Ready", f"{_READY}.status"),
+        _column("Reason", f"{_READY}.reason"),
         _column("Children", ".status.children") | {"type": "integer"},
         _column("Failing", ".status.failing") | {"type": "integer"},
         _column("Age", ".metadata.creationTimestamp") | {"type": "date"},
-        _column("Message", f"{ready}.message") | {"priority": 1},
+        _column("Message", f"{_READY}.message") | {"priority": 1},
     ]
-    definition = _definition(
-        MANAGED_TOKEN_SET,
-        ManagedTokenSet,
-        short_names=["mtokset"],
-        version_extras={"subresources": {"status": {}}, "additionalPrinterColumns": columns},
-    )
+    definition = _definition(MANAGED_TOKEN_SET, ManagedTokenSet, short_names=["mtokset"], columns=columns)
     for path in TEMPLATED:
         node = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         for name in ("spec", "template", *path):
@@ -61,17 +51,19 @@ def managed_token_set_crd() -> Json:
 
 
 def rbac_definition_crd() -> Json:
-    return _definition(RBAC_DEFINITION, RBACDefinition, short_names=["rbd", "rbacdef"], version_extras={})
+    return _definition(RBAC_DEFINITION, RBACDefinition, short_names=["rbd", "rbacdef"], columns=[])
 
 
 def _column(name: str, path: str) -> Json:
     return {"name": name, "type": "string", "jsonPath": path}
 
 
-def _definition(kind: Kind, model: type, short_names: list[str], version_extras: Json) -> Json:
+def _definition(kind: Kind, model: type, short_names: list[str], columns: list[Json]) -> Json:
     (root,), components = msgspec.json.schema_components([model], ref_template="{name}")
-    version = {"name": kind.versions[0], "served": True, "storage": True}
-    schema = {"schema": {"openAPIV3Schema": structural(root, components)}}
+    version: Json = {"name": kind.versions[0], "served": True, "storage": True}
+    if columns:  # They show the status, which only tokenherd's own kinds have.
+        version |= {"subresources": {"status": {}}, "additionalPrinterColumns": columns}
+    version["schema"] = {"openAPIV3Schema": structural(root, components)}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -85,7 +77,7 @@ def _definition(kind: Kind, model: type, short_names: list[str], version_extras:
                 "singular": kind.name.lower(),
                 "shortNames": short_names,
             },
-            "versions": [version | version_extras | schema],
+            "versions": [version],
         },
     }
 

@@ -13,9 +13,7 @@ from tokenherd.planning.tokens.secret import kubeconfig_for
 
 # Annotations. A cluster is identified by the UID of its namespace kube-system.
 CLUSTER_UID = PREFIX + "cluster-uid"  # On the registration Secret.
-ADDRESS_GIVEN = (
-    PREFIX + "address-given"
-)  # Likewise: its address is not that of the administrator's kubeconfig.
+ADDRESS_GIVEN = PREFIX + "address-given"  # Likewise: its address came from --server.
 HUB_UID = PREFIX + "hub-uid"  # On tokenherd's account on the other cluster.
 
 

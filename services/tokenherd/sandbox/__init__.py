@@ -7,10 +7,9 @@ from tokenherd.embedded_nats.binary import ensure_nats_server, find_nats_server
 from tokenherd.embedded_nats.child import Child
 from tokenherd.embedded_nats.folders import PrivateFolder
 from tokenherd.embedded_nats.ports import ReservedPort
-from tokenherd.embedded_nats.private import default_nats_url, find_private_nats, private_nats
 from tokenherd.embedded_nats.server import NatsServer
 from tokenherd.sandbox.control_plane import Sandbox
-from tokenherd.sandbox.tools import Tools, ensure_tools
+from tokenherd.sandbox.tools import ensure_tools
 
 __all__ = [
     "Child",
@@ -18,11 +17,7 @@ __all__ = [
     "PrivateFolder",
     "ReservedPort",
     "Sandbox",
-    "Tools",
-    "default_nats_url",
     "ensure_nats_server",
     "ensure_tools",
     "find_nats_server",
-    "find_private_nats",
-    "private_nats",
 ]

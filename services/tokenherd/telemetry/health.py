@@ -39,9 +39,8 @@ class Dependency:
 class Health:
     def __init__(self) -> None:
         self._dependencies: dict[tuple[str, str], Dependency] = {}
-        self.before_stop: Callable[[], Awaitable[None]] | None = (
-            None  # It runs while the service still works.
-        )
+        # It runs while the service still works.
+        self.before_stop: Callable[[], Awaitable[None]] | None = None
 
     def dependency(self, service: str, name: str, *, essential: bool = True) -> Dependency:
         return self._dependencies.setdefault((service, name), Dependency(name, service, essential=essential))

@@ -76,16 +76,8 @@ class Needs:
 
     def warnings(self) -> Iterator[str]:
         if (length := self.last - self.first) < LONG_ENOUGH:
-            hours = int(length / timedelta(hours=1))
-            span = (
-                counted(length.days, "day")
-                if hours >= 48
-                else counted(hours, "hour")
-                if hours
-                else "under an hour"
-            )
             yield (
-                f"The log's window is short: {span}, from {rfc3339(self.first.timestamp())} to "
+                f"The log's window is short: {_roughly(length)}, from {rfc3339(self.first.timestamp())} to "
                 f"{rfc3339(self.last.timestamp())}. What the account does less often, such as at its "
                 "start or monthly, will be refused."
             )
@@ -123,6 +115,13 @@ class Needs:
                 self._wildcards.add(each._replace(namespace="", name=""))
             elif each.verb and (each.resource or each.url) and is_dns_label(each.namespace or "none"):
                 self._used.add(each)
+
+
+def _roughly(length: timedelta) -> str:
+    hours = int(length / timedelta(hours=1))
+    if hours >= 48:
+        return counted(length.days, "day")
+    return counted(hours, "hour") if hours else "under an hour"
 
 
 def _for_request(event: AuditEvent) -> Iterator[Permission]:

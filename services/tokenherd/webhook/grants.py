@@ -43,15 +43,15 @@ class _Gap(NamedTuple):
     unknown: str = ""
 
 
-def grants_in(spec: Spec, owner: Ref, installation: str, path: str = "spec") -> list[Grant]:
+def grants_in(spec: Spec, owner: Ref, installation: str) -> list[Grant]:
     """None on another cluster, where the guard's `use` stands for them."""
     if (spec.cluster or LOCAL) != LOCAL:
         return []
     home = spec.service_account.namespace or owner.namespace
     for_rules, for_bindings = own_role_names(rbac_stem(installation, owner))
-    grants = [_inline(f"{path}.rules", home, "", for_rules, _rules(spec.rules))] if spec.rules else []
+    grants = [_inline("spec.rules", home, "", for_rules, _rules(spec.rules))] if spec.rules else []
     for index, item in enumerate(spec.bindings):
-        field, rules = f"{path}.bindings[{index}]", _rules(item.rules)
+        field, rules = f"spec.bindings[{index}]", _rules(item.rules)
         scope = "cluster" if item.cluster_wide else ""
         for place in dict.fromkeys(item.places(home)):
             if rules:
@@ -62,14 +62,9 @@ def grants_in(spec: Spec, owner: Ref, installation: str, path: str = "spec") -> 
 
 
 def _inline(field: str, namespace: str, scope: str, name: str, rules: Sequence[Rule]) -> Grant:
-    create, escalate, bind = (
-        Permission(namespace, RBAC_GROUP, f"{scope}roles", named, verb)
-        for verb, named in (
-            ("create", ""),
-            ("escalate", ""),
-            ("bind", name),
-        )  # A POST has no name in its URL.
-    )
+    # A POST has no name in its URL.
+    create = Permission(namespace, RBAC_GROUP, f"{scope}roles", "", "create")
+    escalate, bind = create._replace(verb="escalate"), create._replace(verb="bind", name=name)
     return Grant(field, namespace, (create, _create_binding(namespace, scope)), (escalate, bind), rules)
 
 

@@ -14,9 +14,8 @@ class UserInfo(Struct, frozen=True):
     username: str = ""
     uid: str = ""
     groups: tuple[str, ...] = ()
-    extra: dict[
-        str, tuple[str, ...] | None
-    ] = {}  # An authorizer may judge by these, as by OpenShift's scopes.
+    # An authorizer may judge by these, as by OpenShift's scopes.
+    extra: dict[str, tuple[str, ...] | None] = {}
 
 
 class _Metadata(Struct, frozen=True):

@@ -7,7 +7,6 @@ import typer
 
 from tokenherd.cli import completion, options
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.text.times import parse_instant as parse_instant
 
 
 def audit(

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from opentelemetry.trace import Tracer
 
 from tokenherd.bus.connection import servers_in
+from tokenherd.embedded_nats.private import default_nats_url, private_nats
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.auth.kubeconfig import load_config
 from tokenherd.kube.client import Cluster
@@ -26,7 +27,6 @@ from tokenherd.model.errors import TokenherdError
 from tokenherd.model.refs import LOCAL
 from tokenherd.model.settings import Settings
 from tokenherd.runtime import Runtime
-from tokenherd.sandbox import default_nats_url, private_nats
 from tokenherd.telemetry.health import Health
 from tokenherd.telemetry.logs import set_up_logs
 from tokenherd.telemetry.metrics import api_call_counter
