@@ -3,12 +3,18 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.planner import RESTORE_GRACE, Simulation, made_by_tokenherd, ref_of
 from tokenherd.dryrun.in_memory_cluster import as_manifest
-from tokenherd.model.marks import MARKS
+from tokenherd.model.marks import MARKS, PLAN
+from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, TOKEN
+from tokenherd.planning.audit.write_ahead import pending_write_for
+from tokenherd.planning.context import Inputs
+from tokenherd.planning.observed import ObservedState
+from tokenherd.planning.steps import Delete
 from tokenherd.planning.tokens.anchors import MAX_LIVE_TOKENS
 from tokenherd.planning.tokens.renewal import FREE_REPAIRS
 
@@ -244,3 +250,32 @@ def test_what_a_tenant_wrote_makes_no_event_or_journal_entry_large(through):
 
     (failed,) = (event for event in cluster.events if event.what == "reconcile.failed")
     assert len(versioned_json.dump(failed)) < 10_000 and len(versioned_json.dump(state)) < 10_000
+
+
+def test_a_forged_binding_with_a_huge_role_name_and_plan_id_is_deleted_with_a_small_event(cluster):
+    cluster.ready(APP)
+    ref = ref_of("RoleBinding", "ci/forged")
+    marks = versioned_json.dump(cluster.installation.mark(ref, ref_of("ManagedToken", APP)))
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "r" * 1_100_000}
+    forged = cluster.create(
+        ref.kind, ref.short, {"annotations": {MARKS: marks, PLAN: "p" * 200_000}}, roleRef=role
+    )
+
+    cluster.settle()
+
+    assert cluster.events[-1].what == "rolebinding.deleted" and cluster.events[-1].data.truncated
+    assert len(versioned_json.dump(cluster.events[-1])) < 10_000
+    inputs = Inputs(ref_of("ManagedToken", APP), None, None, 0, 0, "plan", 0)
+    assert len(pending_write_for(Delete(ref=ref, seen=forged), inputs, "").stamp) < 100
+
+
+@pytest.mark.parametrize(
+    ("offsets", "later_by"),
+    [({}, 0), ({"local": 30}, 0), ({"local": 0, "edge": -900}, 900), ({"local": -5, "edge": 10}, -15)],
+)
+def test_the_age_of_an_object_on_another_cluster_is_judged_by_that_clusters_clock(cluster, offsets, later_by):
+    seen = replace(cluster.create("ServiceAccount", APP), ref=Ref("edge", "ServiceAccount", "ci", "app"))
+    observed = ObservedState(cluster.installation, None)
+    observed.clock_offsets = offsets
+
+    assert observed.created_at(seen) == seen.created + later_by

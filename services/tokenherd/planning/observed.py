@@ -100,6 +100,11 @@ class ObservedState:
             self.assumed[lookup] = likely
         return cast(Answer, self._answers.get(lookup) or likely)
 
+    def created_at(self, seen: Snapshot) -> float:
+        """By the local API server's clock."""
+        local = self.clock_offsets.get(LOCAL, 0)
+        return seen.created - self.clock_offsets.get(seen.ref.cluster, local) + local
+
     def peek(self, ref: Ref) -> Snapshot | None:
         """What was read of it, if anything."""
         return self._seen.get(ref)

@@ -26,6 +26,7 @@ from tokenherd.planning.steps import Delete, Issue, PendingEvent, Step
 
 LONGEST_WRITE_SECONDS = 90  # The API server gives up on a request after a minute.
 _MAX_DETAIL_BYTES = 256 * 1024
+_LONGEST_PLAN_ID = 64  # Anyone who may edit an object can replace its annotation.
 _EVENT_ID = re.compile(r"[-0-9a-f]{36}")
 
 
@@ -49,7 +50,7 @@ def pending_write_for(step: Step, inputs: Inputs, traceparent: str) -> PendingWr
     if step.seen is None:
         return PendingWrite(inputs.plan_id, "create", step.ref, events, also=also, until=until)
     verb: Literal["update", "delete"] = "delete" if isinstance(step, Delete) else "update"
-    stamp = step.seen.annotations.get(PLAN, "")
+    stamp = _plan_id_on(step.seen)
     return PendingWrite(inputs.plan_id, verb, step.ref, events, step.seen.uid, stamp, also, until)
 
 
@@ -73,6 +74,7 @@ def is_well_formed(event: Event) -> bool:
         and event.what in EVENT_TYPES
         and can_exist(Ref(LOCAL, owner.kind, owner.namespace, owner.name))
         and len(owner.name) <= MAX_NAME
+        and len(msgspec.json.encode(event)) <= 2 * _MAX_DETAIL_BYTES  # Or it would stop each reconcile.
     )
 
 
@@ -84,7 +86,7 @@ def events_of_write(write: PendingWrite, result: Snapshot | None) -> list[Event]
 def recovered_events(write: PendingWrite, live: Snapshot | None) -> list[Event] | None:
     """The events of a write of unknown outcome, judged by the live object. None if it was not made."""
     same_object = live is not None and live.uid == write.uid
-    stamp = live.annotations.get(PLAN, "") if live else ""
+    stamp = _plan_id_on(live) if live else ""
     if write.verb == "delete":
         # A deletion leaves no plan id, so it may have been someone else's.
         return None if same_object and live and not live.terminating else _unconfirmed(write)
@@ -124,4 +126,10 @@ def _clipped(data: EventData) -> EventData:
     data = replace(data, message=data.message and shortened(data.message))
     if len(msgspec.json.encode(data)) <= _MAX_DETAIL_BYTES:
         return data
-    return replace(data, rules=None, subjects=None, grants=None, missing=None, truncated=True)
+    # The API server puts no limit on the name in a roleRef.
+    role = data.role_ref and {key: shortened(str(value)) for key, value in data.role_ref.items()}
+    return replace(data, rules=None, subjects=None, grants=None, missing=None, role_ref=role, truncated=True)
+
+
+def _plan_id_on(seen: Snapshot) -> str:
+    return seen.annotations.get(PLAN, "")[:_LONGEST_PLAN_ID]
