@@ -71,7 +71,7 @@ def _deletion_is_certain(context: PlanContext) -> bool:
             context.requeue_at(context.now + UNWATCHED_RECHECK)
             return False
         if not context.owner and definition.created > min(
-            seen.created for seen in context.ownership.owned.values()
+            map(observed.created_at, context.ownership.owned.values())
         ):
             # The CRD was made again, and its objects may be about to follow.
             restored_at = max(restored_at, definition.created)
@@ -96,7 +96,7 @@ def _owner_uid_on_an_original(context: PlanContext) -> str:
 
 def _youngest_live(context: PlanContext) -> float:
     context.observed.get_all_live(context.ownership.owned)
-    return max(seen.created for seen in context.ownership.owned.values())
+    return max(map(context.observed.created_at, context.ownership.owned.values()))
 
 
 def last_state(context: PlanContext) -> JournalState:

@@ -66,11 +66,17 @@ class Ownership:
     def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
         if self.owned.get(seen.ref) is seen:
             return True
-        return self._is_marked(seen, asked_for) and (asked_for or self._can_have(seen.ref, seen.created))
+        return self._is_marked(seen, asked_for) and (
+            asked_for or self._can_have(seen.ref, self.observed.created_at(seen))
+        )
 
     @cached_property
     def owned(self) -> dict[Ref, Snapshot]:
-        return {ref: seen for ref, seen in self.marked.items() if self._can_have(ref, seen.created)}
+        return {
+            ref: seen
+            for ref, seen in self.marked.items()
+            if self._can_have(ref, self.observed.created_at(seen))
+        }
 
     @property
     def on_unreachable_clusters(self) -> set[Ref]:
@@ -157,7 +163,7 @@ class Ownership:
         owner, since = self.owner, self._asked.since
         if owner is None or owner.created < since - _FIRST_RECONCILE_SECONDS:
             return True
-        older = (ref for ref, seen in self.marked.items() if seen.created < since)
+        older = (ref for ref, seen in self.marked.items() if self.observed.created_at(seen) < since)
         return any(_is_in_owners_namespace(owner.ref, ref) or ref in self._current for ref in older)
 
     def _address(self, ref: Ref) -> Ref:
