@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from tokenherd.bus.work_queue import Queue
-from tokenherd.reconciler import concurrency_limits
+from tokenherd.reconciler.clients import ClusterClients
 from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
 
 
@@ -31,12 +31,11 @@ def test_it_halves_once_a_burst_and_recovers_within_half_a_minute(refused_at, as
 
 
 @pytest.mark.anyio
-async def test_normal_work_waits_until_the_last_priority_work_is_done(monkeypatch):
-    monkeypatch.setattr(concurrency_limits, "LONGEST_YIELD", 3600)
+async def test_normal_work_waits_until_the_last_priority_work_is_done():
     limits, order = AdaptiveConcurrency(), []
 
     async def normal():
-        await limits.yield_to_priority_work()
+        await limits.yield_to_priority_work(3600)
         order.append("normal")
 
     await normal()
@@ -54,6 +53,8 @@ async def test_normal_work_waits_until_the_last_priority_work_is_done(monkeypatc
 @pytest.mark.anyio
 async def test_priority_work_that_never_ends_does_not_stop_the_rest():
     limits = AdaptiveConcurrency()
+    clients = ClusterClients(None, limits, None, Queue.NORMAL)
     with limits.running_priority_work(), anyio.move_on_after(30) as patience:
-        await limits.yield_to_priority_work()
+        for _ in range(10_000):
+            await clients.wait_for_turn()
     assert not patience.cancelled_caught

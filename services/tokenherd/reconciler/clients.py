@@ -19,6 +19,8 @@ from tokenherd.reconciler.concurrency_limits import AdaptiveConcurrency
 # When a request counts as stalled, and how many may be. The local server is also busy with our own requests.
 STALL_SECONDS, MOST_STALLED = 0.25, 4
 LOCAL_STALL_SECONDS, MOST_STALLED_LOCALLY = 1, 64
+# How long one reconcile waits for priority work, in all. It may hold a lease, which a revocation needs.
+LONGEST_YIELD = 0.5
 
 
 class AtConcurrencyLimit(Exception):
@@ -40,6 +42,7 @@ class ClusterClients:
         self.states: dict[Ref, int] = {}  # The digest's term for each of those clusters.
         self._clusters: dict[str, Cluster | None] = {}
         self._in_use: set[str] = set()
+        self._left_to_yield = LONGEST_YIELD if queue is Queue.NORMAL else 0
 
     def endpoint_of(self, name: str) -> Endpoint:
         self._depend_on(name)
@@ -59,8 +62,7 @@ class ClusterClients:
         return cluster
 
     async def wait_for_turn(self) -> None:
-        if self._queue is Queue.NORMAL:
-            await self._limits.yield_to_priority_work()
+        self._left_to_yield = await self._limits.yield_to_priority_work(self._left_to_yield)
 
     @contextmanager
     def at(self, name: str) -> Iterator[Cluster]:

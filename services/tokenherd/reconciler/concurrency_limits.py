@@ -13,7 +13,6 @@ MOST_RECONCILES = {Queue.PRIORITY: 16, Queue.NORMAL: 64, Queue.TIMER: 16}
 LEAST_SHARE = 1 / 32
 RECOVERY_SECONDS = 30  # From nothing to full speed.
 BURST_SECONDS = 1  # The requests that were in flight together are refused together, and count once.
-LONGEST_YIELD = 0.2  # Seconds for each step, so that slow or endless priority work only slows the rest.
 
 
 class AdaptiveConcurrency:
@@ -50,8 +49,13 @@ class AdaptiveConcurrency:
                 self._priority_done = None
                 done.set()
 
-    async def yield_to_priority_work(self) -> None:
-        """Slots of its own do not give priority work the event loop, or the API server's attention."""
-        if self._priority_done:
-            with anyio.move_on_after(LONGEST_YIELD):
-                await self._priority_done.wait()
+    async def yield_to_priority_work(self, seconds: float) -> float:
+        """Slots of its own do not give priority work the event loop, or the API server's attention.
+
+        Waits for at most so many seconds, and returns how many of them are left.
+        """
+        if not (self._priority_done and seconds > 0):
+            return seconds
+        with anyio.move_on_after(seconds) as scope:
+            await self._priority_done.wait()
+        return scope.deadline - anyio.current_time()

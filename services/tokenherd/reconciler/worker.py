@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import structlog
@@ -57,8 +57,15 @@ class Worker:
             return await nak(message, _backoff(message, 0.01, 1))
         self._running.add(request.owner)
         try:
-            with self._limits.running_priority_work() if queue is Queue.PRIORITY else nullcontext():
-                delay = await self._serve(queue, request, message, release_slot)
+            with ExitStack() as as_priority:
+                if queue is Queue.PRIORITY:
+                    as_priority.enter_context(self._limits.running_priority_work())
+
+                def on_stall() -> None:
+                    as_priority.close()
+                    release_slot()
+
+                delay = await self._serve(queue, request, message, on_stall)
         except Busy as busy:
             delay = busy.retry_in
         except NotServed as error:
