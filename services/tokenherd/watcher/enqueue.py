@@ -119,7 +119,7 @@ class Enqueuer:
         while True:
             await self._priority_work.wait()
             self._priority_work = anyio.Event()
-            while changes := self._take_changes(self._priority):
+            while changes := self._take(self._priority):
                 entries = None if self._priority_is_coalesced else _entries_for(changes)
                 self._priority_is_coalesced &= bool(self._priority)
                 self._cache_owned_objects(changes)
@@ -150,7 +150,7 @@ class Enqueuer:
         """Returns whether it left requests for the next batch."""
         if not self.standing_by:
             self._cache_owned_objects(self._index.owned_changed)
-        changes = self._take_changes(self._normal)
+        changes = self._take_normal()
         resync = {} if len(changes) == BATCH_SIZE else self._take(self._resync)
         if not await self._publish([*self._requests(Queue.NORMAL, changes), *self._resync_requests(resync)]):
             self._normal, self._resync = changes | self._normal, self._resync | resync
@@ -169,9 +169,9 @@ class Enqueuer:
             self._publishing -= 1
         return True
 
-    def _take_changes(self, pending: dict[Ref, _Pending]) -> dict[Ref, _Pending]:
-        """Their requests make a resync of those owners needless, unless it is forced."""
-        changes = self._take(pending)
+    def _take_normal(self) -> dict[Ref, _Pending]:
+        """They follow all entries, so a resync of those owners is needless, unless it is forced."""
+        changes = self._take(self._normal)
         for owner in changes:
             if self._resync.get(owner) is False:
                 del self._resync[owner]
@@ -204,7 +204,7 @@ class Enqueuer:
     def _resync_requests(self, owners: dict[Ref, bool]) -> Iterator[_Outgoing]:
         for owner, force in owners.items():
             digest, last = "" if force else self._index.digest(owner), self._index.reconciled.get(owner)
-            if force or not (owner in self._priority or (last and last.digest == digest)):
+            if force or not (last and last.digest == digest):
                 with self._tracer.start_as_current_span("resync", attributes={"tokenherd.owner": owner.key}):
                     traceparent = current_traceparent()
                 yield Queue.NORMAL, Request(versioned_json.FORMAT, owner, RESYNC, digest), traceparent
