@@ -31,7 +31,7 @@ externalCaBundle: ""  # PEM text, if the cluster's own CA did not sign that addr
 clusters: {}
 
 crds:
-  # The CRD and the guard. With false, apply the output of `tokenherd crds` yourself. That has the users'
+  # The CRDs and the guard. With false, apply the output of `tokenherd crds` yourself. That has the users'
   # roles too, so set userRoles to false.
   install: true
   rbacDefinition: false  # RBACDefinition's CRD too, for a cluster that never had rbac-manager.

@@ -38,7 +38,7 @@ def crds(
         ),
     ] = False,
 ) -> None:
-    """Print the CRD, the guard for the enabled sources, and the users' roles. It needs no cluster.
+    """Print the CRDs, the guard for the enabled sources, and the users' roles. It needs no cluster.
 
     Example: tokenherd crds | kubectl apply -f -
 

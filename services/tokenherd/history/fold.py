@@ -128,7 +128,7 @@ def _role(grant: Grant) -> tuple[str, str, str | None]:
 
 
 def _caveats(events: Sequence[Event], stream: StreamInfo) -> Iterator[str]:
-    since, first = rfc3339(stream.whole_since.timestamp()), events[0]
+    since, first = rfc3339(stream.whole_since), events[0]
     from_creation = (first.what, first.data.reason) == ("serviceaccount.created", Reason.REQUESTED)
     lacks_earlier = _lacks_earlier_events(events)
     if stream.has_dropped and (lacks_earlier or not from_creation):

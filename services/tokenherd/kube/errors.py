@@ -30,6 +30,10 @@ _WORD = re.compile(r"[a-z]{3,}")
 class KubeError(TokenherdError):
     """A request to an API server failed."""
 
+    @property
+    def is_forbidden(self) -> bool:
+        return isinstance(self, ApiError) and self.status == 403
+
 
 class Unreachable(KubeError):
     """No answer came. A write that raises this may or may not have been applied."""

@@ -21,24 +21,20 @@ class LastUse(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
     def __str__(self) -> str:
         if self.last_used:
-            return f"last used at {_time(self.last_used)}" + (self.address and f" from {self.address}")
+            return f"last used at {rfc3339(self.last_used)}" + (self.address and f" from {self.address}")
         if self.observed_from and self.observed_to:
-            return f"not used from {_time(self.observed_from)} to {_time(self.observed_to)}"
+            return f"not used from {rfc3339(self.observed_from)} to {rfc3339(self.observed_to)}"
         return "not used" if self.state == "notUsed" else "not observed"
 
     def brief(self, now: float) -> str:
         """For a table's column. Observation that has stopped must not pass for a token at rest."""
         if self.last_used:
-            return _time(self.last_used)
+            return rfc3339(self.last_used)
         if not (self.observed_from and self.observed_to):
             return str(self)
         if now - self.observed_to.timestamp() > MAX_SILENCE.total_seconds():
-            return f"not observed since {_time(self.observed_to)}"
-        return f"not used since {_time(self.observed_from)}"
+            return f"not observed since {rfc3339(self.observed_to)}"
+        return f"not used since {rfc3339(self.observed_from)}"
 
 
 NOT_OBSERVED = LastUse("notObserved")
-
-
-def _time(instant: datetime) -> str:
-    return rfc3339(instant.timestamp())

@@ -23,7 +23,7 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import Ref
 from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, LEGACY_TYPE, Delivery
-from tokenherd.search.target import ALL_NAMESPACES, Target, is_forbidden, namespace_words
+from tokenherd.search.target import ALL_NAMESPACES, Target, namespace_words
 
 _PAGE_BYTES = 8 * 2**20
 _SMALLEST_PAGE = 20
@@ -97,7 +97,7 @@ async def _search_within(findings: Findings, target: Target, kind: str, namespac
         return []
     except KubeError as error:
         gaps = [target.gap(f"{kind}s in {namespace_words(namespace)}", error)]
-        if namespace != ALL_NAMESPACES or not is_forbidden(error):
+        if namespace != ALL_NAMESPACES or not error.is_forbidden:
             return gaps
     try:
         namespaces, gaps = [each.name async for each in list_metadata(target.transport, "Namespace")], []

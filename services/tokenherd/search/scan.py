@@ -66,7 +66,7 @@ def report_of(
         skipped=list(dict.fromkeys(findings.gaps)),
         scope=list(_scope(targets, findings)),
         searched=findings.searched,
-        scanned_at=rfc3339(now.timestamp()),
+        scanned_at=rfc3339(now),
     )
 
 

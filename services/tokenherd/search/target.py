@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from tokenherd.diagnose.validity import LiveObject
 from tokenherd.inventory.findings import Gap
 from tokenherd.kube.auth.credentials import ConnectionConfig
-from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.errors import KubeError
 from tokenherd.kube.http.transport import Transport
 
 ALL_NAMESPACES = ""
@@ -28,9 +28,7 @@ class Target:
         return time.time() + (self.transport.clock.offset or 0)
 
     def gap(self, what: str, error: KubeError, *, only_risks: bool = False) -> Gap:
-        return Gap(
-            what, "you may not read that" if is_forbidden(error) else str(error), self.name, only_risks
-        )
+        return Gap(what, "you may not read that" if error.is_forbidden else str(error), self.name, only_risks)
 
 
 @asynccontextmanager
@@ -39,10 +37,6 @@ async def connected(targets: Iterable[Target]) -> AsyncIterator[None]:
         for target in targets:
             await stack.enter_async_context(target.transport)
         yield
-
-
-def is_forbidden(error: KubeError) -> bool:
-    return isinstance(error, ApiError) and error.status == 403
 
 
 def namespace_words(namespace: str) -> str:

@@ -91,7 +91,7 @@ def findings_in(rows: Iterable[Row], replacements: Mapping[str, Replacement]) ->
         pod = f" in the pod {credential.pod}" if credential.pod else ""
         message = (
             f"{client}{pod} made {counted(used.requests, 'request')} with a stale pod token, {credential}, "
-            f"last at {_time(used.last)}. It does not read its token file again."
+            f"last at {rfc3339(used.last)}. It does not read its token file again."
         )
         yield Finding("StalePodToken", False, credential, client, used.last, message)
 
@@ -104,11 +104,11 @@ def _replaced(
         replaced = replacements.get(credential.token_id)
         # A client that has gone on to the new token needs no attention.
         if replaced and used.last > max(replaced.at, last_uses.get(replaced.by, EARLIEST)):
-            since = f"{replaced.by} at {_time(replaced.at)}"
+            since = f"{replaced.by} at {rfc3339(replaced.at)}"
             why = f"It was replaced by {since}."
             if replaced.is_guess:
                 why = f"It was probably replaced: the account got the newer token {since}."
-            message = f"{client} still used {credential} at {_time(used.last)}. {why}"
+            message = f"{client} still used {credential} at {rfc3339(used.last)}. {why}"
             yield Finding("ReplacedToken", replaced.is_guess, credential, client, used.last, message)
 
 
@@ -118,11 +118,7 @@ def _likely_dead(client: Client, held: Mapping[Credential, Sum], refused: Sum) -
         last, credential = max(earlier)
         message = (
             f"A guess: {client} holds a dead token. It got 401 for {counted(refused.requests, 'request')}, "
-            f"last at {_time(refused.last)}, and the same address and user agent used {credential} "
-            f"until {_time(last)}."
+            f"last at {rfc3339(refused.last)}, and the same address and user agent used {credential} "
+            f"until {rfc3339(last)}."
         )
         yield Finding("LikelyDeadToken", True, credential, client, refused.last, message)
-
-
-def _time(instant: datetime) -> str:
-    return rfc3339(instant.timestamp())

@@ -77,8 +77,8 @@ class Needs:
     def warnings(self) -> Iterator[str]:
         if (length := self.last - self.first) < LONG_ENOUGH:
             yield (
-                f"The log's window is short: {_roughly(length)}, from {rfc3339(self.first.timestamp())} to "
-                f"{rfc3339(self.last.timestamp())}. What the account does less often, such as at its "
+                f"The log's window is short: {_roughly(length)}, from {rfc3339(self.first)} to "
+                f"{rfc3339(self.last)}. What the account does less often, such as at its "
                 "start or monthly, will be refused."
             )
         permissions = self.permissions()

@@ -6,7 +6,7 @@ from typing import NoReturn, Protocol
 import anyio
 
 from tokenherd.kube.client import Cluster, NotServed, WatchExpired
-from tokenherd.kube.errors import ApiError, KubeError, Unreachable
+from tokenherd.kube.errors import KubeError, Unreachable
 from tokenherd.kube.tokens.reviews import signing_keys
 from tokenherd.model.kinds import CLUSTER_ROLE, MANAGED_TOKEN, MANAGED_TOKEN_SET, Kind
 from tokenherd.model.objects import Snapshot
@@ -143,8 +143,7 @@ class ListWatch:
 
     def _lacks_optional_right(self, error: KubeError) -> bool:
         """A cluster that gave an earlier release its rights lets ClusterRoles be listed, but not watched."""
-        is_forbidden = isinstance(error, ApiError) and error.status == 403
-        return is_forbidden and self._kind is CLUSTER_ROLE and self._cluster.name != LOCAL
+        return error.is_forbidden and self._kind is CLUSTER_ROLE and self._cluster.name != LOCAL
 
     async def _wait_for_right(self) -> None:
         for _ in range(UNWATCHABLE_SECONDS // LONGEST_WAIT):

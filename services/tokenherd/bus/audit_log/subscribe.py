@@ -37,7 +37,7 @@ class Gap(Struct, frozen=True):
     whole_since: datetime  # No later event is missing.
 
     def __str__(self) -> str:
-        since = rfc3339(self.whole_since.timestamp())
+        since = rfc3339(self.whole_since)
         if self.count is None:
             return f"the audit stream has lost or dropped its events from before {since}"
         return f"retention dropped {self.count:,} unread audit event{'s' * (self.count > 1)} before {since}"

@@ -90,7 +90,7 @@ async def read_live_state(config: ConnectionConfig, history: History) -> LiveSta
         for each in status.live_tokens
         if each.id not in recorded and not _has_expired(each.expires_at, history)
     )
-    server = str(config.server).rstrip("/")
+    server = config.address
     return LiveState(server=server, uids=uids, works=works, unrecorded=unrecorded, unchecked=tuple(unchecked))
 
 

@@ -62,7 +62,7 @@ class EventPrinter:
         if self._rows:
             print_table(_HEADERS, self._rows)
         if extent.dropped and not (self.since and self.since >= whole_since):
-            warn(f"retention has dropped the events from before {rfc3339(whole_since.timestamp())}")
+            warn(f"retention has dropped the events from before {rfc3339(whole_since)}")
         self._print_summary()
         if self.follow:
             await Subscriber(extent.last_seq + 1, None, self._on_new, _on_gap, _on_connection).run(url)

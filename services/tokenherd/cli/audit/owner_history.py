@@ -120,7 +120,7 @@ def _owners(events: list[Event]) -> list[str]:
 def _why_nothing(
     events: list[Event], same_name: list[Event], named: EventFilter, namespace: str | None, stream: StreamInfo
 ) -> str:
-    reach = f"The record reaches back to {rfc3339(stream.whole_since.timestamp())}."
+    reach = f"The record reaches back to {rfc3339(stream.whole_since)}."
     if events:
         return f"No event of {named.name} is that old: its first is at {events[0].time}. {reach}"
     hint = f"There are some for {some_of(_owners(same_name), 5)}." if same_name else reach
@@ -155,7 +155,7 @@ def _cause(event: Event) -> str:
 
 def _print_state(history: History, *, now: bool) -> None:
     owner = history.owner
-    when = "now" if now else f"at {rfc3339(history.at.timestamp(), 'milliseconds')}"
+    when = "now" if now else f"at {rfc3339(history.at, 'milliseconds')}"
     print_line()
     print_line(Styled(f"{owner.kind} {owner.short}, {when}{': deleted' if history.deleted else ''}", "bold"))
     print_fields(

@@ -36,7 +36,7 @@ async def gather(
     """
     claims, server = read_claims(given.token), given.server or local
     assert server
-    known = Evidence(claims=claims, now=time.time(), server=_url(server), accepted=None, audience=audience)
+    known = Evidence(claims=claims, now=time.time(), server=server.address, accepted=None, audience=audience)
     is_own = local and local.authorization and local.authorization.current() == f"Bearer {given.token}"
     withhold = bool(claims and claims.legacy and not present and not is_own)
     try:
@@ -84,7 +84,7 @@ class _ClusterCheck:
         self._unknown: list[str] = []
 
     async def run(self, known: Evidence, reachable: bool) -> Evidence:
-        its_server, local_url = self._given.server, _url(self._local)
+        its_server, local_url = self._given.server, self._local.address
         signed_here = await self._if_allowed("read the cluster's signing keys", self._is_signed_here())
         is_for_local = known.server == local_url
         if not (is_for_local or signed_here):
@@ -127,7 +127,7 @@ class _ClusterCheck:
         """
         if not (
             its_server.ca
-            and _url(its_server).startswith(IN_CLUSTER_SERVER)
+            and its_server.address.startswith(IN_CLUSTER_SERVER)
             and self._local.server.scheme == "https"
         ):
             return ""
@@ -224,12 +224,8 @@ async def _present(token: str, server: ConnectionConfig) -> TokenVerdict:
 
 def _require_tls(server: ConnectionConfig) -> None:
     if server.server.scheme != "https":
-        raise Unreachable(f"{_url(server)} has no TLS, so the token was not sent there")
+        raise Unreachable(f"{server.address} has no TLS, so the token was not sent there")
 
 
 def _with_verdict(known: Evidence, verdict: TokenVerdict) -> Evidence:
     return replace(known, accepted=verdict.authenticated, user=verdict.user.username, refusal=verdict.error)
-
-
-def _url(config: ConnectionConfig) -> str:
-    return str(config.server).rstrip("/")

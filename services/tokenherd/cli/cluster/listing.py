@@ -105,7 +105,7 @@ async def _row(
     except TokenherdError as error:
         row.health, row.message = "Invalid", str(error)
         return row
-    row.server, row.credential_renews = str(configs[0].server).rstrip("/"), own is not None
+    row.server, row.credential_renews = configs[0].address, own is not None
     bearer = configs[0].authorization
     claims = read_claims(bearer.current().removeprefix("Bearer ")) if bearer else None
     row.credential_expires_at = rfc3339(claims.expires) if claims and claims.expires else None

@@ -64,7 +64,7 @@ async def _owners_with_tokens(local: Cluster, namespaces: set[str]) -> tuple[def
                         if status_of(owner).live_tokens:
                             holders[_account_of(owner)].add(owner.ref)
         except KubeError as error:
-            if not (isinstance(error, ApiError) and error.status == 403):
+            if not error.is_forbidden:
                 break
         else:
             return holders, unseen

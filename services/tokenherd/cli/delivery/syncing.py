@@ -16,7 +16,7 @@ from tokenherd.cli.output import print_line
 from tokenherd.concurrency import task_group
 from tokenherd.kube.auth.credentials import ConnectionConfig
 from tokenherd.kube.decoding import Metadata, decode
-from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.errors import KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_secret
@@ -111,7 +111,7 @@ class Sync:
                 if await _changes_under_watch(transport, seen):
                     return
             except KubeError as error:
-                self._may_watch = not (isinstance(error, ApiError) and error.status == 403)
+                self._may_watch = not error.is_forbidden
         await anyio.sleep_until(soonest)
         while not self._may_watch:
             secret = await read_secret(transport, seen.namespace, seen.name)

@@ -33,5 +33,5 @@ def _credential(token: Token) -> Credential:
 
 
 def _with(token: Token, use: LastUse) -> Token:
-    logged = rfc3339(use.last_used.timestamp()) if use.last_used else ""
+    logged = rfc3339(use.last_used) if use.last_used else ""
     return replace(token, use=use, last_used=max(token.last_used or "", logged) or None)

@@ -89,7 +89,8 @@ def serve(
         typer.Option(
             envvar="TOKENHERD_AUDIT_MAX_SIZE",
             metavar="SIZE",
-            help="Past this, the oldest audit events go; 0 is no limit. Default: likewise, at first 1Gi.",
+            help="Past this, the oldest audit events go; 0 is no limit. "
+            "Default: as the stream has it, at first 1Gi.",
         ),
     ] = None,
     namespace_event_limit: Annotated[

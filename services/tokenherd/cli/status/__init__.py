@@ -27,7 +27,7 @@ def status(
 ) -> None:
     """Show every owner, its token's remaining life and what is wrong, worst first. It needs only the cluster.
 
-    Exit status: 0 all are ready, 1 some are not, 2 could not answer.
+    Exit status: 0 all are ready, disabled or ended, 1 some are not, 2 could not answer.
 
     Example: tokenherd status -A
 

@@ -1,7 +1,6 @@
 """Prints a usage report."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import Cell, Styled, print_data, print_line, print_table, warn
@@ -43,14 +42,14 @@ def _print_tables(report: Report, tally: Tally) -> None:
         print_table(("VERB", "RESOURCE", "NAMESPACE", *_COUNTS, "NAME"), map(_action, account.actions))
     print_line()
     if issue := tally.issues.get(selection.token):
-        print_line(f"{issue.by} asked for this token at {_time(issue.at)}.")
+        print_line(f"{issue.by} asked for this token at {rfc3339(issue.at)}.")
     for finding in report.findings:
         print_line(Styled(finding.message, "yellow"))
     if report.unauthenticated and not is_one:
         print_line(f"{counted(report.unauthenticated, 'request')} got 401, which names no token or account.")
     covers = report.covers
     print_line(
-        f"The log covers {_time(covers.start)} to {_time(covers.end)}."
+        f"The log covers {rfc3339(covers.start)} to {rfc3339(covers.end)}."
         if covers
         else "The log has nothing from that time."
     )
@@ -83,8 +82,4 @@ def _action(action: ActionUsage) -> tuple[Cell, ...]:
 
 def _counts(used: AccountUsage | ClientUsage | ActionUsage) -> tuple[Cell, ...]:
     denied = Styled(str(used.denied), "red" if used.denied else "")
-    return str(used.requests), denied, _time(used.first_used), _time(used.last_used)
-
-
-def _time(instant: datetime) -> str:
-    return rfc3339(instant.timestamp())
+    return str(used.requests), denied, rfc3339(used.first_used), rfc3339(used.last_used)

@@ -48,6 +48,10 @@ class ConnectionConfig(Opaque, frozen=True):
     provider: CredentialProvider | None = None
     context: str = ""  # Its name, if it came from a kubeconfig.
 
+    @property
+    def address(self) -> str:
+        return str(self.server).rstrip("/")
+
     def with_token(self, token: bytes | None) -> "ConnectionConfig":
         """With no other credential. As in kubectl, a server without TLS gets none at all."""
         bearer = None if token is None else ReloadingFile("the token", parse_bearer, token)

@@ -18,7 +18,7 @@ from tokenherd.kube.clusters.registration import (
     labels_of,
     list_secrets,
 )
-from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.errors import KubeError
 from tokenherd.kube.http import api
 from tokenherd.kube.http.fallback import WithFallback
 from tokenherd.kube.http.transport import Transport
@@ -142,7 +142,7 @@ class ClusterManager:
                     await anext(lines, None)
                 await anyio.sleep(0.1)
             except KubeError as error:
-                if isinstance(error, ApiError) and error.status == 403:
+                if error.is_forbidden:
                     if not self._secrets_fault:
                         log.warning("cannot read the Secrets that register clusters", why=str(error))
                     self._secrets_fault = str(error)

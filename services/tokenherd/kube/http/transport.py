@@ -43,7 +43,7 @@ class Transport:
 
     def __init__(self, config: ConnectionConfig, *, user_agent: str = "tokenherd") -> None:
         self._config = config
-        self._server = str(config.server).rstrip("/")
+        self._server = config.address
         self._host = config.server.host or ""
         self._proxy = config.proxy or proxy_from_environment(config.server)
         self._route = self._server + (

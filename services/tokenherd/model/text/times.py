@@ -32,7 +32,11 @@ def parse_duration(text: str) -> float:
     return float(sum(Fraction(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_TERM, text)))
 
 
-def rfc3339(instant: float, timespec: Literal["seconds", "milliseconds", "microseconds"] = "seconds") -> str:
+def rfc3339(
+    instant: float | datetime, timespec: Literal["seconds", "milliseconds", "microseconds"] = "seconds"
+) -> str:
+    if isinstance(instant, datetime):
+        instant = instant.timestamp()
     whole = math.floor(instant)  # The fraction is cut off. `fromtimestamp` would round it.
     fraction = f".{int((instant - whole) * 1_000_000):06}"
     return f"{_to_the_second(whole)}{fraction[: _FRACTION_LENGTH[timespec]]}Z"

@@ -10,7 +10,7 @@ import anyio
 from tokenherd.kube.access.rbac import read_role_names
 from tokenherd.kube.client import Cluster
 from tokenherd.kube.discovery import read_kinds
-from tokenherd.kube.errors import ApiError, KubeError
+from tokenherd.kube.errors import KubeError
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.planning.lookups import RoleExists, RoleNames, ServedKinds
 from tokenherd.planning.observed import ObservedState
@@ -52,7 +52,7 @@ class GrantLookups:
                     observed.saw_live(role, seen)
                 return seen is not None
             except KubeError as error:
-                if role.namespace or not (isinstance(error, ApiError) and error.status == 403):
+                if role.namespace or not error.is_forbidden:
                     return str(error)
         names = await self._names(cluster, "")
         return names if isinstance(names, str) else role.name in names

@@ -1,7 +1,5 @@
 """The audit events about a token's use, and what they need to know from those about its issue."""
 
-from datetime import datetime
-
 from msgspec.structs import replace
 
 from tokenherd.model.events.reasons import Reason
@@ -57,7 +55,7 @@ def event_of(
         ),
         source=f"/tokenherd/{installation}",
         type=event_type("token.used" if notice.reason is Reason.FIRST_USE else "token.flagged"),
-        time=_time(notice.at),
+        time=rfc3339(notice.at, "milliseconds"),
         traceparent=traceparent,
         data=replace(
             about,
@@ -69,7 +67,3 @@ def event_of(
             user_agent=use.agent,
         ),
     )
-
-
-def _time(instant: datetime) -> str:
-    return rfc3339(instant.timestamp(), "milliseconds")
