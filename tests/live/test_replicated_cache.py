@@ -1,12 +1,15 @@
-"""With replicas, a direct get can answer from before the change that woke a worker."""
+"""Reading from a NATS cluster, whose servers learn of a message or a consumer at different times."""
 
 import anyio
+import pytest
 
 from tests.chaos.nats_cluster import NatsCluster
 from tests.support.waiting import eventually
 from tokenherd.bus import cache
+from tokenherd.bus.audit_log.replay import replay
 from tokenherd.bus.connection import BusError, connect
-from tokenherd.bus.streams import ensure_streams
+from tokenherd.bus.consumers import scan
+from tokenherd.bus.streams import AUDIT, ensure_streams, stream_info
 from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref
 from tokenherd.model.settings import Settings
@@ -15,6 +18,8 @@ REF, ABSENT = (Ref("local", "Role", "ci", name) for name in ("app", "absent"))
 
 
 def test_a_replicated_view_is_read_through_its_leader(tools):
+    """A direct get can answer from before the change that woke a worker."""
+
     async def read_back(url):
         asked = []
 
@@ -36,3 +41,40 @@ def test_a_replicated_view_is_read_through_its_leader(tools):
         changes, asked = eventually(lambda: anyio.run(read_back, nats.url), "the cluster to form")
 
     assert (changes, asked) == ([Change(1, REF), None], ["STREAM"] * 2)
+
+
+@pytest.mark.slow
+def test_a_consumer_that_was_just_made_on_another_server_can_be_read(tools):
+    """About one first pull in a hundred finds no responders."""
+    read = []
+
+    async def fill(url):
+        try:
+            async with connect(url, "test") as bus:
+                await ensure_streams(bus, Settings(stream_replicas=3))
+                await bus.publish("tokenherd.audit.one", b"one", {"Nats-Msg-Id": "one"})
+        except BusError as error:
+            raise AssertionError(error) from error
+        return True
+
+    async def visit(message):
+        read.append(message.data)
+
+    async def read_often(url):
+        for _ in range(300):
+            async with connect(url, "test") as bus:
+                await scan(bus, AUDIT, "tokenherd.audit.>", visit)
+                await replay(bus, "tokenherd.audit.>", 1, read.append)
+
+    with NatsCluster(tools.nats_server) as nats:
+        eventually(lambda: anyio.run(fill, nats.url), "the cluster to form")
+        eventually(lambda: anyio.run(is_replicated, nats.url), "every replica to have the message")
+        anyio.run(read_often, nats.url)
+
+    assert read == [b"one"] * 600
+
+
+async def is_replicated(url):
+    async with connect(url, "test") as bus:
+        peers = (await stream_info(bus, AUDIT)).cluster.replicas
+    return [peer.current and not peer.lag for peer in peers] == [True, True]

@@ -30,6 +30,8 @@ from tokenherd.model.errors import TokenherdError
 T = TypeVar("T", bound="Answer")
 
 REQUEST_SECONDS = 5
+# In a cluster, a new consumer's server can be unknown to ours for a moment. A pull then finds no responders.
+NEW_CONSUMER_WAITS = (0.02, 0.1, 0.4, 1)
 AT_ONCE = 256  # Requests to send before waiting for their replies.
 _HEADER_ROOM = 4096
 _SCHEMES = ("nats", "tls", "ws", "wss")
@@ -212,7 +214,7 @@ def failures_as_bus_errors() -> Iterator[None]:
         yield
     except APIError as error:
         if error.err_code is None:
-            raise BusError(_NO_RESPONDERS) from None
+            raise NoResponders(_NO_RESPONDERS) from None
         raise _refusal(error.err_code, error.description or "") from None
     except (nats.errors.Error, OSError) as error:
         raise BusError(_why(error)) from None

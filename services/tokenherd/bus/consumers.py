@@ -10,7 +10,14 @@ import msgspec
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig
 
-from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, failures_as_bus_errors
+from tokenherd.bus.connection import (
+    NEW_CONSUMER_WAITS,
+    REQUEST_SECONDS,
+    Bus,
+    BusError,
+    failures_as_bus_errors,
+    status_of,
+)
 from tokenherd.bus.streams import SECOND, WORK
 from tokenherd.bus.work_queue import Queue
 from tokenherd.telemetry import metrics
@@ -59,15 +66,14 @@ class _Puller:
     def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
         self._bus = bus
         self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self._waits = iter(NEW_CONSUMER_WAITS)
         self.inbox = bus.client.new_inbox()
         self.arrive, self.arrived = anyio.create_memory_object_stream[Msg](math.inf)
 
     async def pull(self, count: int, *, wait: bool = True) -> AsyncIterator[Msg]:
         request = {"batch": count, **({"expires": PULL_SECONDS * SECOND} if wait else {"no_wait": True})}
-        with failures_as_bus_errors():
-            await self._bus.client.publish(self._next, msgspec.json.encode(request), reply=self.inbox)
-        for _ in range(count):
-            message = await self._receive()
+        for number in range(count):
+            message = await (self._receive() if number else self._ask(msgspec.json.encode(request)))
             if message.reply:
                 yield message
                 continue
@@ -75,6 +81,16 @@ class _Puller:
             if status.get("Status") in ("404", "408"):
                 return
             raise BusError(f"a consumer ended: {status.get('Status')} {status.get('Description', '')}")
+
+    async def _ask(self, request: bytes) -> Msg:
+        """Returns the first message of the answer."""
+        while True:
+            with failures_as_bus_errors():
+                await self._bus.client.publish(self._next, request, reply=self.inbox)
+            first = await self._receive()
+            if first.reply or status_of(first) != "503" or (wait := next(self._waits, None)) is None:
+                return first
+            await anyio.sleep(wait)
 
     async def _receive(self) -> Msg:
         with suppress(anyio.WouldBlock):

@@ -6,12 +6,21 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
+import anyio
 from msgspec import Struct
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerInfo, DeliverPolicy
 
-from tokenherd.bus.connection import REQUEST_SECONDS, Bus, BusError, Refused, failures_as_bus_errors
+from tokenherd.bus.connection import (
+    NEW_CONSUMER_WAITS,
+    REQUEST_SECONDS,
+    Bus,
+    BusError,
+    NoResponders,
+    Refused,
+    failures_as_bus_errors,
+)
 from tokenherd.bus.streams import AUDIT, STREAM_NOT_FOUND
 
 IDLE_SECONDS = 3600  # Until the server removes a consumer. The output may be paused in `less`.
@@ -133,6 +142,13 @@ async def bind(bus: Bus, consumer: str, stream: str = AUDIT) -> JetStreamContext
 
 
 async def fetch(subscription: JetStreamContext.PullSubscription, count: int, seconds: float) -> list[Msg]:
-    with failures_as_bus_errors(), suppress(TimeoutError):
-        return await subscription.fetch(count, seconds)
-    return []
+    waits = iter(NEW_CONSUMER_WAITS)
+    while True:
+        try:
+            with failures_as_bus_errors(), suppress(TimeoutError):
+                return await subscription.fetch(count, seconds)
+            return []
+        except NoResponders:
+            if (wait := next(waits, None)) is None:
+                raise
+            await anyio.sleep(wait)
