@@ -16,13 +16,24 @@ from tempfile import TemporaryDirectory
 import msgspec
 import psutil
 
-from tests.support.audit_logs import Collector, busy_cluster, event_list
+from tests.support.audit_logs import FORMS, GKE_FORMS, Collector, busy_cluster, event_list
 from tests.support.bus import BusClient
 from tests.support.herd import TOKENHERD, tokenherd
 from tokenherd.concurrency import in_batches
 from tokenherd.sandbox import NatsServer, ensure_tools
 
 BARE = [sys.executable, "-c", "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"]
+BARE_DOCUMENT = [sys.executable, "-c", "import json, sys\njson.load(open(sys.argv[1], 'rb'))"]
+EXPORTS = {
+    "EKS through jq": BARE,
+    "EKS filter-log-events": BARE_DOCUMENT,
+    "EKS Insights": BARE_DOCUMENT,
+    "AKS storage account": BARE,
+    "AKS Event Hub": BARE_DOCUMENT,
+    "AKS table": BARE,
+    "AKS query API": BARE_DOCUMENT,
+    "GKE sink": BARE,
+}
 # A child's peak starts at its parent's size, so a small process starts the command.
 PEAK = (
     "import resource, subprocess, sys\nsubprocess.run(sys.argv[1:], check=True)\n"
@@ -74,6 +85,19 @@ def measure_reading(folder, sizes, repeats):
         )
 
 
+def measure_exports(folder, count, repeats):
+    """In most of these an event is a string of JSON, which the bare script does not decode."""
+    path, events = folder / "export.json", list(busy_cluster(count, share=1))
+    print("export                      MB   json.loads s   usage s   ratio")
+    for name, bare_script in EXPORTS.items():
+        path.write_text((FORMS | GKE_FORMS)[name](events))
+        ours = [*TOKENHERD, "usage", "-f", path, "-o", "json"]
+        runs = [(run([*bare_script, path]), run(ours)) for _ in range(repeats)]
+        (bare, *_), (seconds, _, report) = map(min, zip(*runs, strict=True))
+        assert requests_in(report) == count
+        print(f"{name:22} {path.stat().st_size / 1e6:7.0f} {bare:14.2f} {seconds:9.2f} {bare / seconds:7.2f}")
+
+
 def measure_collector(folder, count):
     events = list(busy_cluster(count, share=1))
     bodies = [msgspec.json.encode(event_list(batch)) for batch in in_batches(events, 400)]
@@ -102,10 +126,13 @@ def main():
     parser.add_argument("--events", type=int, nargs="*", default=[100_000, 1_000_000])
     parser.add_argument("--repeats", type=int, default=3, help="the best of these counts")
     parser.add_argument("--posted", type=int, default=60_000, help="events for the collector")
+    parser.add_argument("--exported", type=int, default=200_000, help="events for each cloud's export")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
         if arguments.events:
             measure_reading(Path(folder), arguments.events, arguments.repeats)
+        if arguments.exported:
+            measure_exports(Path(folder), arguments.exported, arguments.repeats)
         if arguments.posted:
             measure_collector(Path(folder), arguments.posted)
 
