@@ -14,6 +14,7 @@ from tokenherd.model.tokens import DELIVERY, TOKEN
 from tokenherd.planning.audit.write_ahead import pending_write_for
 from tokenherd.planning.context import Inputs
 from tokenherd.planning.observed import ObservedState
+from tokenherd.planning.status import conditions_of
 from tokenherd.planning.steps import Delete
 from tokenherd.planning.tokens.anchors import MAX_LIVE_TOKENS
 from tokenherd.planning.tokens.renewal import FREE_REPAIRS
@@ -279,3 +280,26 @@ def test_the_age_of_an_object_on_another_cluster_is_judged_by_that_clusters_cloc
     observed.clock_offsets = offsets
 
     assert observed.created_at(seen) == seen.created + later_by
+
+
+@pytest.mark.parametrize(
+    ("lost", "reason"), [("account", "ServiceAccountDeleted"), ("anchor", "AnchorDeleted")]
+)
+def test_a_repair_that_is_interrupted_again_and_again_does_not_leave_the_owner_ready(cluster, lost, reason):
+    def ready():
+        (found,) = (
+            each for each in conditions_of(cluster.get("ManagedToken", APP)) if each["type"] == "Ready"
+        )
+        return found["status"], found["reason"]
+
+    cluster.ready(APP)
+    (anchor,) = anchors(cluster).values()
+    cluster.delete(*(("ServiceAccount", APP) if lost == "account" else ("Secret", anchor.ref.short)))
+
+    for requests in (1, 4):
+        cluster.stop_after = requests
+        assert cluster.reconcile(ref_of("ManagedToken", APP)) is None
+    assert ready() == ("False", reason)
+
+    cluster.settle()
+    assert ready() == ("True", "Delivered") and cluster.accepts(cluster.token(SECRET))

@@ -145,6 +145,7 @@ class Simulation:
         self.answers[KeysWithoutToken] = self.store.keys_without_token
         self.skew = 0  # How far the worker's clock is ahead of the API server's.
         self.stop_after = None  # The worker dies after this many more requests to the API server or to NATS.
+        self.interrupted = set()  # The owners whose last worker died.
         self.steps, self.events = [], []  # Each step that was tried, and each event once.
         self.plans = {}  # By owner: the last one, which has its problems and when it is due.
         self.journal = {}  # By owner: its memory, and the findings and intents of an unfinished plan.
@@ -245,7 +246,10 @@ class Simulation:
     def reconcile(self, owner):
         """Returns the last plan, or None if the worker died."""
         with suppress(Stopped):
-            return self._reconcile(owner)
+            planned = self._reconcile(owner)
+            self.interrupted.discard(owner)
+            return planned
+        self.interrupted.add(owner)
 
     def _reconcile(self, owner):
         observed = ObservedState(self.installation, self.endpoints.__getitem__)
@@ -270,7 +274,16 @@ class Simulation:
 
     def _plan(self, owner, observed, state):
         now, plan_id = self.store.now + self.skew, f"{self.store.count((owner, 'plans')):012}"
-        inputs = Inputs(owner, observed, state, now, now, plan_id, RESTORE_GRACE)
+        inputs = Inputs(
+            owner,
+            observed,
+            state,
+            now,
+            now,
+            plan_id,
+            RESTORE_GRACE,
+            was_interrupted=owner in self.interrupted,
+        )
         while True:
             planned = plan(self.sources[owner.kind], inputs)
             if not observed.incomplete:

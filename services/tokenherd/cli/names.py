@@ -4,7 +4,7 @@ import re
 
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.events.filter import EventFilter, kind_in_events, owner_kind
-from tokenherd.model.kinds import ACCOUNT, MANAGED_TOKEN, SECRET
+from tokenherd.model.kinds import MANAGED_TOKEN, SECRET
 from tokenherd.model.refs import LOCAL, Ref, is_dns_label, is_object_name
 
 FORMS = "NAME, NAMESPACE/NAME, KIND/NAME or KIND/NAMESPACE/NAME"
@@ -49,13 +49,6 @@ def parse_secret(text: str, namespace: str | None, default_namespace: str) -> Re
     if namespace and places not in ([], [namespace]):
         raise TokenherdError(f"{text} names the namespace {places[0]}, but -n says {namespace}")
     return Ref(LOCAL, SECRET.name, places[0] if places else namespace or default_namespace, name)
-
-
-def account_in_status(text: str) -> Ref:
-    """From a ManagedToken's `status.serviceAccount`, which is [CLUSTER:]NAMESPACE/NAME."""
-    cluster, _, where = text.rpartition(":")
-    namespace, _, name = where.partition("/")
-    return Ref(cluster or LOCAL, ACCOUNT.name, namespace, name)
 
 
 def token_id_in(text: str | None) -> str | None:

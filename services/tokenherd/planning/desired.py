@@ -122,6 +122,14 @@ class ValidityPeriod(Struct, frozen=True):
     ends_at: float
 
 
+class ClaimedToken(Struct, frozen=True):
+    """What the token depends on, for which an owner's status says Ready."""
+
+    account: Ref
+    account_uid: str
+    anchor: Ref
+
+
 class StatusState(Struct, frozen=True):
     """What the owner's status says of the last reconcile. It is used if the journal was lost."""
 
@@ -240,6 +248,13 @@ class Source(ABC):
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         """A merge patch of the owner's status, or None if it is right already."""
         return None
+
+    def claimed_token(self, owner: Snapshot) -> ClaimedToken | None:
+        return None
+
+    def not_ready(self, owner: Snapshot, problem: Problem, now: float) -> Json:
+        """A merge patch that changes only the condition Ready. For a source that claims a token."""
+        raise NotImplementedError
 
     def is_active(self, seen: Snapshot) -> bool:
         """Whether it asks for anything now, and so is worth a line in an overview."""

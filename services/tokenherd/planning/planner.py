@@ -31,6 +31,7 @@ from tokenherd.planning.steps import Issue, PendingEvent, Report, Step
 from tokenherd.planning.tokens.anchors import plan_anchors
 from tokenherd.planning.tokens.issue import ensure_token
 from tokenherd.planning.tokens.preflight_gate import recheck_preflight
+from tokenherd.planning.tokens.readiness import withdraw_readiness
 from tokenherd.planning.tokens.report import (
     check_address,
     handled_requests,
@@ -91,7 +92,7 @@ class _Planner:
         for phase in (self._grant, self._deliver, self._remove, self._follow_up) if may_act else ():
             steps = self._admit(phase())
             if steps or context.observed.incomplete:
-                return steps
+                return [*self._admit(withdraw_readiness(context)), *steps]
         rate_limits.note_contention(context)
         steps = self._admit(self._report(may_act))
         if not steps:

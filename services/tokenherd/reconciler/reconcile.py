@@ -64,7 +64,7 @@ class Reconcile:
         self._state = copy.copy(journal.entry.state)
         self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state)
         self._outbox, self._event_limit = Outbox(runtime, bus), lookups.event_limit
-        self._began = time.time()
+        self._began, self._was_interrupted = time.time(), journal.entry.phase == "planned"
         self._unknown_writes: list[PendingWrite] = []  # They got no answer, and may yet land.
         self._lost_races: defaultdict[str, int] = defaultdict(int)
         self._repeats: defaultdict[str, int] = defaultdict(int)
@@ -173,6 +173,7 @@ class Reconcile:
                 grace,
                 self._cause,
                 self._runtime.settings.owner_labels,
+                self._was_interrupted,
             )
             try:
                 planned = plan(source, inputs)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tokenherd.cli.names import account_in_status, parse_secret
+from tokenherd.cli.names import parse_secret
 from tokenherd.inventory.findings import Findings, Gap
 from tokenherd.inventory.report import Token
 from tokenherd.kube.access.rbac import namespace_exists, read_rbac
@@ -23,6 +23,7 @@ from tokenherd.search.objects import read_holder, search_object
 from tokenherd.search.scan import find_tokens
 from tokenherd.search.target import ALL_NAMESPACES, Target
 from tokenherd.search.workloads import pods_with_tokens
+from tokenherd.sources.managedtoken.status import account_in_status
 
 
 class Account(Struct, rename="camel"):

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from tokenherd.cli.names import account_in_status
 from tokenherd.concurrency import for_each
 from tokenherd.history.comparison import LiveState, recorded_objects
 from tokenherd.history.fold import History
@@ -21,6 +20,7 @@ from tokenherd.model.objects import Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.tokens import TOKEN_ID, record_on
+from tokenherd.sources.managedtoken.status import account_in_status
 
 MAX_OBJECTS = 256  # Each takes a request.
 

@@ -12,7 +12,6 @@ import typer
 from msgspec.structs import replace
 
 from tokenherd.cli.connect import open_clusters
-from tokenherd.cli.names import account_in_status
 from tokenherd.cli.options import Format
 from tokenherd.cli.output import (
     Cell,
@@ -44,6 +43,7 @@ from tokenherd.model.text.times import rfc3339
 from tokenherd.planning.rate_limits import ANOTHER_WRITER
 from tokenherd.planning.status import State, StatusSummary, as_message
 from tokenherd.sources import enabled
+from tokenherd.sources.managedtoken.status import account_in_status
 from tokenherd.usage.stream.last_use import Lifetime, issued_credential
 
 WATCH_SECONDS = 2

@@ -6,7 +6,6 @@ import anyio
 import typer
 
 from tokenherd.cli.connect import local_config
-from tokenherd.cli.names import account_in_status
 from tokenherd.cli.output import Styled, plain_table, print_line, warn
 from tokenherd.cli.usage.files import Logs
 from tokenherd.kube.access.rbac import read_rbac
@@ -19,6 +18,7 @@ from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.yaml import to_yaml
 from tokenherd.preflight.rbac.objects import Rbac
 from tokenherd.preflight.report.text import target
+from tokenherd.sources.managedtoken.status import account_in_status
 from tokenherd.usage.tally import Selection
 from tokenherd.usage.trim import Needs, as_rbac, as_spec, role_name
 from tokenherd.usage.unused import Unused, bindings_of, is_managed, unused_rights

@@ -15,6 +15,7 @@ from tokenherd.model.text.times import parse_duration
 from tokenherd.model.tokens import Requests
 from tokenherd.planning.desired import (
     Account,
+    ClaimedToken,
     DesiredState,
     InvalidOwner,
     Outcome,
@@ -32,7 +33,14 @@ from tokenherd.sources.managedtoken.accepted_spec import (
 )
 from tokenherd.sources.managedtoken.grants import Grants, rbac_stem
 from tokenherd.sources.managedtoken.secret import secret_template
-from tokenherd.sources.managedtoken.status import request_on, state_from_status, status_patch, summary_of
+from tokenherd.sources.managedtoken.status import (
+    claimed_token,
+    not_ready_patch,
+    request_on,
+    state_from_status,
+    status_patch,
+    summary_of,
+)
 from tokenherd.sources.managedtokenset.template import asks_for
 
 
@@ -109,6 +117,12 @@ class ManagedTokenSource(Source):
 
     def status(self, owner: Snapshot, outcome: Outcome) -> Json | None:
         return status_patch(owner, outcome)
+
+    def claimed_token(self, owner: Snapshot) -> ClaimedToken | None:
+        return claimed_token(owner)
+
+    def not_ready(self, owner: Snapshot, problem: Problem, now: float) -> Json:
+        return not_ready_patch(owner, problem, now)
 
     def summary(self, owner: Snapshot, now: float) -> StatusSummary:
         return summary_of(owner, now)

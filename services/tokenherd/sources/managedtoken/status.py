@@ -7,13 +7,13 @@ import msgspec
 from tokenherd.model.api.managedtoken import LiveToken, Status
 from tokenherd.model.events.reasons import Problem, Reason
 from tokenherd.model.events.types import instant_of
-from tokenherd.model.kinds import REVOKE, REVOKE_TOKEN, ROTATE
+from tokenherd.model.kinds import ACCOUNT, REVOKE, REVOKE_TOKEN, ROTATE
 from tokenherd.model.objects import Json, Snapshot
 from tokenherd.model.refs import LOCAL, Ref
 from tokenherd.model.text.names import fit
 from tokenherd.model.text.phrases import some_of
 from tokenherd.model.text.times import rfc3339
-from tokenherd.planning.desired import Outcome, StatusState, Token, ValidityPeriod
+from tokenherd.planning.desired import ClaimedToken, Outcome, StatusState, Token, ValidityPeriod
 from tokenherd.planning.lookups import PreflightResult
 from tokenherd.planning.rate_limits import is_throttling
 from tokenherd.planning.status import (
@@ -188,6 +188,21 @@ def status_patch(owner: Snapshot, outcome: Outcome) -> Json | None:
     return as_patch(status_of(owner), fields)
 
 
+def claimed_token(owner: Snapshot) -> ClaimedToken | None:
+    status = msgspec.convert(status_of(owner), Status)
+    anchor = next((each.anchor_ref for each in status.live_tokens if each.id == status.token_id), None)
+    if not (anchor and status.ready and status.ready.status == "True"):
+        return None
+    account = account_in_status(status.service_account or "")
+    return ClaimedToken(account, status.service_account_uid or "", anchor)
+
+
+def not_ready_patch(owner: Snapshot, problem: Problem, now: float) -> Json:
+    ready = {"type": "Ready", **_condition(False, problem.reason.value, problem.message)}
+    ready["observedGeneration"] = owner.generation
+    return {"conditions": with_condition(conditions_of(owner), ready, now)}
+
+
 def author_field(owner: Snapshot, outcome: Outcome) -> Json | None:
     author = outcome.author and msgspec.json.decode(msgspec.json.encode(outcome.author))
     return author | {"generation": owner.generation} if author else None
@@ -203,6 +218,13 @@ def as_patch(before: Json, fields: Json) -> Json | None:
         for name, value in fields.items()
         if isinstance(value, dict)
     }
+
+
+def account_in_status(text: str) -> Ref:
+    """From a ManagedToken's `status.serviceAccount`, which is [CLUSTER:]NAMESPACE/NAME."""
+    cluster, _, where = text.rpartition(":")
+    namespace, _, name = where.partition("/")
+    return Ref(cluster or LOCAL, ACCOUNT.name, namespace, name)
 
 
 def _account_name(account: Ref) -> str:
