@@ -261,15 +261,14 @@ class Faults:
 
         def leader():
             nonlocal restart_at
-            cluster = self._stage.herd.bus.stream(stream).cluster
-            assert cluster and cluster.leader, f"{stream} has no leader"
-            is_whole = [peer.current for peer in cluster.replicas or ()] == [True, True]
-            if whole and not is_whole and time.monotonic() > restart_at:
+            if whole and time.monotonic() > restart_at:
                 # NATS 2.10 can leave a replica behind, or refuse to place one, until it is restarted.
                 print(f"restarting NATS, in which {stream} still lacks a replica", flush=True)
                 self._nats.restart()
                 restart_at = time.monotonic() + MOST_SECONDS_BEHIND
-            assert is_whole or not whole, cluster
+            cluster = self._stage.herd.bus.stream(stream).cluster
+            assert cluster and cluster.leader, f"{stream} has no leader"
+            assert not whole or [peer.current for peer in cluster.replicas or ()] == [True, True], cluster
             return cluster.leader
 
         return self._stage.on_the_bus(leader, f"the replicas of {stream}")

@@ -231,6 +231,26 @@ def test_a_write_that_lands_long_after_its_failure_is_still_told(herd, wire, kub
     assert herd.told(ns, "role.created")["object"]["uid"] == kube.list("Role", ns)[0]["metadata"]["uid"]
 
 
+def test_a_write_that_lands_just_before_the_next_one_to_that_object_is_still_told(herd, wire, kube, ns):
+    herd.ready(f"{ns}/app", rules=RULES)
+    herd.settle()
+    wire.arm(lambda request: f"/{ns}/roles/" in request.path, applied=False, then="500")
+    with refusing(kube, ns, "roles"):
+        herd.edit(f"{ns}/app", rules=[RULES[0] | {"verbs": ["list"]}])
+        herd.wait_for(f"{ns}/app", "Forbidden")
+        wire.arm(
+            lambda request: f"/{ns}/roles/" in request.path and request.method == "DELETE", applied=False
+        )
+        herd.edit(f"{ns}/app", rules=[])
+        wire.wait()
+
+    assert wire.land_late().status == 200
+    wire.release()
+
+    herd.told(ns, "role.deleted")
+    assert herd.told(ns, "role.updated")["rules"][0]["verbs"] == ["list"]
+
+
 def test_an_owner_whose_write_hangs_holds_up_no_other(herd, wire, kube, ns):
     wire.arm(lambda request: request.path.endswith("/roles"), applied=False)
     herd.declare(f"{ns}/stuck", rules=RULES)

@@ -213,6 +213,7 @@ class Reconcile:
             return None
         if self._repeats[key] >= MOST_REPEATS or self._lost_races[key] >= MOST_LOST_RACES:
             return self._fail(step, owner, api_errors.contested(step))
+        await self._publish_late_writes(step)
         try:
             result = await writer.apply(step)
         except api_errors.ClusterUnavailable as error:
@@ -236,6 +237,13 @@ class Reconcile:
         return await self._publish_events(
             replace(event, time=now) for event in write_ahead.events_of_write(write, result)
         )
+
+    async def _publish_late_writes(self, step: Step) -> None:
+        """One may have landed since the recovery looked, and this step would wipe out the sign of that."""
+        for write in [each for each in self._unknown_writes if each.ref == step.ref]:
+            if (events := write_ahead.recovered_events(write, step.seen)) is not None:
+                await self._publish_events(events)
+                self._unknown_writes.remove(write)
 
     def _fail(self, step: Step, owner: Snapshot | None, problem: Problem) -> None:
         retries.record_failure(self._state, step, owner, problem, time.time())
