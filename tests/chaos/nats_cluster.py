@@ -6,7 +6,11 @@ import shutil
 import signal
 from contextlib import ExitStack
 
+import nats.errors
+
+from tests.support.bus import BusClient
 from tests.support.proxies import LOOPBACK
+from tests.support.waiting import eventually
 from tokenherd.embedded_nats.server import server_id_at
 from tokenherd.sandbox import Child, PrivateFolder, ReservedPort
 
@@ -44,6 +48,7 @@ class NatsCluster:
             self.limit_store(-1)
             stack.callback(self.kill, *NODES)
             self.start()
+            self._wait_until_formed()
             self._cleanup = stack.pop_all()
         return self
 
@@ -57,6 +62,25 @@ class NatsCluster:
             self._running[node] = Child(command, log=self.folder / f"{node}.log")
         for node, process in self._running.items():
             process.wait_until(lambda node=node: server_id_at(self._ports[node]))
+
+    def _wait_until_formed(self):
+        """Of NATS 2.10 servers that start together, one may not find the leader until it restarts."""
+
+        async def place(js):
+            try:
+                await js.add_stream(name="FORMED", num_replicas=3)
+                return await js.delete_stream("FORMED")
+            except nats.errors.Error as error:
+                raise AssertionError(repr(error)) from error
+
+        for restarts_left in (3, 2, 1, 0):
+            try:
+                with BusClient(self.url) as bus:
+                    return eventually(lambda: bus.call(place), "the cluster to form", timeout=15)
+            except AssertionError:
+                if not restarts_left:
+                    raise
+                self.restart()
 
     def kill(self, *nodes):
         for node in self._running.keys() & nodes:
