@@ -20,8 +20,6 @@ from tokenherd.model.tokens import LEGACY_TYPE
 
 T = TypeVar("T")
 
-_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-
 
 class Secret(Opaque, frozen=True):
     metadata: Metadata
@@ -58,7 +56,7 @@ def status_of(managed_token: Snapshot) -> Status:
 async def read_metadata(transport: Transport, kind: str, namespace: str, name: str) -> Metadata | None:
     """Of a kind in the core group."""
     path = api.collection("v1", f"{kind.lower()}s", namespace)
-    found = await _find(transport, path, name, _Any, accept=_ONLY_METADATA)
+    found = await _find(transport, path, name, _Any, accept=api.METADATA)
     return found.metadata if found else None
 
 
@@ -69,14 +67,13 @@ async def list_legacy_secrets(transport: Transport, namespace: str) -> list[Meta
         api.collection("v1", "secrets", namespace),
         Page[_Any],
         params={"fieldSelector": f"type={LEGACY_TYPE}"},
-        accept=_ONLY_METADATA.replace("Metadata", "MetadataList"),
+        accept=api.METADATA_LIST,
     )
     return [each.metadata for each in page.items or ()]
 
 
 async def list_names(transport: Transport, collection: str, timeout: float) -> list[str]:
-    accept = _ONLY_METADATA.replace("Metadata", "MetadataList")
-    page = await api.get(transport, collection, Page[_Any], accept=accept, timeout=timeout)
+    page = await api.get(transport, collection, Page[_Any], accept=api.METADATA_LIST, timeout=timeout)
     return [each.metadata.name for each in page.items or ()]
 
 

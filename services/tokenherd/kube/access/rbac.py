@@ -15,7 +15,6 @@ PAGE_SIZE = 5000
 
 _API_VERSION = f"{RBAC_GROUP}/v1"
 _KINDS = ("RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole")
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 # Fields that are not named here, such as managedFields, are skipped and never built.
@@ -50,7 +49,8 @@ async def read_rbac(transport: Transport) -> list[Json]:
 async def read_role_names(transport: Transport, namespace: str) -> frozenset[str]:
     """Every ClusterRole. Or one page of a namespace's Roles, since a tenant can make any number."""
     names: set[str] = set()
-    read_page = partial(api.get, transport, _roles_in(namespace), Page[RawObject], accept=_METADATA_ONLY)
+    path = _roles_in(namespace)
+    read_page = partial(api.get, transport, path, Page[RawObject], accept=api.METADATA_OR_WHOLE_LIST)
     async for page in api.pages(read_page, {"limit": str(PAGE_SIZE)}):
         names.update(item.metadata.name for item in page.items or ())
         if namespace:

@@ -25,7 +25,6 @@ _IN_EVERY_NAMESPACE = {
     ("ServiceAccount", "default"),
     ("ConfigMap", "kube-root-ca.crt"),
 }
-_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class _Named(Struct):
@@ -136,7 +135,7 @@ class Remote:
     async def _names_in(self, path: str) -> list[str]:
         try:
             page = await api.get(
-                self.transport, path, Page[_Named], params={"limit": "2"}, accept=_ONLY_METADATA
+                self.transport, path, Page[_Named], params={"limit": "2"}, accept=api.METADATA_OR_WHOLE_LIST
             )
         except ApiError as error:
             if error.status in (404, 405):  # It cannot be listed, as a Binding cannot.

@@ -13,6 +13,11 @@ from tokenherd.model.objects import Json
 
 T = TypeVar("T")
 
+# Accept headers. With no other type after them, a server cannot answer with a Secret's data.
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+METADATA_OR_WHOLE_LIST = f"{METADATA_LIST},application/json"
+
 
 def collection(api_version: str, plural: str, namespace: str = "") -> str:
     root = "/apis" if "/" in api_version else "/api"

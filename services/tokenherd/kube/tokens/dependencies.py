@@ -12,8 +12,6 @@ from tokenherd.kube.http.transport import Transport
 from tokenherd.kube.objects import read_metadata, read_secret
 from tokenherd.model.tokens import LEGACY_INVALID
 
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-
 GONE = LiveObject("")
 
 
@@ -41,7 +39,7 @@ async def read_dependency(transport: Transport, claims: Claims, named: Named) ->
 async def list_metadata(transport: Transport, kind: str, namespace: str = "") -> AsyncIterator[Metadata]:
     """Of a kind in the core group."""
     path = api.collection("v1", f"{kind.lower()}s", namespace)
-    read = partial(api.get, transport, path, Page[RawObject], accept=_METADATA_ONLY, timeout=LIST_TIMEOUT)
+    read = partial(api.get, transport, path, Page[RawObject], accept=api.METADATA_LIST, timeout=LIST_TIMEOUT)
     async for page in api.pages(read, {"limit": str(PAGE_SIZE)}):
         for item in page.items or ():
             yield item.metadata
