@@ -122,7 +122,7 @@ Nats = Annotated[
         "--nats",
         envvar="NATS_URL",
         metavar="URL",
-        help="NATS, with JetStream. Default: that of a running `tokenherd run`, else nats://127.0.0.1:4222.",
+        help="NATS, with JetStream. Default: the one that `tokenherd run` starts, else nats://127.0.0.1:4222.",
     ),
 ]
 UsageNats = Annotated[
