@@ -76,7 +76,7 @@ def test_each_form_gives_the_same_events_wherever_its_pieces_end(form, long_line
     )
 
 
-@pytest.mark.parametrize("form", sorted((FORMS | GKE_FORMS).keys() - {"AKS query API"}))
+@pytest.mark.parametrize("form", FORMS | GKE_FORMS)
 def test_a_log_that_is_cut_in_its_last_record_gives_the_others(form):
     text = (FORMS | GKE_FORMS)[form](EVENTS)
 
@@ -86,10 +86,8 @@ def test_a_log_that_is_cut_in_its_last_record_gives_the_others(form):
     assert records.skipped >= 1
 
 
-@pytest.mark.parametrize(
-    "form", ["an indented EventList", "EKS filter-log-events", "AKS Event Hub", "GKE as JSON"]
-)
-def test_one_large_document_is_never_held_whole(form, monkeypatch):
+@pytest.mark.parametrize("form", FORMS | GKE_FORMS)
+def test_a_large_log_is_never_held_whole(form, monkeypatch):
     monkeypatch.setattr(log, "LONG_LINE", 65536)
     data = (FORMS | GKE_FORMS)[form](list(busy_cluster(2400))).encode()
     pieces, records = (data[at : at + 8192] for at in range(0, len(data), 8192)), Records()
@@ -98,6 +96,18 @@ def test_one_large_document_is_never_held_whole(form, monkeypatch):
 
     assert 0 < len(first) < 1000 and records.skipped == 0
     assert len(b"".join(pieces)) > len(data) / 2
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("damage", ["oops", "NaN"])
+def test_a_damaged_row_of_a_large_table_costs_only_itself_and_the_next_table_is_read(indent, damage):
+    first, second = (json.loads(FORMS["AKS query API"](each)) for each in (EVENTS[:3], EVENTS[3:]))
+    first["tables"][0]["rows"].insert(1, ["DAMAGE", "cell"])
+    text = "".join(json.dumps(each, indent=indent, sort_keys=True) for each in (first, second))
+
+    for piece in (1, 97, 1024):
+        events, records = read(text.replace('"DAMAGE"', damage), piece)
+        assert (facts(events), records.skipped) == (EXPECTED, 1), piece
 
 
 def test_bad_lines_cost_only_themselves():

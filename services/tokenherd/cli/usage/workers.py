@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tokenherd.cli.usage.files import Logs, Part
 from tokenherd.model.errors import TokenherdError
-from tokenherd.usage.reading.log import MAX_RECORD
+from tokenherd.usage.reading.records import MAX_RECORD
 from tokenherd.usage.tally import Selection, Tally
 
 if TYPE_CHECKING:

@@ -10,16 +10,15 @@ import msgspec
 
 from tokenherd.usage.reading.clouds import EKS
 from tokenherd.usage.reading.event import AuditEvent
-from tokenherd.usage.reading.records import LISTS, TEXTS, Records
+from tokenherd.usage.reading.records import LISTS, MAX_DAMAGE, MAX_RECORD, TEXTS, Records, is_cut_off
+from tokenherd.usage.reading.tables import read_table
 
 PIECE = 256 * 1024  # Small enough to stay in the processor's cache.
 LONG_LINE = 2 * 2**20  # It is read from within, without waiting for its end.
-MAX_RECORD = 16 * 2**20  # An event with two bodies of the API server's largest has 6 MiB.
 # The API server takes bodies that are nested 10,000 deep, and such a request must not hide in the log.
 RECURSION_LIMIT = 11_000
 
-_MAX_DAMAGE = 1000  # In one piece. Each failure costs as much as a pass over the piece.
-_TRIES_AT_MANY = 4  # Likewise. A record can follow the end of one list and the start of another.
+_TRIES_AT_MANY = 4  # In one piece. A record can follow the end of one list and the start of another.
 _BATCH = 500
 
 _JSON = json.JSONDecoder()
@@ -54,7 +53,7 @@ def read_log(pieces: Iterable[bytes], records: Records) -> Iterator[list[AuditEv
         yield records.take()
 
 
-def _read_json(pieces: Iterable[bytes], records: Records) -> Iterator[None]:
+def _read_json(pieces: Iterator[bytes], records: Records) -> Iterator[None]:
     rest, wanted = b"\n", 0  # `rest` keeps the line break before it, to tell where a line starts.
     for piece in pieces:
         rest += piece
@@ -63,7 +62,7 @@ def _read_json(pieces: Iterable[bytes], records: Records) -> Iterator[None]:
         end = max(rest.rfind(b"\n"), 0)
         if not records.try_add_many(memoryview(rest)[:end]):
             end = _scan(rest, records, is_last=False)
-        rest = rest[end:]
+        rest = yield from read_table(rest[end:], pieces, records)
         wanted = 2 * len(rest)  # So that a long record is not parsed again for each piece.
         yield
     if not records.try_add_many(rest):
@@ -94,8 +93,7 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
             records.add(data[start:at])
             continue
         except json.JSONDecodeError as error:
-            broken_at = error.pos
-            is_cut = error.msg.startswith("Unterminated") or len(text) - broken_at < 16
+            broken_at, is_cut = error.pos, is_cut_off(error)
         except (ValueError, RecursionError):
             broken_at, is_cut = line_end, False
         listed = _LIST.search(text, start, min(start + 4096, broken_at))
@@ -109,7 +107,7 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
             records.skip()
             is_a_line = text.endswith("\n", 0, start) and line_end - start > 2
             at = line_end if is_a_line else len(text) if is_cut else max(broken_at, start + 1)
-        if (failures := failures + 1) > _MAX_DAMAGE:
+        if (failures := failures + 1) > MAX_DAMAGE:
             records.skip(text.count("\n", at + 1))
             return len(text)
     _count_stray_lines(text, at, len(text), records)

@@ -1,6 +1,7 @@
 """Takes the audit events out of one JSON record, whatever it was wrapped in."""
 
-from typing import Any
+import json
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -14,6 +15,9 @@ LISTS = ("items", "events", "logEvents", "records", "results", "entries")
 # The keys, and the columns of a CSV file, that hold an event as a string.
 TEXTS = ("message", "@message", "log", "log_s")
 
+MAX_RECORD = 16 * 2**20  # An event with two bodies of the API server's largest has 6 MiB.
+MAX_DAMAGE = 1000  # In one piece or table. Each failure costs as much as a pass over the piece.
+
 _MAX_WRAPPINGS = 6
 _HEAD = 4096  # Bytes in which the key of a form is looked for.
 _ABSENT = Raw()
@@ -23,13 +27,13 @@ class _Properties(Struct):
     log: str | None = None
 
 
-class _Column(Struct):
+class Column(Struct):
     name: str
 
 
 class _Table(Struct):
-    columns: list[_Column]
-    rows: list[list[Any]]
+    columns: list[Column]
+    rows: list[Raw]
 
 
 class _Wrapper(Struct, rename="camel"):
@@ -61,6 +65,12 @@ class _EventList(Struct):
 
 _decode_event_list = msgspec.json.Decoder(_EventList).decode
 _decode_wrapper = msgspec.json.Decoder(_Wrapper | list[Raw]).decode
+_decode_row = msgspec.json.Decoder(list[Raw]).decode
+
+
+def is_cut_off(error: json.JSONDecodeError) -> bool:
+    """Whether more text could mend it."""
+    return error.msg.startswith("Unterminated") or len(error.doc) - error.pos < 16
 
 
 class Records:
@@ -139,6 +149,17 @@ class Records:
                 self.skip()
         return bool(self.events) or not self.skipped
 
+    def add_rows(self, columns: list[Column], rows: Iterable[bytes | Raw], depth: int = 0) -> None:
+        names, named = [column.name for column in columns], []
+        for row in rows:
+            try:
+                named.append(msgspec.json.encode(dict(zip(names, _decode_row(row), strict=False))))
+            except (ValueError, RecursionError):
+                self.skip()
+        if not self.try_add_many(b"".join(named)):
+            for record in named:
+                self.add(record, depth)
+
     def _unwrap(self, record: bytes, depth: int) -> bool:
         found = _decode_wrapper(record)
         if isinstance(found, list):
@@ -159,7 +180,7 @@ class Records:
             is_event = found.cell == "@message"
             return not is_event or self._add_text(msgspec.json.decode(found.value, type=str), EKS, depth)
         for table in found.tables or ():
-            self._add_rows(table, depth)
+            self.add_rows(table.columns, table.rows, depth)
         for listed in (
             found.items,
             found.events,
@@ -176,13 +197,6 @@ class Records:
         for record in records:
             self.add(bytes(record), depth)
         return True
-
-    def _add_rows(self, table: _Table, depth: int) -> None:
-        names = [column.name for column in table.columns]
-        rows = [msgspec.json.encode(dict(zip(names, row, strict=False))) for row in table.rows]
-        if not self.try_add_many(b"".join(rows)):
-            for row in rows:
-                self.add(row, depth)
 
     def _add_text(self, text: str, cloud: str, depth: int) -> bool:
         if added := self.try_add(text.encode(), depth):

@@ -1,0 +1,61 @@
+"""Reads a result of the Log Analytics API row by row. Its rows are lists, and only its head names them."""
+
+import json
+import re
+from collections.abc import Generator, Iterator
+from itertools import chain
+
+import msgspec
+
+from tokenherd.usage.reading.records import MAX_DAMAGE, MAX_RECORD, Column, Records, is_cut_off
+
+_JSON = json.JSONDecoder()
+_HEAD = re.compile(
+    rb'\s*+\{\s*+"tables"\s*+:\s*+\[[^\[]{0,999}"columns"\s*+:\s*+(\[[^\]]*+\])[^\[]{0,999}"rows"\s*+:\s*+\['
+)
+_CONTENT = re.compile(r"[^\s,]")
+_END_OF_ROW = re.compile(r"\]\s*+,(?=\s*+\[)")
+
+
+def read_table(start: bytes, pieces: Iterator[bytes], records: Records) -> Generator[None, None, bytes]:
+    """If `start` opens such a result, reads on to the end of its rows. Returns what is still to be read."""
+    head = _HEAD.match(start)
+    if not head:
+        return start
+    try:
+        columns = msgspec.json.decode(head[1], type=list[Column])
+    except (ValueError, RecursionError):
+        return start
+    rest, most_skipped = start[head.end() :], records.skipped + MAX_DAMAGE
+    for piece in chain([b""], pieces):
+        rest += piece
+        while True:
+            rows, rest, next_row = _whole_rows(rest)
+            records.add_rows(columns, rows)
+            if not next_row or records.skipped >= most_skipped:
+                break
+            records.skip()
+            rest = rest[next_row:]
+        yield
+        if rest.startswith(b"]"):
+            return rest
+        if next_row or len(rest) > MAX_RECORD:
+            break
+    records.skip()
+    return b""
+
+
+def _whole_rows(data: bytes) -> tuple[list[bytes], bytes, int]:
+    """Also gives what follows them, and, if that is a damaged row, where in it the next row begins."""
+    text, at = data.decode("latin-1"), 0  # Its positions are those of the bytes.
+    rows: list[bytes] = []
+    while (found := _CONTENT.search(text, at)) and found[0] != "]":
+        start = found.start()
+        try:
+            at = _JSON.raw_decode(text, start)[1]
+        except (ValueError, RecursionError) as error:
+            is_cut = isinstance(error, json.JSONDecodeError) and is_cut_off(error)
+            end = None if is_cut else _END_OF_ROW.search(text, start)
+            return rows, data[start:], end.end() - start if end else 0
+        rows.append(data[start:at])
+    return rows, data[found.start() :] if found else b"", 0
