@@ -20,7 +20,7 @@ _NO_ENTRY = Entry(versioned_json.FORMAT, "done", JournalState())
 
 
 class Busy(Exception):
-    """Another worker has the owner."""
+    """The reconcile has to begin again, most often since another worker has the owner."""
 
     def __init__(self, retry_in: float = 0.02) -> None:
         self.retry_in = retry_in

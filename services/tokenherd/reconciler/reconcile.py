@@ -16,6 +16,7 @@ from tokenherd.bus import cache
 from tokenherd.bus.connection import Bus, BusError
 from tokenherd.bus.work_queue import Request
 from tokenherd.kube.errors import KubeError
+from tokenherd.kube.http.clock import ClockSteps
 from tokenherd.model.bus import digest
 from tokenherd.model.bus.journal import Entry, JournalState, PendingWrite
 from tokenherd.model.events.reasons import Problem
@@ -65,6 +66,7 @@ class Reconcile:
         self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state)
         self._outbox, self._event_limit = Outbox(runtime, bus), lookups.event_limit
         self._began, self._was_interrupted = time.time(), journal.entry.phase == "planned"
+        self._clock = ClockSteps()
         self._unknown_writes: list[PendingWrite] = []  # They got no answer, and may yet land.
         self._lost_races: defaultdict[str, int] = defaultdict(int)
         self._repeats: defaultdict[str, int] = defaultdict(int)
@@ -163,6 +165,10 @@ class Reconcile:
         while True:
             await self._clients.wait_for_turn()
             await self._reader.complete()
+            if self._clock.stepped():
+                # What was read of the servers' clocks no longer holds, and tokens would seem to have expired.
+                await self._journal.give_up()
+                raise Busy
             inputs = Inputs(
                 self._owner,
                 observed,
@@ -183,9 +189,9 @@ class Reconcile:
                     continue
                 raise
             if planned.lacks_only_live_reads:
-                cache_mismatches = observed.cache_mismatches
+                assumed = observed.cache_mismatches, observed.clock_offsets.copy()
                 await self._reader.complete()
-                if observed.cache_mismatches == cache_mismatches:
+                if assumed == (observed.cache_mismatches, observed.clock_offsets):
                     return planned, inputs
 
     async def _apply_plan(self, planned: Plan, inputs: Inputs) -> None:

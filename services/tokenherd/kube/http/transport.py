@@ -175,10 +175,10 @@ class Transport:
         """A 2xx response, not yet read. Repeating after 401 or 429 is safe: the server did nothing."""
         refreshed = False
         while True:
-            credential, sent_at = await self._credential(), time.time()
+            credential, sent_at = await self._credential(), time.monotonic()
             response = await self._exchange(credential, method, target, headers, body)
             self.count(response.status)
-            self.clock.observe(response.headers.get("Date", ""), sent_at)
+            self.clock.observe(response.headers.get("Date", ""), time.monotonic() - sent_at)
             if 200 <= response.status < 300:
                 return response
             refusal = await _unless_closed(response.read())
