@@ -126,6 +126,22 @@ def test_a_replaced_token_dies_when_its_overlap_ends(cluster):
     assert cluster.story(5) == [("token.revoked", "OverlapEnded")]
 
 
+@pytest.mark.parametrize("account", [{"name": "other"}, {"name": "other", "namespace": "dev"}], ids=str)
+def test_each_token_of_an_earlier_owner_is_revoked_with_an_event_after_nats_is_lost(account):
+    cluster = Simulation("ci", "dev")
+    for hours in (1, 2, 3):
+        cluster.ready(APP, serviceAccount=account | {"name": "first"}, token={"lifetime": f"{hours}h"})
+    issued = {event.data.token_id for event in cluster.events if event.what == "token.issued"}
+
+    cluster.delete("ManagedToken", APP)
+    cluster.lose_nats()
+    since = len(cluster.events)
+    cluster.ready(APP, serviceAccount=account)
+
+    revoked = {event.data.token_id for event in cluster.events[since:] if event.what == "token.revoked"}
+    assert revoked == issued and len(issued) == 3
+
+
 def test_what_leaves_the_spec_is_removed_and_nothing_else_is_written(cluster):
     view = {"clusterRole": "view"}
     token = cluster.ready(APP, rules=RULES, bindings=[view, view | {"clusterWide": True}])

@@ -63,6 +63,10 @@ class Ownership:
     def is_anchor(self, ref: Ref) -> bool:
         return ref.kind == "Secret" and ref.name.startswith(self.anchor_prefix)
 
+    def is_expected_at(self, ref: Ref) -> bool:
+        """Whether the owner's spec alone says that it may have an object there."""
+        return _is_in_owners_namespace(self.me, ref) or self._address(ref) in self._current
+
     def owns(self, seen: Snapshot, *, asked_for: bool = False) -> bool:
         if self.owned.get(seen.ref) is seen:
             return True

@@ -198,8 +198,6 @@ class TokenState:
             or record.legacy
         ):
             return None
-        for_our_account = (
-            context.desired.token is not None and record.account == context.desired.token.account
-        )
+        is_expected = context.ownership.is_expected_at(anchor.ref)
         for_our_owner = record.owner_uid in (context.state.owner_uid, context.before.owner_uid)
-        return record if for_our_account or for_our_owner or record.id in self._known_ids else None
+        return record if is_expected or for_our_owner or record.id in self._known_ids else None
