@@ -7,17 +7,8 @@ import pytest
 from tests.chaos.boundaries import kill_at
 from tests.chaos.checker import check
 from tests.chaos.gateway import Trap, is_write
-from tests.chaos.stage import Stage, control_plane
-from tests.support.herd import install
-from tests.support.kube import Kube
+from tests.chaos.stage import Stage
 from tests.support.waiting import eventually
-
-
-@pytest.fixture(scope="module")
-def kube(tools):
-    with control_plane(tools) as sandbox:
-        install(client := Kube(sandbox))
-        yield client
 
 
 def kill_after_the_account_is_made(stage):

@@ -3,19 +3,10 @@
 import pytest
 
 from tests.chaos.gateway import Trap, is_write
-from tests.chaos.stage import Stage, control_plane
-from tests.support.herd import install
-from tests.support.kube import Kube
+from tests.chaos.stage import Stage
 from tests.support.waiting import eventually
 
 PAST_ITS_EXPIRY = 48 * 3600
-
-
-@pytest.fixture(scope="module")
-def kube(tools):
-    with control_plane(tools) as sandbox:
-        install(client := Kube(sandbox))
-        yield client
 
 
 @pytest.mark.slow
