@@ -1,7 +1,6 @@
 """`tokenherd preflight` against one SubjectAccessReview a permission, and how it grows with its input."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -100,7 +99,7 @@ async def fill(transport):
         namespace = each["metadata"].get("namespace")
         root = "/api/v1" if each["kind"] == "Namespace" else f"/apis/{RBAC_GROUP}/v1"
         path = f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{each['kind'].lower()}s"
-        await transport.request("POST", path, body=json.dumps(each).encode(), timeout=60)
+        await transport.request("POST", path, body=each, timeout=60)
 
     await for_each(
         ({"kind": "Namespace", "metadata": {"name": f"team-{n}"}} for n in range(NAMESPACES)), create

@@ -51,7 +51,7 @@ async def fill(sandbox, numbers, with_tokens):
         body = body | {"metadata": body["metadata"] | {"name": f"secret-{number}"}}
         # Each namespace gets every form.
         path = f"/api/v1/namespaces/team-{number // len(usual) % NAMESPACES}/secrets"
-        await transport.request("POST", path, body=json.dumps(body).encode(), timeout=60)
+        await transport.request("POST", path, body=body, timeout=60)
 
     async with Transport(load_config(str(sandbox.kubeconfig))) as transport:
         for batch in in_batches(numbers, 5000):

@@ -70,7 +70,7 @@ async def proxied(proxy, transport_to):
 
 
 def config_map(name, **data):
-    return json.dumps({"metadata": {"name": name}, "data": data}).encode()
+    return {"metadata": {"name": name}, "data": data}
 
 
 def watching(name):
@@ -130,7 +130,7 @@ async def test_a_refused_patch_does_not_quote_the_secret(direct, name):
     await direct.request("POST", secrets, body=config_map(name, token=data))
     async with refusal(422) as invalid:
         await direct.request(
-            "PATCH", f"{secrets}/{name}", body=b'{"type": 1}', content_type="application/merge-patch+json"
+            "PATCH", f"{secrets}/{name}", body={"type": 1}, content_type="application/merge-patch+json"
         )
     assert "cannot unmarshal" in str(invalid.value)
     assert data not in f"{invalid.value} {invalid.value!r}"
@@ -256,7 +256,7 @@ async def test_a_write_is_never_repeated_on_a_cut_connection(proxy, proxied, nam
     await proxied.request("GET", "/version")
     proxy.script = [cut_after_forwarding]
     with pytest.raises(Unreachable, match="the connection was cut"):
-        await proxied.request(method, f"{CONFIG_MAPS}/{name}", body=b"{}")
+        await proxied.request(method, f"{CONFIG_MAPS}/{name}", body={})
     assert [request.method for request in proxy.seen] == ["GET", method]
 
 

@@ -51,7 +51,7 @@ class Client:
             await self.transport.request(
                 method,
                 path,
-                body=body and json.dumps(body).encode(),
+                body=body,
                 content_type="application/merge-patch+json" if method == "PATCH" else "application/json",
                 timeout=60,
             )
@@ -165,7 +165,7 @@ async def prove_world(admin, access, world, tally):
         tally["questions allowed" if answer.allowed else "questions denied"] += 1
 
     path = f"/api/v1/namespaces/{world.home}/serviceaccounts/installer/token"
-    token = json.loads(await admin.transport.request("POST", path, body=b"{}"))["status"]["token"]
+    token = json.loads(await admin.transport.request("POST", path, body={}))["status"]["token"]
     async with Transport(
         replace(access, authorization=ReloadingFile("it", parse_bearer, token.encode()))
     ) as own:

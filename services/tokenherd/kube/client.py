@@ -115,8 +115,7 @@ class Cluster:
         return read_minted(await self.post(self._path(account) + "/token", request), account_uid, anchor)
 
     async def post(self, path: str, body: Json) -> bytes:
-        params = {"fieldManager": _MANAGER}
-        return await self.transport.request("POST", path, params=params, body=msgspec.json.encode(body))
+        return await self.transport.request("POST", path, params={"fieldManager": _MANAGER}, body=body)
 
     async def pages(
         self, kind: Kind, namespace: str = "", selector: str = ""

@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import msgspec
-
 from tokenherd.kube.decoding import Page, decode
 from tokenherd.kube.errors import ApiError
 from tokenherd.kube.http.transport import Transport
@@ -45,7 +43,7 @@ async def find(transport: Transport, collection: str, name: str, into: type[T], 
 
 
 async def send(transport: Transport, method: str, path: str, body: Json, into: type[T], **options: Any) -> T:
-    return decode(await transport.request(method, path, body=msgspec.json.encode(body), **options), into)
+    return decode(await transport.request(method, path, body=body, **options), into)
 
 
 async def pages(read: Callable[..., Awaitable[Page[T]]], params: dict[str, str]) -> AsyncIterator[Page[T]]:

@@ -12,7 +12,6 @@ from urllib.parse import urlencode
 
 import aiohttp
 import anyio
-import msgspec
 from aiohttp import ClientResponse
 from msgspec.structs import replace
 from multidict import CIMultiDict
@@ -26,7 +25,7 @@ from tokenherd.kube.http.clock import ServerClock
 from tokenherd.kube.http.rest_client import Redirected, RestClient
 from tokenherd.kube.http.spans import request_span
 from tokenherd.model.errors import TokenherdError
-from tokenherd.model.objects import Endpoint
+from tokenherd.model.objects import Endpoint, Json
 
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 MAX_LINE_BYTES = 64 * 2**20
@@ -93,7 +92,7 @@ class Transport:
         path: str,
         *,
         params: Mapping[str, str] | None = None,
-        body: bytes | None = None,
+        body: Json | None = None,
         content_type: str = _JSON,
         accept: str = _JSON,
         timeout: float = 10,
@@ -170,7 +169,7 @@ class Transport:
             raise self._unreachable("the stream ended in the middle of a line")
 
     async def _send(
-        self, method: str, target: str, headers: dict[str, str], body: bytes | None, deadline: float
+        self, method: str, target: str, headers: dict[str, str], body: Json | None, deadline: float
     ) -> ClientResponse:
         """A 2xx response, not yet read. Repeating after 401 or 429 is safe: the server did nothing."""
         refreshed = False
@@ -211,7 +210,7 @@ class Transport:
         return CIMultiDict([*self._headers, *login, *headers.items()])
 
     async def _exchange(
-        self, credential: Credential, method: str, target: str, headers: dict[str, str], body: bytes | None
+        self, credential: Credential, method: str, target: str, headers: dict[str, str], body: Json | None
     ) -> ClientResponse:
         # Not the dict that the library declares, since Impersonate-Group is repeated.
         every_header: Any = self._prepare(credential, headers)
@@ -220,7 +219,7 @@ class Transport:
                 method,
                 URL(self._server + target, encoded=True),  # From a string, aiohttp would resolve "..".
                 headers=every_header,
-                body=body and msgspec.json.decode(body),
+                body=body,
                 _preload_content=False,  # Or the library logs the answer, which may hold a token.
             )
         except Redirected as redirect:
