@@ -33,6 +33,7 @@ from tokenherd.sandbox.certificates import Authority
 pytestmark = pytest.mark.anyio
 
 EXEC_V1 = "client.authentication.k8s.io/v1"
+SPILLED = "eyJhbGciOiJSUzI1NiJ9.hunter2"  # A token whose key was lost, and so continues the line above.
 NO_HOSTS = ("", "xn--", "xn--a.b", "a..b", "a" * 64, "[::1")
 
 
@@ -87,14 +88,14 @@ async def account(sandbox):
     """A new ServiceAccount's user name and a token for it."""
     accounts, name = "/api/v1/namespaces/default/serviceaccounts", f"access-{uuid.uuid4().hex[:8]}"
     async with Transport(load_config(str(sandbox.kubeconfig))) as admin:
-        await admin.request("POST", accounts, body=json.dumps({"metadata": {"name": name}}).encode())
-        minted = json.loads(await admin.request("POST", f"{accounts}/{name}/token", body=b"{}"))
+        await admin.request("POST", accounts, body={"metadata": {"name": name}})
+        minted = json.loads(await admin.request("POST", f"{accounts}/{name}/token", body={}))
     return f"system:serviceaccount:default:{name}", minted["status"]["token"]
 
 
 async def user_info(transport, **options):
     reviews = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-    return json.loads(await transport.request("POST", reviews, body=b"{}", **options))["status"]["userInfo"]
+    return json.loads(await transport.request("POST", reviews, body={}, **options))["status"]["userInfo"]
 
 
 async def whoami(transport, **options):
@@ -196,6 +197,9 @@ class TestBadInput:
             ("users: [{name: a}, {name: a}]", "two users named 'a'"),
             ("contexts: [{name: a}]", "no current-context is set and none was asked for; the choices are a"),
             ("{current-context: b, contexts: [{name: a}]}", "no context named 'b'"),
+            (f"contexts:\n- name: a\n    {SPILLED}", "the choices are a (not shown)"),
+            (f"current-context: a\n  {SPILLED}\ncontexts: [{{name: a}}]", "named 'a (not shown)'"),
+            (f"users: [{{name: a {SPILLED}}}, {{name: a {SPILLED}}}]", "named 'a (not shown)'"),
             ("", "is empty"),
         ],
     )

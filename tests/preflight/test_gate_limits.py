@@ -69,7 +69,8 @@ PAST_A_LIMIT = {
         grant("stored", ME, *[rule("get", "*")] * 9000, namespace="ci"),
         "more than 1,000,000 comparisons",
     ),
-    "a long kind": (bundle(thing("K" * 10**6, "a")), [], "unknown kind KKK"),
+    "a long kind": (bundle(thing("K" * 10**6, "a")), [], "its kind is not one word"),
+    "a long version": (bundle(thing("K", "a", api_version="v" * 10**6)), [], "unknown kind K in vvv"),
 }
 
 

@@ -72,6 +72,7 @@ FAULTS = {
     "# nothing\n---\nkind: List\nitems: []": "there is no Kubernetes object in in.yaml",
     f"{ONE}---\na: b\n\tc: d": "in.yaml: document 2, line 7: invalid YAML",
     f"{ONE}---\nreplicas: 3": "document 2, line 6: it has no kind",
+    ONE.replace("Secret", "Secret\n  hunter2"): "line 1: its kind is not one word",
     f"{ONE}---\nhello": "document 2, line 6: it is plain text",
     f"{ONE}---\nb: \x01": "document 2, line 6: invalid YAML: control characters",
     ONE.replace("name: a", "name: on"): "got `bool` - at `metadata.name`; kubectl refuses that too",

@@ -19,7 +19,7 @@ from tokenherd.kube.auth.credentials import ConnectionConfig, CredentialProvider
 from tokenherd.kube.auth.exec_plugin import ExecPlugin
 from tokenherd.kube.auth.proxy import parse_proxy, parse_url
 from tokenherd.kube.auth.reloading_file import ReloadingFile
-from tokenherd.kube.auth.schema import Cluster, Data, Kubeconfig, User, parse_kubeconfig
+from tokenherd.kube.auth.schema import Cluster, Data, Kubeconfig, User, parse_kubeconfig, shown
 from tokenherd.kube.auth.tls import parse_ca, parse_key_pair
 from tokenherd.model.errors import TokenherdError
 
@@ -142,9 +142,9 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> C
             cluster = Cluster(f"http://{cluster.server}")  # As for `kubectl proxy`.
         if context.user and not cluster.server.startswith("http://"):
             _named("user", context.user, users)
-    with _errors_prefixed(f"{cluster_file}: cluster {context.cluster!r}"):
+    with _errors_prefixed(f"{cluster_file}: cluster {shown(context.cluster)!r}"):
         connection = _connection_to(cluster, cluster_file.parent, context.namespace or "default")
-    with _errors_prefixed(f"{user_file}: user {context.user!r}"):
+    with _errors_prefixed(f"{user_file}: user {shown(context.user)!r}"):
         connection = replace(connection, headers=connection.headers + _impersonation(user), context=name)
         if connection.server.scheme == "http":
             return connection  # As in kubectl, credentials never travel in the clear.
@@ -156,12 +156,12 @@ def _from_files(files: Mapping[Path, Kubeconfig], context_name: str | None) -> C
 
 def _named(kind: str, name: str, entries: Mapping[str, T]) -> T:
     if name not in entries:
-        raise TokenherdError(f"there is no {kind} named {name!r}; {_choices(entries)}")
+        raise TokenherdError(f"there is no {kind} named {shown(name)!r}; {_choices(entries)}")
     return entries[name]
 
 
 def _choices(entries: Mapping[str, object]) -> str:
-    return f"the choices are {', '.join(sorted(entries))}" if entries else "none is defined"
+    return f"the choices are {', '.join(map(shown, sorted(entries)))}" if entries else "none is defined"
 
 
 @contextmanager
@@ -259,7 +259,7 @@ def _provider(
     if provider := user.auth_provider:
         if provider.name != "oidc":
             raise TokenherdError(
-                f"the auth-provider {provider.name!r} is not supported; use its exec plug-in"
+                f"the auth-provider {shown(provider.name)!r} is not supported; use its exec plug-in"
             )
         from tokenherd.kube.auth.oidc import OidcProvider
 

@@ -5,7 +5,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
+from tokenherd.kube.errors import redact
 from tokenherd.model.errors import TokenherdError
+from tokenherd.model.text.names import MAX_NAME
+from tokenherd.model.text.phrases import shortened
 from tokenherd.model.text.yaml import from_yaml
 
 Data = str | tuple[Annotated[int, Meta(ge=0, le=255)], ...]  # Go reads bytes from base64, or from a list.
@@ -115,9 +118,14 @@ def parse_kubeconfig(content: bytes, origin: str) -> Kubeconfig:
         seen: set[str] = set()
         for entry in getattr(config, plural):
             if entry.name in seen:
-                raise TokenherdError(f"{origin} has two {plural} named {entry.name!r}")
+                raise TokenherdError(f"{origin} has two {plural} named {shown(entry.name)!r}")
             seen.add(entry.name)
     return config
+
+
+def shown(name: str) -> str:
+    """For an error. A lost line break or a wrong indent can make a credential part of the name above it."""
+    return shortened(redact(name), MAX_NAME)
 
 
 def without_nulls(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reads objects from files, and keeps only the fields that decide a permission."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +17,8 @@ from tokenherd.preflight.required import policies
 from tokenherd.preflight.required.policies import Policy
 
 T = TypeVar("T")
+
+_KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]{0,66}")  # A DNS label in any case, perhaps with List after it.
 
 # Deleting one of these takes a while: it has a grace period, or the control plane gives it a finalizer.
 _DELETED_SLOWLY = {
@@ -77,6 +80,9 @@ def _objects(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Mani
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
         raise origin.error("it is plain text, not a Kubernetes object")
+    if value.get("kind") and not _KIND.fullmatch(str(value["kind"])):
+        # Not quoted: a lost line break can make a Secret's data part of it.
+        raise origin.error("its kind is not one word of letters and digits, such as ConfigMap")
     if "items" not in value:  # This alone makes a list for kubectl, whatever the kind.
         yield _manifest(value, origin)
         return
