@@ -100,14 +100,23 @@ def test_a_large_log_is_never_held_whole(form, monkeypatch):
 
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("damage", ["oops", "NaN"])
-def test_a_damaged_row_of_a_large_table_costs_only_itself_and_the_next_table_is_read(indent, damage):
+def test_a_damaged_row_of_a_table_costs_only_itself_and_the_next_table_is_read(indent, damage):
     first, second = (json.loads(FORMS["AKS query API"](each)) for each in (EVENTS[:3], EVENTS[3:]))
     first["tables"][0]["rows"].insert(1, ["DAMAGE", "cell"])
     text = "".join(json.dumps(each, indent=indent, sort_keys=True) for each in (first, second))
 
-    for piece in (1, 97, 1024):
+    for piece in (log.PIECE, 1, 97, 1024):
         events, records = read(text.replace('"DAMAGE"', damage), piece)
         assert (facts(events), records.skipped) == (EXPECTED, 1), piece
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_each_table_of_a_result_is_read(indent):
+    tables = [json.loads(FORMS["AKS query API"](each))["tables"][0] for each in (EVENTS[:3], EVENTS[3:])]
+
+    for piece in (log.PIECE, 1, 97, 1024):
+        events, records = read(json.dumps({"tables": tables}, indent=indent) + "\n", piece)
+        assert (facts(events), records.skipped) == (EXPECTED, 0), piece
 
 
 def test_bad_lines_cost_only_themselves():

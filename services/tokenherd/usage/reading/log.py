@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 
 import msgspec
@@ -11,7 +11,7 @@ import msgspec
 from tokenherd.usage.reading.clouds import EKS
 from tokenherd.usage.reading.event import AuditEvent
 from tokenherd.usage.reading.records import LISTS, MAX_DAMAGE, MAX_RECORD, TEXTS, Records, is_cut_off
-from tokenherd.usage.reading.tables import read_table
+from tokenherd.usage.reading.tables import read_rows, table_at
 
 PIECE = 256 * 1024  # Small enough to stay in the processor's cache.
 LONG_LINE = 2 * 2**20  # It is read from within, without waiting for its end.
@@ -60,17 +60,27 @@ def _read_json(pieces: Iterator[bytes], records: Records) -> Iterator[None]:
         if len(rest) < wanted:
             continue
         end = max(rest.rfind(b"\n"), 0)
-        if not records.try_add_many(memoryview(rest)[:end]):
-            end = _scan(rest, records, is_last=False)
-        rest = yield from read_table(rest[end:], pieces, records)
+        if records.try_add_many(memoryview(rest)[:end]):
+            rest = rest[end:]
+        else:
+            rest = yield from _scan_with_tables(rest, pieces, records, is_last=False)
         wanted = 2 * len(rest)  # So that a long record is not parsed again for each piece.
         yield
     if not records.try_add_many(rest):
-        _scan(rest + b"\n", records, is_last=True)
+        yield from _scan_with_tables(rest + b"\n", pieces, records, is_last=True)
+
+
+def _scan_with_tables(
+    data: bytes, pieces: Iterator[bytes], records: Records, *, is_last: bool
+) -> Generator[None, None, bytes]:
+    while table := table_at(data := data[_scan(data, records, is_last=is_last) :]):
+        columns, first_row = table
+        data = yield from read_rows(columns, data[first_row:], pieces, records)
+    return data
 
 
 def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
-    """Reads each object that is whole, wherever it stands. Returns where to go on once there is more."""
+    """Reads each object that is whole, wherever it stands. Stops at a table or a cut, and returns where."""
     text = data.decode("latin-1")  # Only to find where objects end: its positions are those of the bytes.
     at = failures = 0
     line_end, tries = -1, _TRIES_AT_MANY
@@ -86,7 +96,7 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
             if line_end < len(text) and records.try_add(data[start:line_end]):
                 at = line_end
                 continue
-        if line_end == len(text) and line_end - start < LONG_LINE:
+        if table_at(data, start) or (line_end == len(text) and line_end - start < LONG_LINE):
             return _with_line_break(text, start)
         try:
             at = _JSON.raw_decode(text, start)[1]

@@ -10,23 +10,27 @@ import msgspec
 from tokenherd.usage.reading.records import MAX_DAMAGE, MAX_RECORD, Column, Records, is_cut_off
 
 _JSON = json.JSONDecoder()
-_HEAD = re.compile(
-    rb'\s*+\{\s*+"tables"\s*+:\s*+\[[^\[]{0,999}"columns"\s*+:\s*+(\[[^\]]*+\])[^\[]{0,999}"rows"\s*+:\s*+\['
-)
+_NAME = rb'(?: "name" : "[^"]*+" ,)?'  # It follows the columns if the keys were sorted.
+_TABLE = rb"\{" + _NAME + rb' "columns" : (\[[^\]]{0,65536}+\]) ,' + _NAME + rb' "rows" : \['
+_HEAD = re.compile((rb' (?:\{ "tables" : \[ )?' + _TABLE).replace(b" ", rb"\s*+"))
 _CONTENT = re.compile(r"[^\s,]")
 _END_OF_ROW = re.compile(r"\]\s*+,(?=\s*+\[)")
 
 
-def read_table(start: bytes, pieces: Iterator[bytes], records: Records) -> Generator[None, None, bytes]:
-    """If `start` opens such a result, reads on to the end of its rows. Returns what is still to be read."""
-    head = _HEAD.match(start)
-    if not head:
-        return start
+def table_at(data: bytes, start: int = 0) -> tuple[list[Column], int] | None:
+    """If a table opens there: its columns, and where its rows begin."""
+    head = _HEAD.match(data, start)
     try:
-        columns = msgspec.json.decode(head[1], type=list[Column])
+        return head and (msgspec.json.decode(head[1], type=list[Column]), head.end())
     except (ValueError, RecursionError):
-        return start
-    rest, most_skipped = start[head.end() :], records.skipped + MAX_DAMAGE
+        return None
+
+
+def read_rows(
+    columns: list[Column], rest: bytes, pieces: Iterator[bytes], records: Records
+) -> Generator[None, None, bytes]:
+    """Reads on to the end of the rows. Returns what is still to be read."""
+    most_skipped = records.skipped + MAX_DAMAGE
     for piece in chain([b""], pieces):
         rest += piece
         while True:
