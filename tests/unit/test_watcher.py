@@ -1,6 +1,7 @@
 """The watcher's pure parts: what it makes of hostile objects, its digests, and its daily turn."""
 
 import json
+import random
 import zlib
 from unittest.mock import Mock
 
@@ -28,7 +29,7 @@ from tokenherd.sources import MAX_INDEXED_OWNERS, SOURCES
 from tokenherd.watcher.cache_writer import CacheWriter
 from tokenherd.watcher.changes import ChangeHandler
 from tokenherd.watcher.enqueue import PRIORITY_QUOTA, Enqueuer, in_turns
-from tokenherd.watcher.index import Index
+from tokenherd.watcher.index import Index, Indexed
 from tokenherd.watcher.resync import DAY, has_its_turn
 
 WATCHED = sorted(
@@ -190,3 +191,16 @@ def test_a_journal_subject_names_its_owner(owner):
 
     assert journal.owner_of(subject) == Ref("local", *owner)
     assert journal.owner_of(subject + ".more") is journal.owner_of(journal.OWNERS + "x") is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_index_lists_just_the_objects_that_an_owner_has_however_many(seed):
+    chance, index, owner = random.Random(seed), Index(), Ref("local", "ManagedToken", "ci", "app")
+    has = set()
+    for _ in range(400):
+        ref = Ref("local", "Role", "ci", str(chance.randrange(4 + 5 * seed)))
+        has ^= {ref}
+        index.put(ref, Indexed(1, "uid", (owner,)) if ref in has else None)
+
+        assert sorted(index.owned.get(owner, ())) == sorted(has)
+        assert (owner in index.owned) == (owner in index.owners()) == bool(has)

@@ -1,9 +1,9 @@
 """What the watcher keeps in memory: each object's version and owners, and what each owner depends on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from msgspec import Struct
@@ -31,7 +31,9 @@ class Reconciled(Struct, frozen=True, gc=False):
 
 
 _ABSENT = Indexed(0)
-_RefSet = dict[Ref, None]  # From five members on, a set takes up to four times the memory.
+# Most have a few members, and a tuple of those takes a third of the memory. A set would take more still.
+_RefSet = tuple[Ref, ...] | dict[Ref, None]
+_LARGEST_TUPLE = 8
 
 
 class Index:
@@ -61,9 +63,9 @@ class Index:
         ]
         return {ref for key in keys for ref in self._objects[key]}
 
-    def owners(self) -> set[Ref]:
-        named = {owner for kind in self._objects.values() for each in kind.values() for owner in each.owners}
-        return named | self.reconciled.keys()
+    def owners(self) -> Collection[Ref]:
+        named = (owner for kind in self._objects.values() for each in kind.values() for owner in each.owners)
+        return dict.fromkeys(chain(named, self.reconciled))
 
     def ownerless_beyond(self, clusters: set[str]) -> list[Ref]:
         left = (objects for (cluster, _), objects in self._objects.items() if cluster not in clusters)
@@ -158,10 +160,13 @@ def _shared(value: Any) -> Any:
 
 
 def _toggle(sets: dict[Ref, _RefSet], key: Ref, member: Ref) -> None:
-    members = sets.setdefault(key, {})
+    held = sets.get(key, ())
+    members = held if isinstance(held, dict) else dict.fromkeys(held)
     if member in members:
         del members[member]
     else:
         members[member] = None
-    if not members:
+    if members:
+        sets[key] = members if len(members) > _LARGEST_TUPLE else tuple(members)
+    else:
         del sets[key]
