@@ -1,9 +1,13 @@
 """Reading from a NATS cluster, whose servers learn of a message or a consumer at different times."""
 
+from contextlib import ExitStack
+
 import anyio
 import pytest
 
 from tests.chaos.nats_cluster import NatsCluster
+from tests.support.audit_logs import Collector
+from tests.support.herd import Herd
 from tests.support.waiting import eventually
 from tokenherd.bus import cache
 from tokenherd.bus.audit_log.replay import replay
@@ -78,3 +82,18 @@ async def is_replicated(url):
     async with connect(url, "test") as bus:
         peers = (await stream_info(bus, AUDIT)).cluster.replicas
     return [peer.current and not peer.lag for peer in peers] == [True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("service", ["scanner", "collector"])
+def test_an_optional_service_that_comes_first_makes_the_streams_with_all_their_replicas(kube, service):
+    """NATS can fail to add replicas to a stream that was just made with one, and never try again."""
+    setting = {"TOKENHERD_STREAM_REPLICAS": "3"}
+    with Herd(kube, nats=NatsCluster(kube.sandbox.tools.nats_server)) as herd, ExitStack() as stack:
+        if service == "scanner":
+            herd.launch(service, KUBECONFIG=kube.sandbox.kubeconfig, **setting)
+        else:
+            stack.enter_context(Collector(herd.folder / service, herd.nats.url, **setting))
+        eventually(lambda: len(herd.bus.call(lambda js: js.streams_info())) >= 4, "the streams")
+
+        assert {each.config.num_replicas for each in herd.bus.call(lambda js: js.streams_info())} == {3}

@@ -10,7 +10,14 @@ from msgspec.structs import replace
 
 from tokenherd.cli import options
 from tokenherd.cli.services import limits
-from tokenherd.cli.services.common import Listen, LogLevel, checked_log_level, exit_on_signals, listen_address
+from tokenherd.cli.services.common import (
+    Listen,
+    LogLevel,
+    StreamReplicas,
+    checked_log_level,
+    exit_on_signals,
+    listen_address,
+)
 from tokenherd.model.errors import TokenherdError
 from tokenherd.model.settings import DEFAULT_EVENT_LIMIT, Settings
 from tokenherd.model.text.times import parse_size, parse_span
@@ -111,16 +118,7 @@ def serve(
             help="Copy this label of each owner to its audit events: repeat it, or use commas.",
         ),
     ] = None,
-    stream_replicas: Annotated[
-        int | None,
-        typer.Option(
-            envvar="TOKENHERD_STREAM_REPLICAS",
-            metavar="COUNT",
-            help="How many NATS servers hold each stream. Default: as the streams have it, at first 1.",
-            min=1,
-            max=5,
-        ),
-    ] = None,
+    stream_replicas: StreamReplicas = None,
     max_lifetime: limits.MaxLifetime = None,
     allow_legacy_tokens: limits.AllowLegacyTokens = True,
     allow_other_audiences: limits.AllowOtherAudiences = True,

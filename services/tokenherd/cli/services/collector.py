@@ -24,6 +24,7 @@ def collector(
     cluster_name: options.LoggedCluster = LOCAL,
     nats: options.Nats = None,
     name: options.Name = None,
+    stream_replicas: common.StreamReplicas = None,
     listen: common.Listen = None,
     log_level: common.LogLevel = "info",
 ) -> None:
@@ -32,7 +33,9 @@ def collector(
     Example: tokenherd collector --serve :8443 --tls-cert tls.crt --tls-key tls.key --token-file token
     """
     common.exit_on_signals()
-    settings = common.optional_settings(nats=nats, name=name, listen=listen, log_level=log_level)
+    settings = common.optional_settings(
+        nats=nats, name=name, listen=listen, log_level=log_level, stream_replicas=stream_replicas
+    )
     if not (address := common.listen_address(serve, "--serve")):
         raise TokenherdError("--serve must be HOST:PORT")
     from tokenherd.cli.services.process import run_optional

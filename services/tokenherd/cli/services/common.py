@@ -21,6 +21,17 @@ Listen = Annotated[
 LogLevel = Annotated[
     str, typer.Option(envvar="TOKENHERD_LOG_LEVEL", metavar="LEVEL", help="debug, info, warning or error.")
 ]
+# For each service that makes the streams if they are missing. Any of them can be the first after a loss.
+StreamReplicas = Annotated[
+    int | None,
+    typer.Option(
+        envvar="TOKENHERD_STREAM_REPLICAS",
+        metavar="COUNT",
+        help="How many NATS servers hold each stream. Default: as the streams have it, at first 1.",
+        min=1,
+        max=5,
+    ),
+]
 
 
 def exit_on_signals() -> None:
@@ -37,13 +48,15 @@ def optional_settings(
     name: str | None = None,
     kubeconfig: str | None = None,
     context: str | None = None,
+    stream_replicas: int | None = None,
 ) -> Settings:
-    """For a service other than the watcher and the reconciler. It leaves the streams' settings alone."""
+    """For a service other than the watcher and the reconciler. It leaves the streams' retention alone."""
     return Settings(
         name=options.installation_name(name),
         kubeconfig=kubeconfig,
         context=context,
         nats_url=nats or "",
+        stream_replicas=stream_replicas,
         listen=listen_address(listen),
         log_level=checked_log_level(log_level),
     )

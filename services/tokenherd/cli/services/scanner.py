@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tokenherd.cli import options
-from tokenherd.cli.services.common import Listen, LogLevel, exit_on_signals, optional_settings
+from tokenherd.cli.services.common import Listen, LogLevel, StreamReplicas, exit_on_signals, optional_settings
 
 
 def scanner(
@@ -22,6 +22,7 @@ def scanner(
             help="Report a token this long before it expires, or in the last fifth of a shorter life.",
         ),
     ] = "7d",
+    stream_replicas: StreamReplicas = None,
     listen: Listen = None,
     log_level: LogLevel = "info",
 ) -> None:
@@ -31,7 +32,13 @@ def scanner(
     """
     exit_on_signals()
     settings = optional_settings(
-        listen=listen, log_level=log_level, nats=nats, name=name, kubeconfig=kubeconfig, context=context
+        listen=listen,
+        log_level=log_level,
+        nats=nats,
+        name=name,
+        kubeconfig=kubeconfig,
+        context=context,
+        stream_replicas=stream_replicas,
     )
     notice = options.span("--expiring-within", expiring_within)
     from tokenherd.cli.services.process import run_optional
