@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import ssl
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -122,6 +123,21 @@ class TestFinding:
             write(pod / "token", account[1])
             assert await whoami(transport) == account[0]
             assert transport.endpoint() == Endpoint("https://kubernetes.default.svc", sandbox.ca_pem)
+
+    def test_a_pods_server_is_a_host_of_either_family_and_a_port(self, pod, monkeypatch):
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+        assert load_config(None).server == URL("https://[::1]:6443")
+        monkeypatch.delenv("KUBERNETES_SERVICE_PORT")
+        with pytest.raises(TokenherdError, match="but not KUBERNETES_SERVICE_PORT"):
+            load_config(None)
+
+    def test_a_pod_loads_no_generated_models(self, pod):
+        check = (
+            "import sys; from tokenherd.cli.services.process import load_config; "
+            "assert load_config(None).in_cluster and 'kubernetes_asyncio.client.models' not in sys.modules"
+        )
+        subprocess.run([sys.executable, "-c", check], check=True)
 
     def test_the_home_folder_comes_after_the_pod(self, pod, kubeconfig):
         home = Path(kubeconfig(path=".kube/config"))

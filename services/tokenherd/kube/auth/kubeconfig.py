@@ -86,20 +86,14 @@ def impersonating(config: ConnectionConfig, user: User) -> ConnectionConfig:
 
 
 def _from_pod(folder: Path) -> ConnectionConfig:
-    # kubernetes_asyncio takes a third of a second to import, so only those who need it pay.
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import ConfigException
-    from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
-
+    """Not by kubernetes_asyncio's loader, whose import brings 40 MB of generated models into each pod."""
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT")
     with _errors_prefixed("this pod's service account"):
         authorization = ReloadingFile("the token", parse_bearer, folder / "token")
         ca = ReloadingFile("the CA", parse_ca, folder / "ca.crt")
-        found = Configuration()
-        try:
-            InClusterConfigLoader(str(folder / "token"), str(folder / "ca.crt")).load_and_set(found)
-        except ConfigException as error:
-            raise TokenherdError(str(error)) from None
-        server = server_url(found.host or "")
+        if not port:
+            raise TokenherdError("KUBERNETES_SERVICE_HOST is set, but not KUBERNETES_SERVICE_PORT")
+        server = server_url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
     try:
         namespace = (folder / "namespace").read_text().strip()
     except OSError:
