@@ -111,6 +111,25 @@ def test_a_damaged_row_of_a_table_costs_only_itself_and_the_next_table_is_read(i
 
 
 @pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("after", [lines, FORMS["AKS query API"]])
+def test_a_table_that_is_cut_off_costs_nothing_that_follows_it(indent, after):
+    text = json.dumps(json.loads(FORMS["AKS query API"](EVENTS[:3])), indent=indent)
+    chance, last_id = random.Random(1), text.rindex(IDS[2])
+    last_row = text.rindex("[", 0, last_id)
+    for cut in (last_row, last_row + 1, *chance.sample(range(last_row, last_id + 99), 25)):
+        for piece in (log.PIECE, 97):
+            events, records = read(f"{text[:cut]}\n{after(EVENTS[3:])}", piece)
+            assert (facts(events), records.skipped) == (EXPECTED[:2] + EXPECTED[3:], 1), (cut, piece)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_statistics_after_a_table_are_no_damage(indent):
+    result = json.loads(FORMS["AKS query API"](EVENTS)) | {"statistics": {"query": {"executionTime": 1}}}
+    events, records = read(json.dumps(result, indent=indent) + "\n")
+    assert (facts(events), records.skipped) == (EXPECTED, 0)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
 def test_each_table_of_a_result_is_read(indent):
     tables = [json.loads(FORMS["AKS query API"](each))["tables"][0] for each in (EVENTS[:3], EVENTS[3:])]
 

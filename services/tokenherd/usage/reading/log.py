@@ -96,16 +96,21 @@ def _scan(data: bytes, records: Records, *, is_last: bool) -> int:
             if line_end < len(text) and records.try_add(data[start:line_end]):
                 at = line_end
                 continue
-        if table_at(data, start) or (line_end == len(text) and line_end - start < LONG_LINE):
+        if line_end == len(text) and line_end - start < LONG_LINE:
             return _with_line_break(text, start)
         try:
             at = _JSON.raw_decode(text, start)[1]
-            records.add(data[start:at])
+            if not records.try_add(data[start:at]):
+                if table_at(data, start):
+                    return start
+                records.skip()
             continue
         except json.JSONDecodeError as error:
             broken_at, is_cut = error.pos, is_cut_off(error)
         except (ValueError, RecursionError):
             broken_at, is_cut = line_end, False
+        if table_at(data, start):
+            return start  # It is too large to hold, or damaged: read its rows one by one.
         listed = _LIST.search(text, start, min(start + 4096, broken_at))
         if listed and not listed["event"]:
             at = listed.end()  # An export too large to hold, or a damaged one: read its records one by one.

@@ -14,7 +14,8 @@ _NAME = rb'(?: "name" : "[^"]*+" ,)?'  # It follows the columns if the keys were
 _TABLE = rb"\{" + _NAME + rb' "columns" : (\[[^\]]{0,65536}+\]) ,' + _NAME + rb' "rows" : \['
 _HEAD = re.compile((rb' (?:\{ "tables" : \[ )?' + _TABLE).replace(b" ", rb"\s*+"))
 _CONTENT = re.compile(r"[^\s,]")
-_END_OF_ROW = re.compile(r"\]\s*+,(?=\s*+\[)")
+_NEXT_RECORD = re.compile(r'(?<=\n)\{|\{(?=\s*+"tables")')  # After a table that was cut off.
+_NEXT_ROW_OR_RECORD = re.compile(rf"(?P<row>\]\s*+,(?=\s*+\[))|{_NEXT_RECORD.pattern}")
 
 
 def table_at(data: bytes, start: int = 0) -> tuple[list[Column], int] | None:
@@ -43,23 +44,25 @@ def read_rows(
         yield
         if rest.startswith(b"]"):
             return rest
-        if next_row or len(rest) > MAX_RECORD:
+        if next_row or rest.startswith(b"{") or len(rest) > MAX_RECORD:
             break
     records.skip()
-    return b""
+    return rest if rest.startswith(b"{") else b""
 
 
 def _whole_rows(data: bytes) -> tuple[list[bytes], bytes, int]:
     """Also gives what follows them, and, if that is a damaged row, where in it the next row begins."""
     text, at = data.decode("latin-1"), 0  # Its positions are those of the bytes.
     rows: list[bytes] = []
-    while (found := _CONTENT.search(text, at)) and found[0] != "]":
+    while (found := _CONTENT.search(text, at)) and found[0] not in "]{":
         start = found.start()
         try:
             at = _JSON.raw_decode(text, start)[1]
         except (ValueError, RecursionError) as error:
             is_cut = isinstance(error, json.JSONDecodeError) and is_cut_off(error)
-            end = None if is_cut else _END_OF_ROW.search(text, start)
+            end = (_NEXT_RECORD if is_cut else _NEXT_ROW_OR_RECORD).search(text, start)
+            if end and not end.lastgroup:
+                return rows, data[end.start() :], 0
             return rows, data[start:], end.end() - start if end else 0
         rows.append(data[start:at])
     return rows, data[found.start() :] if found else b"", 0
