@@ -70,7 +70,11 @@ PAST_A_LIMIT = {
         "more than 1,000,000 comparisons",
     ),
     "a long kind": (bundle(thing("K" * 10**6, "a")), [], "its kind is not one word"),
-    "a long version": (bundle(thing("K", "a", api_version="v" * 10**6)), [], "unknown kind K in vvv"),
+    "a long version": (
+        bundle(thing("K", "a", api_version="v" * 10**6)),
+        [],
+        "its apiVersion is not one word",
+    ),
 }
 
 

@@ -73,6 +73,8 @@ FAULTS = {
     f"{ONE}---\na: b\n\tc: d": "in.yaml: document 2, line 7: invalid YAML",
     f"{ONE}---\nreplicas: 3": "document 2, line 6: it has no kind",
     ONE.replace("Secret", "Secret\n  hunter2"): "line 1: its kind is not one word",
+    ONE.replace("v1", "v1\n  hunter2"): "line 1: its apiVersion is not one word",
+    ONE.replace("Secret", "{token: hunter2}"): "invalid object: Expected `str`, got `object` - at `kind`",
     f"{ONE}---\nhello": "document 2, line 6: it is plain text",
     f"{ONE}---\nb: \x01": "document 2, line 6: invalid YAML: control characters",
     ONE.replace("name: a", "name: on"): "got `bool` - at `metadata.name`; kubectl refuses that too",

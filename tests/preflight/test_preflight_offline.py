@@ -103,7 +103,8 @@ def test_a_chart_takes_values_and_its_faults_are_helms(tmp_path):
         (("-f", EXAMPLES / "chart", *DEPLOYER), "", "chart is a Helm chart"),
         (("-f", "/dev/zero", *DEPLOYER), "", "larger than the limit of 128 MiB"),
         (("-f-", *DEPLOYER), "", "no Kubernetes object in standard input"),
-        (("-f-", *DEPLOYER), to_yaml(thing("K", "a", "", "A\x1b[2J\nB")), r"kind K in A\x1b[2J B"),
+        (("-f-", *DEPLOYER), to_yaml(thing("Thing", "a")), "unknown kind Thing in v1"),
+        (("-f", "A\x1b[2J\nB", *DEPLOYER), "", r"A\x1b[2J B cannot be read"),
     ],
 )
 def test_what_it_cannot_answer_is_one_line_and_status_2(arguments, stdin, message):

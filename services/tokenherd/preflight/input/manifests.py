@@ -18,7 +18,7 @@ from tokenherd.preflight.required.policies import Policy
 
 T = TypeVar("T")
 
-_KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]{0,66}")  # A DNS label in any case, perhaps with List after it.
+_TYPE_WORD = re.compile(r"[-./A-Za-z0-9]{1,317}")  # As long as a group and a version can be.
 
 # Deleting one of these takes a while: it has a grace period, or the control plane gives it a finalizer.
 _DELETED_SLOWLY = {
@@ -80,9 +80,10 @@ def _objects(value: Any, origin: Origin, lines: dict[int, int]) -> Iterator[Mani
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
         raise origin.error("it is plain text, not a Kubernetes object")
-    if value.get("kind") and not _KIND.fullmatch(str(value["kind"])):
-        # Not quoted: a lost line break can make a Secret's data part of it.
-        raise origin.error("its kind is not one word of letters and digits, such as ConfigMap")
+    for key, example in (("kind", "ConfigMap"), ("apiVersion", "apps/v1")):
+        if isinstance(word := value.get(key), str) and word and not _TYPE_WORD.fullmatch(word):
+            # Not quoted: a lost line break can make a Secret's data part of it.
+            raise origin.error(f"its {key} is not one word such as {example}")
     if "items" not in value:  # This alone makes a list for kubectl, whatever the kind.
         yield _manifest(value, origin)
         return
@@ -129,4 +130,5 @@ def _convert(value: dict[str, Any], into: type[T], origin: Origin) -> T:
         problem = str(error).replace("`$.", "`").replace(" | null", "")
         if any(f"Expected `str`, got `{scalar}`" in problem for scalar in ("bool", "int", "float")):
             problem += "; kubectl refuses that too, so put the value in quotes"
-        raise origin.error(f"invalid {value['kind']}: {problem}") from None
+        kind = value["kind"] if isinstance(value["kind"], str) else "object"
+        raise origin.error(f"invalid {kind}: {problem}") from None
