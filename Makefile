@@ -10,7 +10,7 @@ PLAIN_YAML = deploy/release/plain-yaml.sh \
 
 .PHONY: help bench bench-clusters bench-preflight chaos demo test test-slow lint schemas picture sandbox lock
 .PHONY: tools rights platform bench-usage bench-scan bench-nats matrix release
-.PHONY: bench-webhook differential fuzz
+.PHONY: bench-webhook differential fuzz test-image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -26,6 +26,9 @@ test: tools ## Run the tests on real servers; ARGS='-k name' picks some
 
 test-slow: tools ## Run the slow tests, which `make test` leaves out
 	$(BIN)/pytest -n 3 --dist loadfile -m slow $(ARGS)
+
+test-image: tools ## Build the image with buildah, as root, and run the services from it; ARGS=--offline
+	VENV=$(VENV) tests/image.sh $(ARGS)
 
 chaos: tools ## Inject faults and check the promises; ARGS='--faults 500 --seed 2'
 	$(BIN)/python -m tests.chaos $(ARGS)
