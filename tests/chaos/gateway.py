@@ -50,6 +50,7 @@ class Gateway:
         self._traps = []
         self._lock = threading.Lock()
         self._expired = set()
+        self.delay_of = lambda _request: 0
         self.watches = set()
         self.seen = Counter()
         self.links = defaultdict(Link)  # By Authorization header. All clients must have one address for it.
@@ -97,6 +98,7 @@ class Gateway:
             body = await request.read()
             if "watch" in request.query:
                 return await self._stream(request)
+            await asyncio.sleep(self.delay_of(request))
             with self._lock:
                 if trap := next((trap for trap in self._traps if trap.choose(request)), None):
                     self._traps.remove(trap)

@@ -30,7 +30,7 @@ class Journal:
     def __init__(self, bus: Bus, owner: Ref, lease_seconds: float, on_renewal: Callable[[], Awaitable[None]]):
         self._bus, self._lease_seconds, self._on_renewal = bus, lease_seconds, on_renewal
         self._subject = journal.entry_subject(owner)
-        self._sequence = 0
+        self._sequence, self._renewed_at = 0, time.time()
         self.entry = _NO_ENTRY
         self.leased = False
 
@@ -62,9 +62,14 @@ class Journal:
         self.leased = True
 
     async def renew(self) -> None:
-        """Before each write. The renewal fails if the lease has expired and another worker has taken it."""
-        if self.entry.leased_until - time.time() < self._lease_seconds * 2 / 3:
-            await self._append(replace(self.entry, leased_until=time.time() + self._lease_seconds))
+        """Before each write, and after each read. It fails if another worker has taken the lease.
+
+        With no lease yet it only keeps the request, or a slow API server would get each worker's reads.
+        """
+        if abs((now := time.time()) - self._renewed_at) > self._lease_seconds / 3:
+            self._renewed_at = now
+            if self.leased:
+                await self._append(replace(self.entry, leased_until=now + self._lease_seconds))
             await self._on_renewal()
 
     async def give_up(self) -> None:

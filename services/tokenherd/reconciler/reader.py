@@ -1,5 +1,6 @@
 """Reading what the planner has asked for: from the cache, then from the API server, then lookups."""
 
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any
 
@@ -33,8 +34,9 @@ class Reader:
         observed: ObservedState,
         owner: Ref,
         last: JournalState,
+        renew: Callable[[], Awaitable[None]],
     ) -> None:
-        self._bus, self._clients, self._lookups = bus, clients, lookups
+        self._bus, self._clients, self._lookups, self._renew = bus, clients, lookups, renew
         self._observed, self._owner, self._dependencies = observed, owner, last.dependencies
 
     async def complete(self) -> None:
@@ -67,6 +69,7 @@ class Reader:
             self._observed.mark_unavailable(ref.cluster, problem)
         else:
             self._observed.saw_live(ref, seen)
+        await self._renew()
         return seen
 
     def _note_clock(self, cluster: Cluster) -> None:
@@ -105,3 +108,4 @@ class Reader:
 
     async def _answer(self, lookup: Lookup[Any]) -> None:
         self._observed.answered(lookup, await self._lookups.answer(lookup, self._clients, self._observed))
+        await self._renew()

@@ -63,7 +63,7 @@ class Reconcile:
         self._observed = ObservedState(runtime.installation, clients.endpoint_of)
         self._observed.limits = runtime.settings.limits
         self._state = copy.copy(journal.entry.state)
-        self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state)
+        self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state, journal.renew)
         self._outbox, self._event_limit = Outbox(runtime, bus), lookups.event_limit
         self._began, self._was_interrupted = time.time(), journal.entry.phase == "planned"
         self._clock = ClockSteps()
