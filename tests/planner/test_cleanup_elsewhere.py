@@ -88,6 +88,29 @@ def test_the_status_makes_up_for_a_journal_that_was_put_back(cluster):
     assert elsewhere(cluster) == []
 
 
+@pytest.mark.parametrize("change", ["edit", "delete"])
+@pytest.mark.parametrize("place", [{"cluster": "edge"}, {}])
+def test_a_grant_beside_the_account_goes_though_no_record_of_it_is_left(cluster, place, change):
+    """As when NATS loses its last second, and the status was not written yet."""
+    cluster.create("ManagedToken", "ci/app", spec={"serviceAccount": {"namespace": "prod"}, **place})
+    cluster.settle()
+    cluster.wait(601)
+    older, had, stops = copy.deepcopy(cluster.journal), elsewhere(cluster), 0
+    cluster.patch("ManagedToken", "ci/app", spec={"bindings": [{"clusterRole": "edit"}]})
+    while elsewhere(cluster) == had:
+        cluster.stop_after = (stops := stops + 1)
+        assert cluster.reconcile(OWNER) is None
+
+    cluster.journal = older
+    if change == "edit":
+        cluster.patch("ManagedToken", "ci/app", spec={"bindings": None})
+    else:
+        cluster.delete("ManagedToken", "ci/app")
+    cluster.settle()
+
+    assert elsewhere(cluster) == (had if change == "edit" else [])
+
+
 @pytest.mark.parametrize("stop_after", range(12))
 def test_what_a_dead_worker_made_goes_after_another_edit(cluster, stop_after):
     cluster.create("ManagedToken", "ci/app", spec={})

@@ -122,8 +122,10 @@ class Ownership:
 
     def _was_asked_for(self, ref: Ref, created: float = 0) -> bool:
         """For an object outside the owner's namespace. `created` is 0 if it cannot be read."""
-        address = self._address(ref)
-        if address in self._current or address in self._recorded:
+        # The namespace of its ServiceAccount counts as a whole. Whoever can write there can kill its tokens
+        # anyway, and a grant there is then found even if NATS has lost the plan that made it.
+        addresses = {self._address(ref), replace(ref, kind="Secret", name=self.anchor_prefix)}
+        if addresses & self._current or addresses & self._recorded:
             return True
         # What is left is a forgery, or was made before the journal was lost. The two look the same.
         is_remote = ref.cluster != LOCAL
