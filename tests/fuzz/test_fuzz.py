@@ -9,6 +9,7 @@ import pytest
 from tests.fuzz.mutation import valid
 from tests.fuzz.targets import TARGETS
 from tests.support.herd import ROOT
+from tokenherd.model.errors import TokenherdError
 
 
 def run(module, *arguments):
@@ -46,3 +47,11 @@ def test_each_kind_of_fault_is_found_and_the_run_goes_on(tmp_path):
     } | ({"grows": "the cap on memory"} if sys.platform == "linux" else {})
     assert (result.returncode, found) == (1, expected), result.stderr
     assert len(list(tmp_path.iterdir())) == len(expected)
+
+
+@pytest.mark.parametrize("field", ["data", "stringData"])
+def test_check_quotes_no_token_that_has_become_a_key_of_a_secret(field):
+    content = f"kind: Secret\napiVersion: v1\n{field}:\n  eyJhbGciOiJSUzI1NiJ9.hunter2: x\n"
+    with pytest.raises(TokenherdError, match=r"\(not shown\)") as refusal:
+        TARGETS["check-input"].readers[0](content.encode())
+    assert "hunter2" not in str(refusal.value)

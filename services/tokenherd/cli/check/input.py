@@ -22,6 +22,7 @@ from tokenherd.kube.auth.schema import (
     Opaque,
     User,
     parse_kubeconfig,
+    shown,
     without_nulls,
 )
 from tokenherd.model.errors import TokenherdError
@@ -100,7 +101,9 @@ def _data_of(secret: dict[str, Any], origin: str) -> dict[str, bytes]:
         try:
             data[key] = base64.b64decode((encoded or "").replace("\r", "").replace("\n", ""), validate=True)
         except ValueError:
-            raise TokenherdError(f"data.{key} in {origin} is not base64; text goes in stringData") from None
+            raise TokenherdError(
+                f"data.{shown(key)} in {origin} is not base64; text goes in stringData"
+            ) from None
     return data | {key: (text or "").encode() for key, text in (manifest.string_data or {}).items()}
 
 
@@ -118,7 +121,7 @@ def token_in_secret(data: dict[str, bytes], origin: str, context: str | None) ->
     elif len(elsewhere := _tokens_in_any_key(data)) == 1:
         (token,) = elsewhere
     else:
-        keys = some_of(list(data), 20) or "none"
+        keys = some_of(list(map(shown, data)), 20) or "none"
         raise TokenherdError(f"{origin} has no token or kubeconfig in it; its keys: {keys}")
     return FoundToken(token, connection, has_own_trust=bool(connection and connection.ca))
 
@@ -142,7 +145,9 @@ def _kubeconfig_in(data: dict[str, bytes], origin: str) -> Kubeconfig | None:
         with suppress(TokenherdError):
             found[key] = parse_kubeconfig(data[key], origin)
     if len(found) > 1:
-        raise TokenherdError(f"{origin} has several kubeconfigs ({some_of(list(found), 5)}); pipe one in")
+        raise TokenherdError(
+            f"{origin} has several kubeconfigs ({some_of(list(map(shown, found)), 5)}); pipe one in"
+        )
     return next(iter(found.values()), None)
 
 
