@@ -43,7 +43,10 @@ class Fleet:
         self.logins = {}  # By token id: the watcher's number and the cluster.
         self.watchers = []
         edge.create("Namespace", ns)
-        herd.start("reconciler", TOKENHERD_CLUSTERS=self._clusters("reconciler"))
+        self.add_reconciler()
+
+    def add_reconciler(self):
+        self.herd.start("reconciler", TOKENHERD_CLUSTERS=self._clusters("reconciler"))
 
     def _clusters(self, who, way=None):
         server, ca_pem = way or (self.edge.sandbox.server, self.edge.sandbox.ca_pem)
@@ -249,6 +252,26 @@ def test_a_cluster_that_nobody_reaches_stays_with_its_watcher(fleet, edge):
 
     fleet.heal(*EDGES)
     assert fleet.holders(2, 2) == before and [each.said("took over") for each in watchers] == moves
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["local", "another watcher's"])
+def test_an_entry_that_its_watcher_never_saw_hides_a_deletion_only_until_a_resync(fleet, where):
+    """As one that a deposed watcher wrote late, or that a replica lacked at a takeover."""
+    herd, first = fleet.herd, fleet.add_watcher(TOKENHERD_RESYNC="1s")
+    fleet.add_watcher(TOKENHERD_RESYNC="1s")
+    others = [cluster for cluster, holder in fleet.holders(2, 2).items() if holder is not first]
+    fleet.declare(name := "local" if where == "local" else others[0])
+    subject = f"{cache.OBJECTS}{name}.serviceaccount.{fleet.ns}.{name}"
+    entry = herd.bus.last(CHANGES, subject)
+    herd.stop("reconciler")
+    fleet.kube_of(name).delete("ServiceAccount", f"{fleet.ns}/{name}")
+    eventually(lambda: not fleet.cached_uid(name), "the tombstone")
+
+    herd.bus.publish(subject, entry)
+    fleet.add_reconciler()
+
+    assert fleet.kube_of(name).accepts(herd.token(f"{fleet.ns}/{name}", other_than=fleet.tokens[name]))
 
 
 def test_a_watcher_that_was_killed_does_not_delay_the_next(own_herd):

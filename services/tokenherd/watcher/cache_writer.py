@@ -8,7 +8,7 @@ import math
 import time
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import anyio
 from msgspec import Struct
@@ -73,27 +73,29 @@ class CacheWriter:
                     break
         await self._leases.confirm()
 
-    async def verify(self) -> bool:
-        """Deletes tombstones, and entries that others wrote. False if some of ours are missing."""
+    async def verify(self, watched: Container[str]) -> bool:
+        """Deletes tombstones, and what others wrote. False if the cache was wrong about some object."""
         may_write = self._leases.may_write
         kept_since = time.time() - TOMBSTONE_SECONDS if self._leases.shared.is_set() else math.inf
         async with self._writing:
             last = (await stream_info(self._bus, CHANGES)).state.last_seq
-        known, unknown = array("Q"), []
+        known, unknown, old = array("Q"), [], []
 
         async def visit(message: Msg) -> None:
             sequence = message.metadata.sequence.stream
             if sequence == self._sequence_of(message.subject):
                 known.append(sequence)
-            elif sequence <= last and message.metadata.timestamp.timestamp() < kept_since:
-                unknown.append((cache.cluster_of(message.subject), sequence))
+            elif sequence <= last:
+                unknown.append(message.subject)
+                if message.metadata.timestamp.timestamp() < kept_since:
+                    old.append((cache.cluster_of(message.subject), sequence))
 
         await scan(self._bus, CHANGES, cache.EVERYTHING, visit, headers_only=True)
         missing = [each for each in self._contents.sequences() if not _is_among(known, each[1])]
         await self._leases.confirm()
-        ours = (sequence for cluster, sequence in unknown if may_write(cluster))
+        intact = not await self._remove_unseen(each for each in unknown if cache.cluster_of(each) in watched)
+        ours = (sequence for cluster, sequence in old if may_write(cluster))
         await for_each(ours, lambda sequence: kv.forget(self._bus, CHANGES, sequence), at_once=2)
-        intact = True
         for key, sequence in missing:
             async with self._writing:
                 # We may have written it meanwhile, or a replica that is behind may have served the scan.
@@ -102,6 +104,22 @@ class CacheWriter:
                     self._contents.discard(key)
                     intact = False
         return intact
+
+    async def _remove_unseen(self, subjects: Iterable[str]) -> bool:
+        """Entries of objects that this watcher never saw, as a replica that is behind can hide them.
+
+        Workers and other watchers believe those, so each gets a tombstone. True if there were any.
+        """
+        found = False
+        for batch in in_batches(subjects, AT_ONCE):
+            changes = map(cache.change_in, batch, await kv.read_all(self._bus, CHANGES, batch))
+            for subject, change in zip(batch, changes, strict=True):
+                if change and change.snapshot and not (subject in self.pending or self._sequence_of(subject)):
+                    self.pending[subject] = _Write(cache.encode_tombstone(change.ref, ""), is_tombstone=True)
+                    found = True
+        if found:
+            await self.flush()
+        return found
 
     def _sequence_of(self, subject: str) -> int:
         return self._contents.sequence(key_of(subject))

@@ -81,7 +81,7 @@ class Resync:
 
     async def _check_cache(self) -> None:
         now = time.time()
-        if not await self._writer.verify() or now >= self._relisted + RELIST_SECONDS:
+        if not await self._writer.verify(self._tail.watched) or now >= self._relisted + RELIST_SECONDS:
             self._relisted = now
             self._index.owned_changed.update(self._index.owned)
             self._tail.reload()
