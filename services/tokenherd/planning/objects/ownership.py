@@ -115,16 +115,15 @@ class Ownership:
     def _can_have(self, ref: Ref, created: float = 0) -> bool:
         if _is_in_owners_namespace(self.me, ref):
             return True
-        is_delivered = ref.kind == "Secret" and not self.is_anchor(
-            ref
-        )  # Tokens are delivered only in the owner's namespace.
+        # Tokens are delivered only in the owner's namespace.
+        is_delivered = ref.kind == "Secret" and not self.is_anchor(ref)
         return self.reaches_out and not is_delivered and self._was_asked_for(ref, created)
 
     def _was_asked_for(self, ref: Ref, created: float = 0) -> bool:
         """For an object outside the owner's namespace. `created` is 0 if it cannot be read."""
         # The namespace of its ServiceAccount counts as a whole. Whoever can write there can kill its tokens
         # anyway, and a grant there is then found even if NATS has lost the plan that made it.
-        addresses = {self._address(ref), replace(ref, kind="Secret", name=self.anchor_prefix)}
+        addresses = {self._address(ref), self._anchors_beside(ref)}
         if addresses & self._current or addresses & self._recorded:
             return True
         # What is left is a forgery, or was made before the journal was lost. The two look the same.
@@ -153,7 +152,7 @@ class Ownership:
     def _current(self) -> frozenset[Ref]:
         """The addresses that the owner asks for now."""
         token = self.desired.token
-        anchors = [replace(token.account, kind="Secret", name=self.anchor_prefix)] if token else []
+        anchors = [self._anchors_beside(token.account)] if token else []
         return frozenset((*self.desired.refs, *self.desired.kept_as_is, *anchors))
 
     @cached_property
@@ -173,5 +172,8 @@ class Ownership:
         return any(_is_in_owners_namespace(owner.ref, ref) or ref in self._current for ref in older)
 
     def _address(self, ref: Ref) -> Ref:
+        return self._anchors_beside(ref) if self.is_anchor(ref) else ref
+
+    def _anchors_beside(self, ref: Ref) -> Ref:
         """An anchor's name is random, so those in one namespace share an address."""
-        return replace(ref, name=self.anchor_prefix) if self.is_anchor(ref) else ref
+        return replace(ref, kind="Secret", name=self.anchor_prefix)
