@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.chart import CHART, helm, pick
+from tests.support.chart import install, pick
 from tests.support.containers import Pods
 from tests.support.herd import Herd, Service
 from tests.support.kube import Kube
@@ -36,9 +36,8 @@ class ImagePods(Pods):
     def __init__(self, manifests, kube):
         super().__init__(manifests)
         self._kube = kube
-        self._image = json.loads(Path(os.environ["TOKENHERD_TEST_IMAGE_CONFIG"]).read_text())["OCIv1"][
-            "config"
-        ]
+        inspected = json.loads(Path(os.environ["TOKENHERD_TEST_IMAGE_CONFIG"]).read_text())
+        self._image = inspected["OCIv1"]["config"]
 
     def run(self, name, command, environment, files, addresses):
         if command[0] != "tokenherd":
@@ -74,11 +73,7 @@ def kube(tools):
 
 
 def test_the_services_heal_a_token_as_nobody_special_on_a_read_only_root(kube):
-    install = "install", "tokenherd", CHART, "--namespace=tokenherd", "--create-namespace"
-    done = helm(*install, values={"scanner": {"enabled": True}}, kubeconfig=kube.sandbox.kubeconfig)
-    assert done.returncode == 0, done.stderr
-    kinds = "deployments,statefulsets,secrets,configmaps"
-    installed = json.loads(kube.kubectl("get", kinds, "-ntokenherd", "-ojson").stdout)["items"]
+    installed = install(kube, scanner={"enabled": True})
 
     with Herd(kube) as herd, ImagePods(installed, kube) as pods:
         pods.start_nats()

@@ -8,7 +8,7 @@ import nats
 import pytest
 from anyio import run
 
-from tests.support.chart import CHART, helm
+from tests.support.chart import CHART, helm, install, release
 from tests.support.containers import Pods, secret, tls_files
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import Kube
@@ -30,17 +30,6 @@ def kube(tools):
         )
         client.create("Secret", "tokenherd/tls", data=secret("tls", TLS)["data"])
         yield client
-
-
-def release(kube, *arguments, values=None):
-    done = helm(*arguments, "--namespace=tokenherd", values=values, kubeconfig=kube.sandbox.kubeconfig)
-    assert done.returncode == 0, done.stderr
-
-
-def install(kube, **values):
-    release(kube, "upgrade", "--install", "tokenherd", CHART, values=values)
-    kinds = "deployments,statefulsets,secrets,configmaps"
-    return json.loads(kube.kubectl("get", kinds, "-ntokenherd", "-ojson").stdout)["items"]
 
 
 def admits(kube, spec):

@@ -18,6 +18,18 @@ def helm(*arguments, values=None, kubeconfig=os.devnull):
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, env=environment)
 
 
+def release(kube, *arguments, values=None):
+    done = helm(*arguments, "--namespace=tokenherd", values=values, kubeconfig=kube.sandbox.kubeconfig)
+    assert done.returncode == 0, done.stderr
+
+
+def install(kube, **values):
+    """Returns the workloads that it made, and what they mount."""
+    release(kube, "upgrade", "--install", "--create-namespace", "tokenherd", CHART, values=values)
+    kinds = "deployments,statefulsets,secrets,configmaps"
+    return json.loads(kube.kubectl("get", kinds, "-ntokenherd", "-ojson").stdout)["items"]
+
+
 def render(release="tokenherd", namespace="tokenherd", only=None, **values):
     shown = (f"--show-only=templates/{only}",) if only else ()
     done = helm("template", release, CHART, "--namespace", namespace, *shown, values=values)
