@@ -29,6 +29,24 @@ def test_what_came_and_went_between_two_lists_is_missed_by_no_owner(own_herd, ku
         assert kube.accepts(own_herd.token(f"{ns}/app", other_than=first))
 
 
+@pytest.mark.parametrize(("seconds_ago", "status_writes"), [(-60, 1), (60, 2)])
+def test_only_a_late_repair_first_says_that_the_owner_is_not_ready(
+    own_herd, kube, ns, seconds_ago, status_writes
+):
+    own_herd.start()
+    first, mark = own_herd.ready(f"{ns}/app"), own_herd.mark()
+    own_herd.stop("reconciler")
+    kube.delete("ServiceAccount", f"{ns}/app")
+    subject = f"tokenherd.work.urgent.local.managedtoken.{ns}.app"
+    request = eventually(lambda: own_herd.bus.last("TOKENHERD_WORK", subject), "the request")
+
+    own_herd.bus.publish(subject, request | {"noticed": request["noticed"] - seconds_ago})
+    own_herd.start("reconciler")
+
+    assert kube.accepts(own_herd.token(f"{ns}/app", other_than=first))
+    assert sum("/status" in write for write in own_herd.writes_since(mark)) == status_writes
+
+
 @pytest.fixture
 def herd(own_herd):
     own_herd.start(TOKENHERD_RESYNC="1s")

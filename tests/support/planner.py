@@ -282,7 +282,7 @@ class Simulation:
             now,
             plan_id,
             RESTORE_GRACE,
-            was_interrupted=owner in self.interrupted,
+            is_late=owner in self.interrupted,
         )
         while True:
             planned = plan(self.sources[owner.kind], inputs)

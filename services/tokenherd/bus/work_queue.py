@@ -46,7 +46,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     owner: Ref
     cause: Cause = RESYNC
     digest: str = ""  # Of the state that the watcher saw. With none, the owner is reconciled in any case.
-    noticed: float | None = None  # When the watcher saw the change. Only for the metrics.
+    noticed: float | None = None  # When the watcher saw the change.
 
 
 async def enqueue(bus: Bus, requests: Iterable[tuple[Queue, Request, str]]) -> None:

@@ -32,7 +32,7 @@ class Inputs:
     restore_grace: float
     cause: Cause | None = None  # Copied to the events, and never read for a decision.
     label_keys: tuple[str, ...] = ()  # Of the owner's labels that are copied to the events.
-    was_interrupted: bool = False  # The last reconcile left its plan unfinished.
+    is_late: bool = False  # The work was interrupted, or has waited long.
 
 
 @dataclass

@@ -46,6 +46,7 @@ from tokenherd.telemetry.traces import current_traceparent
 # Past these, something else is fighting over the object.
 MOST_LOST_RACES = 12
 MOST_REPEATS = 3
+LATE_SECONDS = 10  # From the change. A usual repair takes a hundredth of that.
 
 
 class Reconcile:
@@ -65,7 +66,8 @@ class Reconcile:
         self._state = copy.copy(journal.entry.state)
         self._reader = Reader(bus, clients, lookups, self._observed, self._owner, self._state, journal.renew)
         self._outbox, self._event_limit = Outbox(runtime, bus), lookups.event_limit
-        self._began, self._was_interrupted = time.time(), journal.entry.phase == "planned"
+        self._began, was_interrupted = time.time(), journal.entry.phase == "planned"
+        self._late_from = 0 if was_interrupted else (request.noticed or self._began) + LATE_SECONDS
         self._clock = ClockSteps()
         self._unknown_writes: list[PendingWrite] = []  # They got no answer, and may yet land.
         self._lost_races: defaultdict[str, int] = defaultdict(int)
@@ -179,7 +181,7 @@ class Reconcile:
                 grace,
                 self._cause,
                 self._runtime.settings.owner_labels,
-                self._was_interrupted,
+                time.time() > self._late_from,
             )
             try:
                 planned = plan(source, inputs)

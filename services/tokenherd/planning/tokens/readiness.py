@@ -1,4 +1,4 @@
-"""The status is written last, so a repair that is interrupted would leave it Ready over a dead token."""
+"""The status is written last, so an interrupted or slow repair would leave it Ready over a dead token."""
 
 from collections.abc import Iterator
 
@@ -8,9 +8,9 @@ from tokenherd.planning.steps import Report
 
 
 def withdraw_readiness(context: PlanContext) -> Iterator[Report]:
-    """Only after an interruption, so that a usual repair takes no further write."""
+    """Only once the work is late, so that a usual repair takes no further write."""
     owner, observed, source = context.owner, context.observed, context.source
-    token = source.claimed_token(owner) if owner and context.inputs.was_interrupted else None
+    token = source.claimed_token(owner) if owner and context.inputs.is_late else None
     if not (owner and token and token.account.cluster == token.anchor.cluster == context.state.cluster):
         return
     account = observed.get_live(token.account)
@@ -20,6 +20,6 @@ def withdraw_readiness(context: PlanContext) -> Iterator[Report]:
         reason, lost = Reason.ANCHOR_DELETED, token.anchor
     else:
         return
-    message = f"Its token died with {lost}. The repair was interrupted, and is under way again."
+    message = f"Its token died with {lost}. The repair is late, but under way."
     status = source.not_ready(owner, Problem(reason, lost.key, message), context.server_now)
     yield Report(ref=owner.ref, seen=owner, status=status)
