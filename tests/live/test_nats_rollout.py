@@ -6,7 +6,7 @@ import nats
 import pytest
 from anyio import run
 
-from tests.support.chart import render
+from tests.support.chart import pick, render
 from tests.support.containers import Pods, secret, tls_files
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import BusError, connect
@@ -90,3 +90,13 @@ def test_a_server_that_cannot_reach_two_healthy_ones_holds_the_update_back():
 
         new.wait_until(lambda: "Authorization Violation" in new.log.read_text())
         assert not new.probes_pass()
+
+
+def test_a_healthy_server_that_the_others_do_not_list_has_not_started():
+    with Pods(release()) as pods:
+        server = pods.start_nats()[0]
+        (container,) = pick(pods.manifests, "StatefulSet")["spec"]["template"]["spec"]["containers"]
+        probe = container["startupProbe"]["exec"]["command"]
+
+        assert server.execute(probe).returncode == 0
+        assert server.execute(["env", "SERVER_NAME=left-out", *probe]).returncode == 1

@@ -10,7 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -19,6 +19,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tests.support.chart import pick
 from tests.support.herd import Service
+from tests.support.waiting import eventually
 from tokenherd.embedded_nats.ports import LOOPBACK
 from tokenherd.sandbox import PrivateFolder, ReservedPort, ensure_nats_server
 from tokenherd.sandbox.certificates import Authority, _name
@@ -87,9 +88,18 @@ class Pods(Containers):
         }
         self.nats_ports = [ports[4222] for ports in self._ports.values()]
         servers = list(map(self.start_nats_pod, self._ports))
-        for server in servers:
-            server.wait_until(server.probes_pass, 60)
-        return servers
+        eventually(lambda: any(server.probes_pass() for server in servers), "NATS to start", 60)
+        return list(map(self._restarted_if_unready, servers))
+
+    def _restarted_if_unready(self, server):
+        """As a kubelet does when a startup probe keeps failing."""
+        with suppress(AssertionError):
+            return eventually(lambda: server.probes_pass() and server, "its probes to pass", 10)
+        server.stop()
+        self.started.remove(server)
+        server = self.start_nats_pod(server.name)
+        server.wait_until(server.probes_pass, 60)
+        return server
 
     def start_nats_pod(self, name):
         """From the manifests as they are now, on the pod's earlier ports and data."""

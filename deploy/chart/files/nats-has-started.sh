@@ -6,10 +6,13 @@ set -eu
 own=$1
 shift
 
-ask() { wget -q -O - "http://$1"; }
+ask() { timeout 3 wget -q -O - "http://$1"; }
+is_a_member() { for server; do ask "$server/jsz" || true; done | grep -q "\"$SERVER_NAME\""; }
 has_no_route() { ask "$own/routez" | grep -q '"num_routes": *0,'; }
 
-ask "$own/healthz" && exit
+# NATS 2.10 can leave out a server that joins during the first election, and yet call it healthy.
+# Only a restart of that server mends it.
+ask "$own/healthz" && is_a_member "$@" && exit
 
 # After a change of TLS or of the routes password, the first new server cannot join the two old ones.
 # It would wait for ever, so it lets the update go on. The second new server then makes a majority with it.
