@@ -1,6 +1,6 @@
 """Reading what the planner has asked for: from the cache, then from the API server, then lookups."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -16,7 +16,7 @@ from tokenherd.kube.errors import KubeError
 from tokenherd.kube.tokens.reviews import signing_keys
 from tokenherd.model.bus.journal import JournalState
 from tokenherd.model.kinds import SIGNING_KEYS, can_exist
-from tokenherd.model.objects import Change, Snapshot
+from tokenherd.model.objects import Change
 from tokenherd.model.refs import Ref
 from tokenherd.planning.lookups import Lookup
 from tokenherd.planning.observed import ObservedState, is_list
@@ -48,12 +48,14 @@ class Reader:
             await self._read_cached()
         if to_read := observed.to_read_live | observed.invalidated:
             observed.to_look_up.intersection_update(observed.assumed)
-            await for_each(to_read, self.live, at_once=8)
+            await self.all_live(to_read)
         if observed.to_look_up:
             await for_each(observed.to_look_up, self._answer)
 
-    async def live(self, ref: Ref) -> Snapshot | None:
-        """None too if the object's cluster turns out to be unavailable."""
+    async def all_live(self, refs: Iterable[Ref]) -> None:
+        await for_each(refs, self._live, at_once=8)
+
+    async def _live(self, ref: Ref) -> None:
         seen = None
         try:
             if can_exist(ref):
@@ -70,7 +72,6 @@ class Reader:
         else:
             self._observed.saw_live(ref, seen)
         await self._renew()
-        return seen
 
     def _note_clock(self, cluster: Cluster) -> None:
         if (offset := cluster.transport.clock.offset) is not None:

@@ -127,24 +127,27 @@ class Reconcile:
         """Publishes what an unfinished plan owes. Each object shows whether its write was made."""
         entry = self._journal.entry
         await self._publish_events(filter(write_ahead.is_well_formed, entry.observed_events))
-        for write in entry.pending_writes:
-            if all(map(write_ahead.is_well_formed, write.events)):
-                events = await self._outcome_of(write)
-                may_yet_land = self._began < write.until < self._began + write_ahead.LONGEST_WRITE_SECONDS
-                if events is None and (may_yet_land or write.ref.cluster in self._observed.unavailable):
-                    self._unknown_writes.append(write)
-                await self._publish_events(events or ())
+        writes = [each for each in entry.pending_writes if all(map(write_ahead.is_well_formed, each.events))]
+        await self._read_objects_of(writes)
+        for write in writes:
+            events = self._outcome_of(write)
+            may_yet_land = self._began < write.until < self._began + write_ahead.LONGEST_WRITE_SECONDS
+            if events is None and (may_yet_land or write.ref.cluster in self._observed.unavailable):
+                self._unknown_writes.append(write)
+            await self._publish_events(events or ())
 
-    async def _outcome_of(self, write: PendingWrite) -> list[Event] | None:
-        """None if the write was not made, or that cannot be seen now."""
-        self._observed.marked.update(filter(can_exist, (write.ref, *write.also)))
-        for ref in write.also:
-            await self._reader.live(ref)
-        live = await self._reader.live(write.ref)
-        if write.verb == "delete" and live and live.uid == write.uid:
-            self._observed.pending_deletes.add(write.ref)
+    async def _read_objects_of(self, writes: Iterable[PendingWrite]) -> None:
+        refs = {ref for write in writes for ref in (write.ref, *write.also)}
+        self._observed.marked.update(filter(can_exist, refs))
+        await self._reader.all_live(refs)
+
+    def _outcome_of(self, write: PendingWrite) -> list[Event] | None:
+        """Once its objects are read. None if the write was not made, or that cannot be seen now."""
         if write.ref.cluster in self._observed.unavailable:
             return None
+        live = self._observed.peek(write.ref)
+        if write.verb == "delete" and live and live.uid == write.uid:
+            self._observed.pending_deletes.add(write.ref)
         return write_ahead.recovered_events(write, live)
 
     def _read_owned(self, owned: Iterable[Ref]) -> None:
@@ -233,7 +236,8 @@ class Reconcile:
                 self._lost_races[key] += 1
                 return None
             if api_errors.may_have_landed(error):
-                if (events := await self._outcome_of(write)) is not None:
+                await self._read_objects_of([write])
+                if (events := self._outcome_of(write)) is not None:
                     self._repeats[key] += 1
                     return await self._publish_events(events)
                 self._unknown_writes.append(write)
