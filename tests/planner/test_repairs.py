@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tests.support.planner import RESTORE_GRACE, Simulation, made_by_tokenherd, ref_of
+from tests.support.planner import RESTORE_GRACE, Simulation, Stopped, made_by_tokenherd, ref_of
 from tokenherd.dryrun.in_memory_cluster import as_manifest
 from tokenherd.model.marks import MARKS, PLAN
 from tokenherd.model.refs import Ref
@@ -13,9 +13,10 @@ from tokenherd.model.text import versioned_json
 from tokenherd.model.tokens import DELIVERY, TOKEN
 from tokenherd.planning.audit.write_ahead import pending_write_for
 from tokenherd.planning.context import Inputs
+from tokenherd.planning.lookups import GuardFault
 from tokenherd.planning.observed import ObservedState
 from tokenherd.planning.status import conditions_of
-from tokenherd.planning.steps import Delete
+from tokenherd.planning.steps import Delete, Report
 from tokenherd.planning.tokens.anchors import MAX_LIVE_TOKENS
 from tokenherd.planning.tokens.renewal import FREE_REPAIRS
 
@@ -319,3 +320,28 @@ def test_a_repair_that_is_interrupted_again_and_again_does_not_leave_the_owner_r
 
     cluster.settle()
     assert ready() == ("True", "Delivered") and cluster.accepts(cluster.token(SECRET))
+
+
+def test_a_late_repair_withdraws_readiness_even_if_it_gets_no_further(cluster):
+    def never_answered(_lookup):
+        raise Stopped
+
+    cluster.ready(APP)
+    cluster.patch("ManagedToken", APP, spec={"bindings": [{"clusterRole": "view"}]})
+    cluster.delete("ServiceAccount", APP)
+    cluster.answers[GuardFault] = never_answered
+
+    for expected in ("True", "False"):  # The first attempt is not late yet.
+        assert cluster.reconcile(ref_of("ManagedToken", APP)) is None
+        assert cluster.condition(APP)["status"] == expected
+
+
+def test_a_late_revocation_never_says_that_the_owner_is_not_ready(cluster):
+    first, before = cluster.ready(APP), len(cluster.steps)
+    cluster.patch("ManagedToken", APP, {"annotations": {"tokenherd.io/revoke": "1"}})
+    cluster.interrupted.add(ref_of("ManagedToken", APP))
+
+    cluster.settle()
+
+    assert not cluster.accepts(first)
+    assert sum(isinstance(step, Report) for step in cluster.steps[before:]) == 1

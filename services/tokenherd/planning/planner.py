@@ -86,13 +86,15 @@ class _Planner:
 
     def next_batch(self) -> list[Step]:
         context = self.context
+        if steps := self._admit(withdraw_readiness(context)):
+            return steps
         may_act = self._read_owner()
         if may_act is None or context.observed.incomplete:
             return []
         for phase in (self._grant, self._deliver, self._remove, self._follow_up) if may_act else ():
             steps = self._admit(phase())
             if steps or context.observed.incomplete:
-                return [*self._admit(withdraw_readiness(context)), *steps]
+                return steps
         rate_limits.note_contention(context)
         steps = self._admit(self._report(may_act))
         if not steps:
