@@ -38,6 +38,9 @@ REMOVALS = {
 }
 
 if __name__ == "__main__":
+    # The gateway is one thread. Starved of CPU, it lets requests time out, and then has time only for
+    # the TLS handshakes of their retries.
+    os.nice(10)
     patch.object(client, "WATCH_SECONDS", WATCH_SECONDS).start()
     if clock := os.environ.get("CHAOS_CLOCK"):
         _skew_the_clock(clock)
