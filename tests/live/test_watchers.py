@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from tests.chaos.gateway import gateway_to
+from tests.chaos.gateway import Trap, gateway_to, is_write
 from tests.support.herd import Herd, kubeconfig_text, tokenherd
 from tests.support.kube import Kube, claims
 from tests.support.waiting import eventually
@@ -45,8 +45,8 @@ class Fleet:
         edge.create("Namespace", ns)
         self.add_reconciler()
 
-    def add_reconciler(self):
-        self.herd.start("reconciler", TOKENHERD_CLUSTERS=self._clusters("reconciler"))
+    def add_reconciler(self, way=None):
+        return self.herd.start("reconciler", TOKENHERD_CLUSTERS=self._clusters("reconciler", way))
 
     def _clusters(self, who, way=None):
         server, ca_pem = way or (self.edge.sandbox.server, self.edge.sandbox.ca_pem)
@@ -272,6 +272,21 @@ def test_an_entry_that_its_watcher_never_saw_hides_a_deletion_only_until_a_resyn
     fleet.add_reconciler()
 
     assert fleet.kube_of(name).accepts(herd.token(f"{fleet.ns}/{name}", other_than=fleet.tokens[name]))
+
+
+@pytest.mark.slow
+def test_a_reconciler_that_is_stopping_goes_on_with_its_work_on_another_cluster(fleet, edge):
+    fleet.add_watcher()
+    fleet.herd.stop("reconciler")
+    with gateway_to(edge.sandbox) as gateway:
+        reconciler = fleet.add_reconciler((gateway.url, gateway.ca_pem))
+        trap = gateway.lay(Trap(is_write, on_sprung=lambda _: reconciler.signal(signal.SIGTERM)))
+        trap.released.set()
+
+        fleet.herd.declare(f"{fleet.ns}/east", cluster="east")
+
+        eventually(lambda: reconciler.said("stopped"), "it to stop")
+    assert reconciler.said("serviceaccount.created") and not reconciler.said("the reconcile failed")
 
 
 def test_a_watcher_that_was_killed_does_not_delay_the_next(own_herd):

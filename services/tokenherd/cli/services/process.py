@@ -121,12 +121,27 @@ async def _serve(
             tasks.start_soon(_raise_if_nats_exits, nats_exits)
             for service, runtime in runtimes.items():
                 log.info("starting", service=service, name=settings.name, server=str(access.server))
-                tasks.start_soon(runtime.clusters.run)
-                tasks.start_soon(_entry_point(service), runtime)
+                tasks.start_soon(_with_other_clusters, _entry_point(service), runtime)
             # What is loaded by now is never freed, so the garbage collector can skip it.
             gc.freeze()
             # Reconciles that overlap keep thousands of objects alive, which each collection would visit.
             gc.set_threshold(50_000)
+
+
+async def _with_other_clusters(service: Callable[[Runtime], Awaitable[None]], runtime: Runtime) -> None:
+    """Their connections are closed only after the service, which finishes its work in hand as it stops."""
+    connections = anyio.CancelScope(shield=True)
+
+    async def keep_open() -> None:
+        with connections:
+            await runtime.clusters.run()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_open)
+        try:
+            await service(runtime)
+        finally:
+            connections.cancel()
 
 
 def _entry_point(service: str) -> Callable[[Runtime], Coroutine[None, None, None]]:
