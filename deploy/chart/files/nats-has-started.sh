@@ -6,8 +6,9 @@ set -eu
 own=$1
 shift
 
-ask() { timeout 3 wget -q -O - "http://$1"; }
-is_a_member() { for server; do ask "$server/jsz" || true; done | grep -q "\"$SERVER_NAME\""; }
+ask() { timeout "${2:-20}" wget -q -O - "http://$1"; }
+# A server that does not answer must leave time to ask the others.
+is_a_member() { for server; do ask "$server/jsz" 3 || true; done | grep -q "\"$SERVER_NAME\""; }
 has_no_route() { ask "$own/routez" | grep -q '"num_routes": *0,'; }
 
 # NATS 2.10 can leave out a server that joins during the first election, and yet call it healthy.
