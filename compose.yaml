@@ -29,7 +29,7 @@ x-settings: &settings
 
 services:
   nats:
-    image: nats:2.10.29-alpine
+    image: nats:2.15.1-alpine
     entrypoint: [sh, /etc/nats/start-nats.sh]
     command: [--config, /etc/nats/nats.conf]
     environment:

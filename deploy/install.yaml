@@ -2588,7 +2588,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: nats
-          image: "nats:2.10.29-alpine"
+          image: "nats:2.15.1-alpine"
           command: [sh, /etc/nats/start-nats.sh, --config, /etc/nats/nats.conf]
           env:
             - name: SERVICES_PASSWORD

@@ -158,7 +158,7 @@ forward:
 nats:
   enabled: true  # With false, fill in externalNats.
   replicas: 1  # Or 3, to lose a node and carry on. Changing it loses the audit history.
-  image: nats:2.10.29-alpine
+  image: nats:2.15.1-alpine
   # How often NATS flushes to disk, and so how much a power loss can cost. `always` flushes each write.
   syncInterval: 1s
   storage:

@@ -9,6 +9,7 @@ import pytest
 from tests.consumers.test_subscribing import Stream
 from tokenherd.bus.audit_log import replay
 from tokenherd.bus.connection import connect
+from tokenherd.sandbox import NatsServer, ensure_nats_server
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 
@@ -17,6 +18,14 @@ pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 async def stream(nats_server):
     await (stream := Stream(nats_server)).tell("old")
     return stream
+
+
+@pytest.fixture
+async def stream_on_2_10():
+    """That NATS gives a stream a new creation time when it is updated between two restarts."""
+    with NatsServer(ensure_nats_server(line="2.10")) as server:
+        await (stream := Stream(server)).tell("old")
+        yield stream
 
 
 async def copy_store(server, source, target):
@@ -35,7 +44,8 @@ async def extent_of(stream):
         return extent.created, await replay.whole_since(bus, extent)
 
 
-async def test_a_new_creation_time_is_no_gap(stream):
+async def test_a_new_creation_time_is_no_gap(stream_on_2_10):
+    stream = stream_on_2_10
     async with stream.subscriber() as take:
         created, _ = await extent_of(stream)
         await anyio.to_thread.run_sync(stream.server.restart)

@@ -8,10 +8,21 @@ from anyio import run
 
 from tests.support.chart import pick, render
 from tests.support.containers import Pods, secret, tls_files
+from tests.support.release import RELEASED_NATS
 from tests.support.waiting import eventually
 from tokenherd.bus.connection import BusError, connect
-from tokenherd.bus.streams import AUDIT, LAST_USE, USAGE, WORK, apply_replication, ensure_streams, stream_info
+from tokenherd.bus.streams import (
+    AUDIT,
+    JOURNAL,
+    LAST_USE,
+    USAGE,
+    WORK,
+    apply_replication,
+    ensure_streams,
+    stream_info,
+)
 from tokenherd.bus.usage_log import ensure_usage_streams
+from tokenherd.embedded_nats.binary import SETTING, SHIPPED_LINE
 from tokenherd.model.settings import Settings
 
 pytestmark = pytest.mark.slow
@@ -33,6 +44,17 @@ def ask(pods, action, tls=None):
                 return await action(client.jetstream(timeout=2))
             except nats.errors.Error as error:
                 raise AssertionError(repr(error)) from None
+
+    return eventually(lambda: run(once), "JetStream to answer", 60)
+
+
+def on_the_bus(pods, action):
+    async def once():
+        try:
+            async with connect(pods.nats_url("tokenherd", "services"), "tests") as bus:
+                return await action(bus)
+        except BusError as error:
+            raise AssertionError(error) from error
 
     return eventually(lambda: run(once), "JetStream to answer", 60)
 
@@ -61,22 +83,55 @@ def test_a_change_that_parts_old_servers_from_new_rolls_out_and_loses_nothing(be
         )
 
 
+def test_the_first_releases_nats_is_upgraded_server_by_server_and_loses_nothing(monkeypatch):
+    written = []
+
+    def write(turn):
+        for subject in (f"tokenherd.{part}.{turn}" for part in ("audit", "journal", "work.bulk")):
+            ask(pods, lambda js, subject=subject: js.publish(subject, b"x", headers={"Nats-Msg-Id": subject}))
+            written.append(subject)
+
+    async def read(js):
+        found = []
+        for stream, durable in ((AUDIT, "reader"), (JOURNAL, "reader"), (WORK, "bulk")):
+            puller = await js.pull_subscribe_bind(durable, stream)
+            found += [message.subject for message in await puller.fetch(4, timeout=2)]
+        return found
+
+    monkeypatch.setenv(SETTING, RELEASED_NATS)
+    with Pods(release()) as pods:
+        servers = pods.start_nats()
+        on_the_bus(pods, lambda bus: ensure_streams(bus, Settings(stream_replicas=3)))
+        for stream, durable in ((AUDIT, "reader"), (JOURNAL, "reader"), (WORK, "bulk")):
+            ask(
+                pods, lambda js, stream=stream, durable=durable: js.add_consumer(stream, durable_name=durable)
+            )
+        write("before")
+        monkeypatch.setenv(SETTING, SHIPPED_LINE)
+
+        for old in reversed(servers):
+            old.stop()
+            new = pods.start_nats_pod(old.name)
+            new.wait_until(new.probes_pass, 60)
+            assert new.fetch("/varz").json()["version"].startswith(SHIPPED_LINE)
+            write(old.name)
+
+        assert sorted(ask(pods, read)) == sorted(written)
+        eventually(lambda: all(server.fetch("/healthz").ok for server in pods.started[3:]), "health")
+
+
 def test_every_stream_follows_a_change_of_replicas():
-    async def scale(url, replicas, ensure):
-        try:
-            async with connect(url, "tests") as bus:
-                await ensure(bus, Settings())
-                await apply_replication(bus, Settings(stream_replicas=replicas))
-                return [(await stream_info(bus, name)).config.num_replicas for name in names]
-        except BusError as error:
-            raise AssertionError(error) from error
+    async def scale(bus, replicas, ensure):
+        await ensure(bus, Settings())
+        await apply_replication(bus, Settings(stream_replicas=replicas))
+        return [(await stream_info(bus, name)).config.num_replicas for name in names]
 
     with Pods(release()) as pods:
         pods.start_nats()
-        url, names = pods.nats_url("tokenherd", "services"), [WORK, AUDIT]
-        assert eventually(lambda: run(scale, url, 1, ensure_streams), "JetStream", 60) == [1, 1]
+        names = [WORK, AUDIT]
+        assert on_the_bus(pods, lambda bus: scale(bus, 1, ensure_streams)) == [1, 1]
         names += [USAGE, LAST_USE]
-        assert eventually(lambda: run(scale, url, 3, ensure_usage_streams), "the change", 60) == [3] * 4
+        assert on_the_bus(pods, lambda bus: scale(bus, 3, ensure_usage_streams)) == [3] * 4
 
 
 def test_a_server_that_cannot_reach_two_healthy_ones_holds_the_update_back():

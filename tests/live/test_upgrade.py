@@ -10,9 +10,9 @@ from tests.support import upstream
 from tests.support.chart import CHART, helm
 from tests.support.herd import ROOT, SERVICE_USERS, Herd, tokenherd
 from tests.support.kube import Kube, claims, condition, name_of, versions
-from tests.support.release import RELEASE, unpack_release
+from tests.support.release import RELEASE, RELEASED_NATS, unpack_release
 from tests.support.waiting import eventually
-from tokenherd.sandbox import Sandbox
+from tokenherd.sandbox import NatsServer, Sandbox, ensure_nats_server
 
 SOURCES = ["managedtoken", "addon", "rbacdefinition", "kubesphere"]
 RULES = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
@@ -30,12 +30,19 @@ def released(tmp_path_factory):
 
 
 @pytest.fixture
-def herd(tools, released):
+def nats_program(tmp_path):
+    """A link, so that the server can be restarted as another version."""
+    (link := tmp_path / "nats-server").symlink_to(ensure_nats_server(line=RELEASED_NATS))
+    return link
+
+
+@pytest.fixture
+def herd(tools, released, nats_program):
     with Sandbox(tools, nats=False, controller_manager=False, audit_log=True) as sandbox:
         kube = Kube(sandbox)
         kube.install_crd(upstream.addon_crd("v1beta1") + "---\n" + upstream.DEFINITION_CRD)
         install(kube, released / "deploy/chart")
-        with Herd(kube, TOKENHERD_SOURCES=",".join(SOURCES)) as running:
+        with Herd(kube, nats=NatsServer(nats_program), TOKENHERD_SOURCES=",".join(SOURCES)) as running:
             yield running
 
 
@@ -99,7 +106,9 @@ def statuses(kube, ns):
 @pytest.mark.parametrize(
     "rolling", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["queued", "rolling"]
 )
-def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, released, rolling):
+def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(
+    herd, released, nats_program, rolling
+):
     kube, old = herd.kube, {"PYTHONPATH": released / "services"}
     calm, busy = kube.namespace(), kube.namespace()
     watcher, reconciler = herd.start(**old)
@@ -130,6 +139,9 @@ def test_an_upgrade_replaces_nothing_and_loses_no_work_timer_or_history(herd, re
     )
 
     install(kube, CHART)
+    nats_program.unlink()
+    nats_program.symlink_to(kube.sandbox.tools.nats_server)
+    herd.nats.restart()
     if rolling:  # The old reconciler takes the new watcher's first resync, and then both share the queues.
         reconciler = herd.start("reconciler", **old)
         herd.start("watcher", "watcher")  # As in the chart: the old one, which has no lease, stops last.

@@ -5,6 +5,7 @@ import subprocess
 from tests.support.herd import ROOT
 
 RELEASE = "014f2c9"
+RELEASED_NATS = "2.10"  # In its chart.
 
 
 def unpack_release(folder):

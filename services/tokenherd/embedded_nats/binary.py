@@ -28,9 +28,10 @@ PROGRAM = "nats-server"
 # Debian installs it there, off an ordinary user's PATH.
 SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin")
 RELEASES = "https://github.com/nats-io/nats-server/releases/download"
-SHIPPED_LINE, RELEASE = "2.10", "v2.10.29"  # As in the chart.
+SHIPPED_LINE, RELEASE = "2.15", "v2.15.1"  # As in the chart.
 SETTING = "TOKENHERD_SANDBOX_NATS"
 DEBIAN_SUITES = {"2.9": "bookworm", "2.10": "trixie", "2.15": "forky"}
+_LAST_RELEASES = {"2.10": "v2.10.29", SHIPPED_LINE: RELEASE}
 GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 HOW_TO_INSTALL = "put nats-server 2.9 or later on PATH (apt install nats-server, or brew install nats-server)"
 
@@ -40,9 +41,9 @@ def find_nats_server() -> Path | None:
     return find_program(PROGRAM, *SYSTEM_FOLDERS, str(_folder_of(SHIPPED_LINE)))
 
 
-def ensure_nats_server(progress: Progress = print_progress) -> Path:
-    """Of the line that the chart ships, or of that in TOKENHERD_SANDBOX_NATS."""
-    line = chosen_version(SETTING, SHIPPED_LINE)
+def ensure_nats_server(progress: Progress = print_progress, line: str = "") -> Path:
+    """Of this line, or else of that in TOKENHERD_SANDBOX_NATS, or else of that which the chart ships."""
+    line = line or chosen_version(SETTING, SHIPPED_LINE)
     if (found := find_nats_server()) and _fits(found, line):
         return found
     program = _folder_of(line) / PROGRAM
@@ -68,7 +69,7 @@ def _install(program: Path, line: str, progress: Progress) -> None:
     }
     if suite := DEBIAN_SUITES.get(line):
         origins[f"Debian {suite}"] = partial(installing.unpack, PROGRAM, PROGRAM, suite=suite)
-    origins["its makers' release"] = partial(_from_release, RELEASE if line == SHIPPED_LINE else f"v{line}.0")
+    origins["its makers' release"] = partial(_from_release, _LAST_RELEASES.get(line, f"v{line}.0"))
     progress(f"Installing {PROGRAM} {line}")
     program.parent.mkdir(exist_ok=True)
     failures = []
