@@ -22,6 +22,7 @@ from tokenherd.bus.streams import (
     stream_info,
 )
 from tokenherd.bus.usage_log import ensure_usage_streams
+from tokenherd.cli.doctor.nats import streams_finding
 from tokenherd.embedded_nats.binary import SETTING, SHIPPED_LINE
 from tokenherd.model.settings import Settings
 
@@ -118,6 +119,21 @@ def test_the_first_releases_nats_is_upgraded_server_by_server_and_loses_nothing(
 
         assert sorted(ask(pods, read)) == sorted(written)
         eventually(lambda: all(server.fetch("/healthz").ok for server in pods.started[3:]), "health")
+
+
+@pytest.mark.parametrize(
+    ("line", "replicas", "state"), [((2, 10), 1, "ok"), ((2, 10), 3, "warning"), ((2, 15), 3, "ok")]
+)
+def test_doctor_warns_of_replicas_on_an_old_nats(line, replicas, state):
+    async def examine(bus):
+        await ensure_streams(bus, Settings(stream_replicas=replicas))
+        finding = streams_finding({AUDIT: await stream_info(bus, AUDIT)}, Settings().name, line)
+        assert "behind" not in finding.message
+        return finding
+
+    with Pods(release()) as pods:
+        pods.start_nats()
+        assert on_the_bus(pods, examine).state == state
 
 
 def test_every_stream_follows_a_change_of_replicas():

@@ -21,6 +21,7 @@ from tokenherd.model.settings import Settings
 
 _OLDEST = (2, 9)
 _LOSES_STREAMS = ((2, 10, 20), (2, 10, 21), (2, 10, 22))  # Jepsen's report on NATS 2.12.1 names these.
+_REPLICAS_CAN_DIFFER_UNTIL = (2, 10)  # See docs/nats.md.
 _ACTIVITY_SECONDS = 3  # Longer than a service's pull waits.
 
 
@@ -71,7 +72,8 @@ async def _examine(
     except BusError as error:
         message = f"This login reads only the audit stream, so it cannot see the services at work ({error})."
         findings.append(Finding("services", State.SKIPPED, message, "Use the services' NATS login."))
-    findings.append(streams_finding(streams, settings.name))
+    version = bus.client.connected_server_version
+    findings.append(streams_finding(streams, settings.name, (version.major, version.minor)))
     if streams[AUDIT]:
         findings.append(clock_finding("NATS", await _clock_offset(bus) - ahead))
     if streams.get(WORK) and streams.get(JOURNAL):
@@ -100,7 +102,9 @@ async def _find_stream(bus: Bus, name: str) -> StreamInfo | None:
         return None
 
 
-def streams_finding(streams: dict[str, StreamInfo | None], installation: str) -> Finding:
+def streams_finding(
+    streams: dict[str, StreamInfo | None], installation: str, line: tuple[int, int]
+) -> Finding:
     if missing := [name for name, info in streams.items() if info is None]:
         fix = "Start the watcher and a reconciler with this NATS account. They create the streams."
         return Finding("nats", State.FAILED, f"These streams are missing: {', '.join(missing)}.", fix)
@@ -117,6 +121,11 @@ def streams_finding(streams: dict[str, StreamInfo | None], installation: str) ->
     if lagging:
         message = f"Copies of the streams are offline or behind, on {', '.join(sorted(lagging))}."
         return Finding("nats", State.WARNING, message, "Bring those servers back before another one fails.")
+    if line <= _REPLICAS_CAN_DIFFER_UNTIL and any(
+        info and info.config.num_replicas != 1 for info in streams.values()
+    ):
+        message = "After a crash or a full store, this version's replicas can differ, and lose audit events."
+        return Finding("nats", State.WARNING, message, "Upgrade NATS to 2.15.")
     return Finding("nats", State.OK, f"It has {', '.join(streams)}.")
 
 
