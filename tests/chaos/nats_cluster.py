@@ -64,7 +64,7 @@ class NatsCluster:
             process.wait_until(lambda node=node: server_id_at(self._ports[node]))
 
     def _wait_until_formed(self):
-        """Of NATS 2.10 servers that start together, one may not find the leader until it restarts."""
+        """Of NATS 2.10 servers that start together, one may be left out of the cluster."""
 
         async def place(js):
             try:
