@@ -30,7 +30,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/tokenherd
-          key: tools-${{ hashFiles('services/tokenherd/sandbox/*.py') }}
+          key: tools-${{ hashFiles('services/tokenherd/sandbox/*.py', 'services/tokenherd/embedded_nats/binary.py') }}
       - run: .ci/run
       - run: make test-slow
 

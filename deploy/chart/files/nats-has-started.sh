@@ -20,7 +20,7 @@ ask "$own/healthz" && is_a_member "$@" && exit
 has_no_route
 healthy=0
 for server; do
-  if ask "$server/healthz"; then healthy=$((healthy + 1)); fi
+  if ask "$server/healthz" 5; then healthy=$((healthy + 1)); fi
 done
 [ "$healthy" -ge 2 ]
 sleep 3  # A route is tried every second.

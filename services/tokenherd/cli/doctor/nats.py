@@ -22,6 +22,7 @@ from tokenherd.model.settings import Settings
 _OLDEST = (2, 9)
 _LOSES_STREAMS = ((2, 10, 20), (2, 10, 21), (2, 10, 22))  # Jepsen's report on NATS 2.12.1 names these.
 _REPLICAS_CAN_DIFFER_UNTIL = (2, 10)  # See docs/nats.md.
+_UPGRADE = "Upgrade NATS to 2.15."
 _ACTIVITY_SECONDS = 3  # Longer than a service's pull waits.
 
 
@@ -59,7 +60,7 @@ def version_finding(version: str, where: str) -> Finding:
         risk = (
             "Versions 2.10.20 to 2.10.22 can lose a whole stream after a crash, and with it the audit events."
         )
-        return Finding("nats", State.WARNING, f"{message} {risk}", "Upgrade it to 2.10.23 or later.")
+        return Finding("nats", State.WARNING, f"{message} {risk}", _UPGRADE)
     return Finding("nats", State.OK, message)
 
 
@@ -118,14 +119,15 @@ def streams_finding(
             )
         replicas = (info.cluster and info.cluster.replicas) or ()
         lagging |= {str(each.name) for each in replicas if each.offline or not each.current}
+    is_replicated = any(info and info.config.num_replicas != 1 for info in streams.values())
+    can_differ = is_replicated and line <= _REPLICAS_CAN_DIFFER_UNTIL
     if lagging:
         message = f"Copies of the streams are offline or behind, on {', '.join(sorted(lagging))}."
-        return Finding("nats", State.WARNING, message, "Bring those servers back before another one fails.")
-    if line <= _REPLICAS_CAN_DIFFER_UNTIL and any(
-        info and info.config.num_replicas != 1 for info in streams.values()
-    ):
+        fix = "Bring those servers back before another one fails."
+        return Finding("nats", State.WARNING, message, f"{fix} {_UPGRADE}" if can_differ else fix)
+    if can_differ:
         message = "After a crash or a full store, this version's replicas can differ, and lose audit events."
-        return Finding("nats", State.WARNING, message, "Upgrade NATS to 2.15.")
+        return Finding("nats", State.WARNING, message, _UPGRADE)
     return Finding("nats", State.OK, f"It has {', '.join(streams)}.")
 
 
